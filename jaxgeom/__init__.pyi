@@ -17,7 +17,7 @@ from .errors import JaxgeomError as JaxgeomError
 from .pipeline.classifier import train_classifier as train_classifier
 from .pipeline.collect import collect as collect
 from .pipeline.compare import compare as compare
-from .pipeline.correctness import measure_correctness as measure_correctness
+from .pipeline.correctness_stage import measure_correctness as measure_correctness
 from .pipeline.geometry import analyze as analyze
 from .pipeline.operators import fit_operator as fit_operator
 from .pipeline.operators import train_operators as train_operators

@@ -18,9 +18,10 @@ from jaxgeom.analysis.geometry.measure import measure_geometry
 from jaxgeom.analysis.geometry.result import Geometry, Options
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.errors import DamagedFile, JaxgeomError
-from jaxgeom.pipeline.correctness import correctness_of, saved_tables
+from jaxgeom.pipeline.correctness import correctness_of
 from jaxgeom.report.operators import verdicts
 from jaxgeom.report.published import DOMAINS
+from jaxgeom.store.chain_tables import saved_tables
 from jaxgeom.store.endpoints import read_endpoints
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.results import plain, read_per_example, read_result, result_path
@@ -157,7 +158,7 @@ def _of_run(condition: Condition, run: Run, geometry: "pd.DataFrame") -> Conditi
     decoding = "greedy"
     if identity["temperature"]:
         decoding = f"{identity['samples']} sample(s) at temperature {identity['temperature']:g}"
-    tables = saved_tables(run.path, skip="geometry") | {"geometry": geometry}
+    tables = saved_tables(run, skip="geometry") | {"geometry": geometry}
     graded = [record for record in run.records if record.correct is not None]
     return replace(
         condition,

@@ -14,7 +14,7 @@ from jaxgeom.chains.eobqa import download_eobqa, is_whole_eobqa
 from jaxgeom.chains.sources import load_chains
 from jaxgeom.chains.splitting import Split
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.correctness import save_correctness
+from jaxgeom.pipeline.correctness_stage import save_correctness
 from jaxgeom.store.manifest import refuse_another_run
 from jaxgeom.store.results import plain, write_result
 from jaxgeom.store.run import Run

@@ -9,7 +9,7 @@ from jaxgeom.analysis.geometry.measure import measure_geometry
 from jaxgeom.analysis.geometry.result import Geometry
 from jaxgeom.analysis.layers import measure_layers
 from jaxgeom.analysis.trajectories import Trajectories
-from jaxgeom.pipeline.correctness import save_correctness
+from jaxgeom.pipeline.correctness_stage import save_correctness
 from jaxgeom.pipeline.paths import save_paths
 from jaxgeom.store.endpoints import write_endpoints
 from jaxgeom.store.manifest import MANIFEST, refuse_another_run

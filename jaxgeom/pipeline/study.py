@@ -9,7 +9,7 @@ from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.pipeline.collect import collect_run
 from jaxgeom.pipeline.compare import compare
 from jaxgeom.pipeline.conditions import saved_geometry
-from jaxgeom.pipeline.correctness import save_correctness
+from jaxgeom.pipeline.correctness_stage import save_correctness
 from jaxgeom.pipeline.geometry import analyze
 from jaxgeom.pipeline.job import prepare
 from jaxgeom.pipeline.operators import train_operators

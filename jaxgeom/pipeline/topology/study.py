@@ -11,7 +11,7 @@ from jaxgeom.analysis.topology.measures import Families
 from jaxgeom.analysis.topology.options import TopologyOptions, check_tokens
 from jaxgeom.analysis.topology.result import Topology, summarise_topology
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.correctness import save_correctness
+from jaxgeom.pipeline.correctness_stage import save_correctness
 from jaxgeom.pipeline.paths import save_paths
 from jaxgeom.pipeline.topology.recording import DiagramRecorder
 from jaxgeom.store.chain import ChainRecord

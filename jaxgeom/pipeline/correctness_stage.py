@@ -1,0 +1,36 @@
+"""Keeps a folder's correctness result in step with the stages that it is computed from."""
+
+from pathlib import Path
+
+from jaxgeom.analysis.correctness import Correctness
+from jaxgeom.errors import JaxgeomError
+from jaxgeom.pipeline.correctness import correctness_of
+from jaxgeom.store.chain_tables import saved_tables
+from jaxgeom.store.results import result_path, write_result
+from jaxgeom.store.run import Run
+from jaxgeom.store.writer import sole_writer
+
+
+def measure_correctness(run: str | Path | Run) -> Correctness:
+    """How well each per-chain measure saved in a run predicts its grades; the result is saved too.
+
+    `analyze`, and the energy and topology stages, do this by themselves.
+    """
+    run = run if isinstance(run, Run) else Run.open(run)
+    with sole_writer(run.path):
+        result = save_correctness(run, run.path)
+    if result is None:
+        raise JaxgeomError(
+            f"{run.path} has no graded chain; collect with an `answer` column, or for code with "
+            "--execute-code."
+        )
+    return result
+
+
+def save_correctness(run: Run, folder: Path) -> Correctness | None:
+    """From the stages in `folder` and in the run. Call it while holding the folder's lock."""
+    if result := correctness_of(run, saved_tables(run, folder)):
+        write_result(folder, "correctness", result)
+    else:
+        result_path(folder, "correctness").unlink(missing_ok=True)
+    return result
