@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxgeom.intervals import LEVEL, Interval
+from jaxgeom.statistics.intervals import LEVEL, Interval
 
 FEWEST = 10
 

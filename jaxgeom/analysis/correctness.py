@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from jaxgeom.analysis.accuracy import accuracy_interval, prompts_by_grade, why_not_measurable
-from jaxgeom.auroc import auroc_interval
-from jaxgeom.intervals import LEVEL, Interval
+from jaxgeom.statistics.auroc import auroc_interval
+from jaxgeom.statistics.intervals import LEVEL, Interval
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 
 from jaxgeom import kernels
 from jaxgeom.analysis.accuracy import why_not_measurable
-from jaxgeom.auroc import auroc_interval
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.intervals import Interval, mean_interval
+from jaxgeom.statistics.auroc import auroc_interval
+from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.store.run import Run
 
 if TYPE_CHECKING:

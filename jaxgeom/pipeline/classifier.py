@@ -10,12 +10,12 @@ import numpy as np
 from jaxgeom.analysis.energy.embedding import embed_chains
 from jaxgeom.analysis.energy.measures import measure_energies
 from jaxgeom.analysis.energy.statistics import majority_rate
-from jaxgeom.auroc import auroc_difference, auroc_interval
 from jaxgeom.chains.sources import ChainSource, load_chains
 from jaxgeom.chains.splitting import Split
 from jaxgeom.chains.text import TextChains
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.intervals import Interval
+from jaxgeom.statistics.auroc import auroc_difference, auroc_interval
+from jaxgeom.statistics.intervals import Interval
 from jaxgeom.store.results import write_result
 from jaxgeom.store.writer import sole_writer
 from jaxgeom.training.classifier import FINE_TUNING, fine_tune

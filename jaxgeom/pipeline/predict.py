@@ -11,11 +11,11 @@ import numpy as np
 from jaxgeom.engine import Engine, Request
 from jaxgeom.engine.placement import load_roomiest
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.intervals import Interval, mean_interval
 from jaxgeom.pipeline.job import prepare
 from jaxgeom.pipeline.operators import OperatorResults
 from jaxgeom.pipeline.settings import Collection
 from jaxgeom.pipeline.workload import Workload, prompt_hash
+from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.store.chain import ChainRecord
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.tasks import gold_token

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxgeom.intervals import Interval
 from jaxgeom.report.blocks import Number
+from jaxgeom.statistics.intervals import Interval
 
 Saved = Mapping[str, Any]
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.intervals import Interval, mean_interval
+from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.training import fitting
 from jaxgeom.training.endpoints import NO_TOKEN, Endpoints
 from jaxgeom.training.head import Head

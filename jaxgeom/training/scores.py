@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from jaxgeom import kernels
-from jaxgeom.intervals import (
+from jaxgeom.statistics.intervals import (
     Interval,
     OfWeights,
     difference_interval,

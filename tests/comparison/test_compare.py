@@ -10,8 +10,8 @@ import jaxgeom
 from benchmarks.coverage import SCENARIOS, of_controls, of_differences
 from jaxgeom import JaxgeomError, Trajectories
 from jaxgeom.analysis.comparison import sides
-from jaxgeom.intervals import split_interval, spread_interval
 from jaxgeom.report.page import print_results
+from jaxgeom.statistics.intervals import split_interval, spread_interval
 
 N, WIDTH, STATES = 48, 24, 16
 

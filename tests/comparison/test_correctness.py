@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 import jaxgeom
 from jaxgeom.analysis.comparison.learnability import learnability
 from jaxgeom.analysis.correctness import Column, score_measures
-from jaxgeom.auroc import auroc_interval
 from jaxgeom.pipeline.correctness_stage import save_correctness
+from jaxgeom.statistics.auroc import auroc_interval
 from jaxgeom.store.results import read_result, result_path, write_result
 
 

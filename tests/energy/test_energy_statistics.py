@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from jaxgeom.analysis.energy import controls, statistics
-from jaxgeom.auroc import auroc_difference, auroc_interval
+from jaxgeom.statistics.auroc import auroc_difference, auroc_interval
 
 
 def test_auroc_equals_scikit_learn_with_ties_and_counts_what_it_leaves_out():

@@ -8,7 +8,7 @@ from jaxgeom.analysis.comparison.result import TITLES, Difference
 from jaxgeom.analysis.comparison.sides import START_MEASURES, Matching, Side
 from jaxgeom.analysis.geometry.controls import FEWEST_PROMPTS, excludes_zero, prefix_columns
 from jaxgeom.analysis.geometry.displacements import Displacements
-from jaxgeom.intervals import bootstrap_interval, difference_interval, split_interval
+from jaxgeom.statistics.intervals import bootstrap_interval, difference_interval, split_interval
 
 Sides = tuple[Side, Side]
 DIMENSIONS = ("d_mle", "d95_global", "gl_ratio")

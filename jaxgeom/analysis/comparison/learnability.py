@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgeom.analysis.comparison.result import TITLES, Condition, Learnability, RankCorrelation
-from jaxgeom.intervals import LEVEL, difference_interval
+from jaxgeom.statistics.intervals import LEVEL, difference_interval
 
 if TYPE_CHECKING:
     import pandas as pd

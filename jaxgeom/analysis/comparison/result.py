@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from jaxgeom.intervals import Interval
+from jaxgeom.statistics.intervals import Interval
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,7 @@ from jaxgeom.analysis.comparison.learnability import learnability
 from jaxgeom.analysis.comparison.result import Condition, Difference, Pair, Study
 from jaxgeom.analysis.comparison.sides import Side, match
 from jaxgeom.analysis.geometry import phases
-from jaxgeom.intervals import LEVEL, split_interval
+from jaxgeom.statistics.intervals import LEVEL, split_interval
 
 
 def compare_sides(sides: Sequence[Side]) -> Study:

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxgeom.analysis.energy.measures import CONSERVED, ENERGIES
 from jaxgeom.analysis.energy.statistics import COMPONENT_MEANS, Columns, majority_rate
-from jaxgeom.auroc import auroc_difference, auroc_interval, resamples_for
-from jaxgeom.intervals import Interval, mean_interval
+from jaxgeom.statistics.auroc import auroc_difference, auroc_interval, resamples_for
+from jaxgeom.statistics.intervals import Interval, mean_interval
 
 FOLDS = 5
 

@@ -16,11 +16,11 @@ from jaxgeom.analysis.energy.controls import (
 from jaxgeom.analysis.energy.embedding import EmbeddedChains, Goal, embed_chains
 from jaxgeom.analysis.energy.measures import ChainMeasures, check_variant, measure_chains
 from jaxgeom.analysis.energy.statistics import PaperProtocol, paper_protocol, predicted_valid
-from jaxgeom.auroc import resamples_for
 from jaxgeom.chains.sources import ChainSource, load_chains
 from jaxgeom.chains.splitting import Split
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.intervals import Interval, mean_interval
+from jaxgeom.statistics.auroc import resamples_for
+from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom_kernels.energy import Variant
 
 if TYPE_CHECKING:

@@ -9,7 +9,12 @@ import numpy as np
 from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.result import Control, Geometry
 from jaxgeom.analysis.geometry.starts import FEWEST_TO_HALVE, Halves
-from jaxgeom.intervals import Interval, bootstrap_interval, difference_interval, spread_interval
+from jaxgeom.statistics.intervals import (
+    Interval,
+    bootstrap_interval,
+    difference_interval,
+    spread_interval,
+)
 
 # With fewer prompts than this, a bootstrap interval is too rough to rest a verdict on.
 FEWEST_PROMPTS = 8

@@ -24,7 +24,12 @@ from jaxgeom.analysis.geometry.starts import (
 )
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.intervals import Interval, bootstrap_interval, mean_interval, spread_interval
+from jaxgeom.statistics.intervals import (
+    Interval,
+    bootstrap_interval,
+    mean_interval,
+    spread_interval,
+)
 from jaxgeom.store.run import Run
 from jaxgeom_kernels.hashing import distinct_rows
 from jaxgeom_kernels.trajectory import FEWEST_FOR_COHERENCE

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.intervals import Interval
+from jaxgeom.statistics.intervals import Interval
 
 if TYPE_CHECKING:
     import numpy as np

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology.diagram import capacity_estimate
 from jaxgeom.analysis.topology.measures import VARIANTS
-from jaxgeom.intervals import Interval, mean_interval
+from jaxgeom.statistics.intervals import Interval, mean_interval
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxgeom.analysis.topology.measures import VARIANTS
-from jaxgeom.auroc import auroc_interval
-from jaxgeom.intervals import Interval, bootstrap_interval
+from jaxgeom.statistics.auroc import auroc_interval
+from jaxgeom.statistics.intervals import Interval, bootstrap_interval
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ from scipy import stats
 
 from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology.options import GuideOptions
-from jaxgeom.intervals import Interval, difference_interval
+from jaxgeom.statistics.intervals import Interval, difference_interval
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ from jaxgeom.analysis.topology.collapse import Collapse, measure_collapse
 from jaxgeom.analysis.topology.correlation import Correlation, correlate
 from jaxgeom.analysis.topology.measures import VARIANTS, Families, chain_measures
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.intervals import Interval, mean_interval
+from jaxgeom.statistics.intervals import Interval, mean_interval
 
 if TYPE_CHECKING:
     import pandas as pd

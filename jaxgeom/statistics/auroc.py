@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxgeom.intervals import RESAMPLES, Interval, OfWeights, ratios, weighted_interval
+from jaxgeom.statistics.intervals import RESAMPLES, Interval, OfWeights, ratios, weighted_interval
 
 _DRAWN_ROWS, _FEWEST_RESAMPLES = 20_000_000, 200
 _floats = partial(np.asarray, dtype=float)

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from jaxgeom import JaxgeomError
-from jaxgeom.intervals import (
+from jaxgeom.statistics.intervals import (
     bootstrap_interval,
     difference_interval,
     mean_interval,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from .errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError
 
 LEVEL = 0.95
 RESAMPLES = 2000
@@ -72,7 +72,7 @@ def weighted_interval(
     seed: int = 0,
 ) -> Interval:
     """`bootstrap_interval` where `statistic(*columns)` can take many resamples at once."""
-    kept, members, excluded = _finite_rows(columns, groups)
+    kept, members, excluded = finite_rows(columns, groups)
     of_weights = statistic(*kept)
     replicates = np.concatenate([[], *map(of_weights, _weights(members, resamples, seed))])
     estimate = of_weights(np.ones((1, len(members)), int))[0] if len(members) else np.nan
@@ -110,7 +110,7 @@ def spread_interval(draws: ArrayLike) -> Interval:
     Halves drawn without replacement scatter about their mean as much as that mean varies from
     one data set to the next (the delete-half jackknife), so the spread is not divided by √draws.
     """
-    (kept,), _, excluded = _finite_rows([np.asarray(draws, float)], None)
+    (kept,), _, excluded = finite_rows([np.asarray(draws, float)], None)
     count = len(kept)
     if count < 2:
         return Interval(np.nan, np.nan, np.nan, count, excluded)
@@ -140,7 +140,7 @@ def _check_lengths(arrays: list[np.ndarray]) -> None:
         raise JaxgeomError(f"Paired columns and groups need one row per example, not {shapes}.")
 
 
-def _finite_rows(
+def finite_rows(
     columns: "tuple[ArrayLike, ...] | list[np.ndarray]", groups: ArrayLike | None
 ) -> tuple[list[np.ndarray], np.ndarray, int]:
     """The usable rows of each column, each row's group numbered from 0, and the count left out."""

@@ -1,0 +1,1 @@
+"""Intervals, tests and the one function that turns a test into a verdict."""
