@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import ZipFile
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.lib.format import open_memmap
 from safetensors import SafetensorError, safe_open
@@ -19,7 +20,8 @@ from jaxgeom.errors import JaxgeomError, is_out_of_memory
 from jaxgeom.store.integrity import ARRAY_DAMAGE, cause_of
 
 STATES = ("states", "hidden_states", "trajectories")
-LENGTHS = ("lengths", "mask", "attention_mask", "offsets")
+LENGTHS = ("lengths", "offsets")
+MASKS = ("mask", "attention_mask")
 PROMPTS = "prompts"
 
 
@@ -39,12 +41,17 @@ class StoredArray:
         if isinstance(index, int):
             return self[index : index + 1][0]
         with _readable(self.path):
-            return self.rows(*index.indices(len(self))[:2])
+            rows = self.rows(*index.indices(len(self))[:2])
+        # NumPy saves the types that it lacks as bytes without a name. Only bfloat16 has two.
+        if rows.dtype == "V1":
+            raise _too_narrow(self.path)
+        return rows.view(jnp.bfloat16) if rows.dtype == "V2" else rows
 
 
 class StoredStates(NamedTuple):
     states: StoredArray | list[StoredArray]
     lengths: np.ndarray | None
+    mask: np.ndarray | None
     prompts: np.ndarray | None
     notes: tuple[str, ...]
 
@@ -52,14 +59,25 @@ class StoredStates(NamedTuple):
 def open_arrays(path: Path, lengths_file: Path | None = None) -> StoredStates:
     """The states of a file: one array, or one [t d] array per trajectory in natural name order."""
     arrays = _contents(path)
-    extras = {name: arrays.pop(name) for name in (*LENGTHS, PROMPTS) if name in arrays}
-    described = next((name for name in LENGTHS if name in extras), None)
-    lengths = None if described is None else extras[described][:]
-    if lengths is not None and described == "offsets":
-        lengths = np.diff(lengths)
+    extras = {name: arrays.pop(name)[:] for name in (*LENGTHS, *MASKS, PROMPTS) if name in arrays}
+    prompts = extras.pop(PROMPTS, None)
+    if "offsets" in extras:
+        extras["offsets"] = np.diff(extras["offsets"])
     if lengths_file is not None:
         (stored,) = _contents(lengths_file, (".npy",)).values()
-        lengths = stored[:]
+        extras = {name: extras[name] for name in MASKS if name in extras}
+        extras[lengths_file.name] = stored[:]
+    masks = {name: x for name, x in extras.items() if name in MASKS or x.ndim == 2}
+    lengths = _agreed(path, {name: x for name, x in extras.items() if name not in masks})
+    mask = _agreed(path, masks)
+    for name in [name for name in arrays if "mask" in name.lower() and mask is None]:
+        if lengths is None:
+            raise JaxgeomError(
+                f"{path} has an array '{name}', which may mark padding; name it 'mask' if it is 1 "
+                "at the states, or else save their 'lengths' too."
+            )
+        if len(arrays[name].shape) == 2 and np.array_equal(arrays[name][:].sum(1), lengths):
+            mask = arrays.pop(name)[:]
 
     chosen = [name for name in STATES if name in arrays][:1]
     chosen = chosen or [name for name, array in arrays.items() if len(array.shape) > 1]
@@ -76,8 +94,31 @@ def open_arrays(path: Path, lengths_file: Path | None = None) -> StoredStates:
     if unused := sorted(set(arrays) - set(chosen)):
         notes.append(f"Arrays not used: {', '.join(unused[:6])}{', …' * (len(unused) > 6)}.")
     states = [arrays[name] for name in chosen]
-    prompts = extras[PROMPTS][:] if PROMPTS in extras else None
-    return StoredStates(states if len(states) > 1 else states[0], lengths, prompts, tuple(notes))
+    if states[0][:1].dtype.name in ("int16", "uint16"):
+        raise JaxgeomError(
+            f"{path} holds 16-bit whole numbers, which may be the bits of bfloat16 states; "
+            "save the states as float32."
+        )
+    return StoredStates(
+        states if len(states) > 1 else states[0], lengths, mask, prompts, tuple(notes)
+    )
+
+
+def _agreed(path: Path, arrays: dict[str, np.ndarray]) -> np.ndarray | None:
+    """The one value of arrays that should all say the same."""
+    first = next(iter(arrays.values()), None)
+    if first is not None and not all(np.array_equal(first, each) for each in arrays.values()):
+        raise JaxgeomError(
+            f"For {path}, {' and '.join(arrays)} disagree; keep only the one that is right."
+        )
+    return first
+
+
+def _too_narrow(path: Path) -> JaxgeomError:
+    return JaxgeomError(
+        f"{path} holds floats of 8 bits or fewer, such as float8; apply their scale, if they have "
+        "one, and save them as float16, bfloat16 or float32."
+    )
 
 
 @contextmanager
@@ -87,6 +128,8 @@ def _readable(path: Path) -> Iterator[None]:
     except (*ARRAY_DAMAGE, SafetensorError) as error:
         if is_out_of_memory(error):
             raise
+        if "<f1" in str(error):  # how float8_e5m2 is saved
+            raise _too_narrow(path) from error
         raise JaxgeomError(
             f"{path} cannot be read ({cause_of(error)}); save it again, as an array of numbers."
         ) from error
@@ -157,9 +200,12 @@ def _safetensors(path: Path) -> list[StoredArray]:
         return safe_open(path, framework="numpy")
 
     def describe(name: str) -> StoredArray:
-        shape = tuple(mapping(0).get_slice(name).get_shape())
+        stored = mapping(0).get_slice(name)
+        shape, dtype = tuple(stored.get_shape()), stored.get_dtype()
 
         def rows(start: int, stop: int) -> np.ndarray:
+            if dtype.startswith(("F8", "F6", "F4")):
+                return np.zeros(0, "V1")  # as NumPy saves them
             if start == stop:
                 return np.zeros((0, *shape[1:]), np.float32)
             return mapping(next(reads) // 16).get_slice(name)[start:stop]

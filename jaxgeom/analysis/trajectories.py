@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxgeom.analysis import padding
 from jaxgeom.analysis.array_files import open_arrays
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import StopReason
@@ -38,23 +39,27 @@ class Trajectories:
         arrays: Any,
         lengths: Any = None,
         *,
+        mask: Any = None,
         prompts: ArrayLike | None = None,
         stop_reasons: Sequence[str] | None = None,
     ) -> Self:
         """Wrap NumPy, JAX or torch states without copying them.
 
-        `arrays` is a list of [t d] arrays; or a padded [n t d] array, whose `lengths` are [n]
-        counts or an [n t] mask; or all states end to end, [total d], with their `lengths`.
+        `arrays` is a list of [t d] arrays; or a padded [n t d] array, with its [n] `lengths` or
+        an [n t] `mask` that is 1 at the states, or both if they agree; or all states end to end,
+        [total d], with their `lengths`. A mask may also be given in place of `lengths`.
         `prompts` says which chains share a prompt, and `stop_reasons` why each one ended:
         "stop" or "length".
         """
-        counts = None if lengths is None else to_numpy(lengths)
+        counts, mask = _described(lengths, mask)
         if not hasattr(arrays, "shape"):
             arrays = arrays if isinstance(arrays, Iterable) else [arrays]
             items = [item if hasattr(item, "shape") else _from_lists(item) for item in arrays]
-            chains = cls._from_rows(lambda i: items[i][:], [tuple(x.shape) for x in items], counts)
+            whole = cls._from_rows(lambda i: items[i][:], [tuple(x.shape) for x in items])
+            chains = whole._unpadded(counts, mask)
         elif len(arrays.shape) == 3:
-            chains = cls._from_padded(arrays, counts)
+            whole = cls._from_rows(arrays.__getitem__, [tuple(arrays.shape[1:])] * len(arrays))
+            chains = whole._unpadded(counts, mask)
         elif len(arrays.shape) == 2 and counts is not None:
             chains = cls._from_joined(arrays, counts)
         else:
@@ -97,12 +102,12 @@ class Trajectories:
                 )
             return cls.from_run(Run.open(path))
         found = open_arrays(Path(path), None if lengths is None else Path(lengths))
-        states = found.states
-        if not isinstance(states, list) and len(states.shape) == 2 and found.lengths is None:
+        states, described = found.states, found.lengths is not None or found.mask is not None
+        if not isinstance(states, list) and len(states.shape) == 2 and not described:
             chains = cls.from_arrays(states[:], np.ones(len(states), int), prompts=found.prompts)
             note = f"With no lengths, the {len(states):,} rows were read as start states."
             return replace(chains, notes=(*found.notes, note))
-        chains = cls.from_arrays(states, found.lengths, prompts=found.prompts)
+        chains = cls.from_arrays(states, found.lengths, mask=found.mask, prompts=found.prompts)
         columns = {"id": [each.name for each in states]} if isinstance(states, list) else {}
         return replace(chains, columns=columns, notes=found.notes + chains.notes)
 
@@ -120,9 +125,7 @@ class Trajectories:
         return f"Trajectories({len(self)} chains of {span}, width {self.width})"
 
     @classmethod
-    def _from_rows(
-        cls, row: Callable[[int], Any], shapes: list[tuple[int, ...]], counts: np.ndarray | None
-    ) -> Self:
+    def _from_rows(cls, row: Callable[[int], Any], shapes: list[tuple[int, ...]]) -> Self:
         if not shapes:
             raise JaxgeomError("There are no trajectories to measure; give at least one.")
         for index, shape in enumerate(shapes):
@@ -131,33 +134,38 @@ class Trajectories:
                     f"Trajectory {index} has shape {list(shape)}; all must be [states, width] "
                     "with one width."
                 )
-        room = np.array([shape[0] for shape in shapes])
-        sizes = room if counts is None else _checked_lengths(counts, room)
+        sizes = np.array([shape[0] for shape in shapes])
+        return cls(sizes, shapes[0][1], lambda i: to_numpy(row(i)), np.arange(len(sizes)))
+
+    def _unpadded(self, counts: np.ndarray | None, mask: np.ndarray | None) -> Self:
+        """These chains without their padding. Rows are cut on the host, which compiles nothing."""
+        room, notes = self.lengths, []
+        if mask is not None and (room != mask.shape[1]).any() and np.array_equal(room, counts):
+            return self  # The mask has been applied already.
+        if mask is not None:
+            if len(mask) != len(room) or (room != mask.shape[1]).any():
+                raise JaxgeomError(
+                    f"The mask has shape {list(mask.shape)}, but there are {len(room)} chains of "
+                    f"up to {room.max()} rows; give it one value for each row."
+                )
+        elif counts is not None:
+            sizes, positions = _checked_lengths(counts, room), np.arange(room.max())
+            on_left = padding.is_on_the_left(self.read, room - sizes)
+            first = (room - sizes)[:, None] * on_left
+            mask = (first <= positions) & (positions < first + sizes[:, None])
+            notes += ["The padding was found on the left, before each chain's states."] * on_left
+        elif room.min() < room.max():
+            return self
+        elif not (mask := padding.found_mask(self.read, len(room))).all():
+            notes.append(
+                "With no lengths, rows of zeros or NaN at either end of "
+                f"{(~mask).any(1).sum():,} chains were taken for padding."
+            )
 
         def read(index: int) -> np.ndarray:
-            # Cut on the host: slicing a JAX array compiles once for every length.
-            return to_numpy(row(index))[: sizes[index]]
+            return padding.without_padding(self.read(index), mask[index], index)
 
-        return cls(sizes, shapes[0][1], read, np.arange(len(sizes)))
-
-    @classmethod
-    def _from_padded(cls, padded: Any, counts: np.ndarray | None) -> Self:
-        n, t, d = padded.shape
-        whole = cls._from_rows(padded.__getitem__, [(t, d)] * n, None)
-        if counts is None:
-            counts = _unpadded(whole)
-            if counts.all():
-                return whole
-            note = (
-                "With no lengths, rows of zeros or NaN at either end of "
-                f"{(~counts).any(1).sum():,} chains were taken for padding."
-            )
-            whole = replace(whole, notes=(note,))
-        if counts.shape == (n, t) and np.isin(counts, (0, 1)).all():
-            mask = counts.astype(bool)
-            return replace(whole, lengths=mask.sum(1), read=lambda i: whole.read(i)[mask[i]])
-        sizes = _checked_lengths(counts, whole.lengths)
-        return replace(whole, lengths=sizes, read=lambda i: whole.read(i)[: sizes[i]])
+        return replace(self, lengths=mask.sum(1), read=read, notes=tuple(notes))
 
     @classmethod
     def _from_joined(cls, joined: Any, counts: np.ndarray) -> Self:
@@ -181,13 +189,26 @@ def to_numpy(array: Any) -> np.ndarray:
     """A NumPy, JAX or torch array on the host."""
     if hasattr(array, "detach"):
         array = array.detach().cpu()
-        # NumPy cannot take torch's bfloat16.
-        array = array.float() if "bfloat16" in str(array.dtype) else array
-        array = array.numpy()
-    result = np.asarray(array)
+        # NumPy cannot take torch's bfloat16 or float8.
+        is_foreign = "bfloat16" in str(array.dtype) or "float8" in str(array.dtype)
+        array = (array.float() if is_foreign else array).numpy()
+    result = np.asarray(np.ma.filled(array * 1.0, np.nan) if np.ma.is_masked(array) else array)
     if not any(jnp.issubdtype(result.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
         raise JaxgeomError(f"States and lengths must be real numbers, not {result.dtype}.")
-    return result
+    if jnp.issubdtype(result.dtype, jnp.floating) and result.itemsize not in (2, 4, 8):
+        return result.astype(np.float32 if result.itemsize == 1 else np.float64)
+    return result if result.dtype.isnative else result.astype(result.dtype.newbyteorder())
+
+
+def _described(lengths: Any, mask: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The chains' lengths if they are known, and the mask if there is one."""
+    counts = None if lengths is None else to_numpy(lengths)
+    if mask is None and counts is not None and counts.ndim == 2:
+        counts, mask = None, counts
+    if mask is None:
+        return counts, None
+    mask = padding.checked_mask(to_numpy(mask), counts)
+    return mask.sum(1), mask
 
 
 def _from_lists(item: Any) -> np.ndarray:
@@ -210,23 +231,3 @@ def _checked_lengths(counts: np.ndarray, room: np.ndarray) -> np.ndarray:
             f"(at most {room.max(initial=0)}); got shape {list(counts.shape)}."
         )
     return counts.astype(int)
-
-
-def _unpadded(chains: Trajectories) -> np.ndarray:
-    """An [n t] mask without the rows of zeros or NaN that start or end each chain."""
-    mask, from_origin = np.zeros((len(chains), chains.lengths[0]), bool), True
-    for row, states in zip(mask, chains, strict=True):
-        first, last = 0, len(states)
-        while last and _is_blank(states[last - 1]):
-            last -= 1
-        while first < last and _is_blank(states[first]):
-            first += 1
-        row[first:last] = True
-        from_origin &= first == 1 and not states[0].any()
-    # One row of zeros before every chain is a common start, which padding would not be.
-    mask[:, :1] |= from_origin
-    return mask
-
-
-def _is_blank(state: np.ndarray) -> bool:
-    return not state.any() or bool(np.isnan(state).all())
