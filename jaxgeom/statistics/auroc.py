@@ -1,11 +1,13 @@
-"""How well a score separates two classes, with intervals that resample whole questions."""
+"""How well a score separates two classes, with intervals in which a question is one draw."""
 
+import math
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxgeom.statistics.intervals import RESAMPLES, Interval, OfWeights, ratios, weighted_interval
+from jaxgeom.statistics.association import bounded_ends, chance_reach
+from jaxgeom.statistics.intervals import RESAMPLES, Interval, finite_rows
 
 _DRAWN_ROWS, _FEWEST_RESAMPLES = 20_000_000, 200
 _floats = partial(np.asarray, dtype=float)
@@ -19,45 +21,54 @@ def auroc_interval(
 ) -> Interval:
     """The chance that a positive row outscores a negative one; ties count a half.
 
-    Rows whose score or label is NaN are left out and counted. One class gives NaN. With
-    `strata`, numbered from 0, only rows of the same stratum are set against each other.
+    Rows whose score or label is NaN are left out and counted. One class gives NaN, and one score
+    no interval. With `strata`, only rows of the same stratum are set against each other.
     """
-    columns = [_floats(scores), _floats(labels), *([] if strata is None else [strata])]
-    resamples = resamples_for(len(columns[0]))
-    return weighted_interval(_auroc, *columns, groups=groups, resamples=resamples)
+    lead, reach, rows, excluded = _lead([scores], labels, groups, strata)
+    low, high = bounded_ends(2 * lead, 2 * reach)
+    return Interval(0.5 + lead, (1 + low) / 2, (1 + high) / 2, rows, excluded)
 
 
 def auroc_difference(
-    scores: ArrayLike, baseline: ArrayLike, labels: ArrayLike, groups: ArrayLike | None = None
+    scores: ArrayLike,
+    baseline: ArrayLike,
+    labels: ArrayLike,
+    groups: ArrayLike | None = None,
+    strata: np.ndarray | None = None,
 ) -> Interval:
     """The AUROC of `scores` minus that of `baseline`, paired, on the rows that have both."""
-
-    def difference(first: np.ndarray, second: np.ndarray, known: np.ndarray) -> OfWeights:
-        ours, theirs = _auroc(first, known), _auroc(second, known)
-        return lambda weights: ours(weights) - theirs(weights)
-
-    columns = [_floats(column) for column in (scores, baseline, labels)]
-    resamples = resamples_for(len(columns[0]))
-    return weighted_interval(difference, *columns, groups=groups, resamples=resamples)
+    lead, reach, rows, excluded = _lead([scores, baseline], labels, groups, strata)
+    return Interval(lead, max(lead - reach, -1.0), min(lead + reach, 1.0), rows, excluded)
 
 
-def _auroc(scores: np.ndarray, labels: np.ndarray, strata: np.ndarray | int = 0) -> OfWeights:
-    """With the negatives in order, a running sum of their weights says how many a row beats."""
-    floors = np.broadcast_to(len(scores) * np.asarray(strata), scores.shape)
-    ranks = floors + np.unique(scores, return_inverse=True)[1]
-    order = np.argsort(ranks)
-    positives, negatives = order[labels[order] == 1], order[labels[order] == 0]
-    limits = np.stack([floors, ranks, ranks + 1, floors + len(scores)])[:, positives]
-    places = np.searchsorted(ranks[negatives], limits)
+def _lead(
+    scores: list[ArrayLike], labels: ArrayLike, groups: ArrayLike | None, strata: np.ndarray | None
+) -> tuple[float, float, int, int]:
+    """An AUROC's lead over a second or over 0.5, its reach by chance, and rows used and left out.
 
-    def of_weights(weights: np.ndarray) -> np.ndarray:
-        running = np.zeros((len(weights), len(negatives) + 1), int)
-        weights.take(negatives, 1).cumsum(1, out=running[:, 1:])
-        pairs = np.einsum("rp,rlp->lr", weights.take(positives, 1), running.take(places, 1))
-        won, won_or_tied, in_stratum = pairs[1:] - pairs[0]
-        return ratios((won + won_or_tied) / 2, in_stratum)
+    The pairs won beyond a half are the product of the centred ranks with the centred labels.
+    """
+    from scipy.stats import rankdata
 
-    return of_weights
+    strata = np.zeros(np.shape(labels), int) if strata is None else strata
+    columns = [_floats(labels), strata, *map(_floats, scores)]
+    (known, strata, *values), members, excluded = finite_rows(columns, groups)
+    x, y, pairs, fitted = np.zeros(len(known)), np.zeros(len(known)), 0.0, 0
+    varies = np.zeros(len(known), bool)
+    for stratum in np.unique(strata):
+        rows = strata == stratum
+        first, *second = (rankdata(each[rows]) for each in values)
+        ranks = first - (second[0] if second else first.mean())
+        pairs += known[rows].sum() * (1 - known[rows]).sum()
+        if ranks.any():
+            # The ranks of a larger stratum spread further; the labels carry that scale instead.
+            spread = ranks.std(ddof=1)
+            x[rows], y[rows] = (known[rows] - known[rows].mean()) * spread, ranks / spread
+            varies[rows], fitted = True, fitted + 1
+    if not pairs:
+        return math.nan, math.nan, len(known), excluded
+    reach = chance_reach(x[varies], y[varies], members[varies], fitted)
+    return float(round(2 * x @ y) / 2 / pairs), float(reach / pairs), len(known), excluded
 
 
 def resamples_for(rows: int) -> int:
