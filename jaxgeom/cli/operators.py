@@ -89,8 +89,12 @@ def predict(
     if out and (out.is_dir() or (data and out.resolve() == data.resolve())):
         raise JaxgeomError(f"--out {out} is a folder or the --data file; name a new .jsonl file.")
 
+    from jaxgeom.store.earlier import write_answers
+    from jaxgeom.store.ownership import is_foreign, refuse_foreign
+
+    refuse_foreign(filter(is_foreign, [out] if out else []))
+
     from jaxgeom.pipeline.predict import predict_answers
-    from jaxgeom.store.files import atomic_write
 
     predictions = predict_answers(
         folder,
@@ -105,8 +109,7 @@ def predict(
     )
     frame = predictions.to_frame()
     if out:
-        with atomic_write(out) as scratch:
-            frame.to_json(scratch, orient="records", lines=True, force_ascii=False)
+        write_answers(out, frame.to_json(orient="records", lines=True, force_ascii=False).encode())
     shown = frame.drop(columns="token").dropna(axis=1, how="all")
     print(shown.to_string(index=False, max_rows=SHOWN_ANSWERS if out else None))
     print(predictions)

@@ -25,7 +25,8 @@ def report(
 ) -> None:
     """Print a folder's saved results, and rebuild its report.html and exports."""
     from jaxgeom.pipeline.paths import refresh_paths
-    from jaxgeom.report.page import STAGES, print_results, write_report
+    from jaxgeom.report.page import print_results, write_report
+    from jaxgeom.store.stages import STAGES
 
     refresh_paths(folder, chain or ())
     print_results(folder, *STAGES, details=details)

@@ -16,8 +16,11 @@ from jaxgeom.chains.text import TextChains
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.statistics.auroc import auroc_difference, auroc_interval
 from jaxgeom.statistics.intervals import Interval
+from jaxgeom.store.earlier import keep_earlier
+from jaxgeom.store.origin import Input, Origin, checksum_of
+from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.results import write_result
-from jaxgeom.store.writer import sole_writer
+from jaxgeom.store.run import Run
 from jaxgeom.training.classifier import FINE_TUNING, fine_tune
 from jaxgeom.training.recipe import Recipe
 from jaxgeom.training.splits import split_by_group
@@ -66,7 +69,11 @@ def train_classifier(
     parts = split_by_group(chains.groups, seed=seed)
     train, validation, test = ([chains.chains[row] for row in part] for part in parts)
     checkpoint, folder = Checkpoint.open(model or DEFAULT_ENCODER), Path(out)
-    with sole_writer(folder):
+    choices = {"revision": checkpoint.revision, "seed": seed, "split": split, "limit": limit}
+    origin = Origin((_input(source, chains),), choices | dataclasses.asdict(recipe))
+    with claim(folder, ["classifier"], origin):
+        if saved_origin(folder, "classifier") not in (None, origin):
+            keep_earlier(folder, "classifier")
         classifier, fitted = fine_tune(
             checkpoint,
             train,
@@ -104,8 +111,14 @@ def train_classifier(
             options | {"revision": checkpoint.revision} | dataclasses.asdict(recipe),
         )
         rows = {"id": np.array(chains.ids)[parts.test], "label": labels == 1, **scores}
-        write_result(folder, "classifier", score, pd.DataFrame(rows))
+        write_result(folder, "classifier", score, pd.DataFrame(rows), origin)
     return score
+
+
+def _input(source: ChainSource, chains: TextChains) -> Input:
+    if isinstance(source, Run | str | Path):
+        return Input.of(source)
+    return Input("memory", chains.source, content_crc32=checksum_of(list(chains)))
 
 
 def _print_epoch(epoch: int, train: float, validation: float) -> None:

@@ -1,7 +1,8 @@
 """`compare`: runs or arrays side by side, saved as a study for the report."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -11,12 +12,21 @@ from jaxgeom.analysis.comparison.result import Study
 from jaxgeom.analysis.comparison.study import compare_sides
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.conditions import Source, distinct_names, labelled, open_source, read_side
+from jaxgeom.pipeline.conditions import (
+    Opened,
+    Source,
+    distinct_names,
+    labelled,
+    open_source,
+    read_side,
+)
 from jaxgeom.report import published
+from jaxgeom.store.chain_tables import MEASURING
 from jaxgeom.store.manifest import refuse_a_run
-from jaxgeom.store.results import write_result
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.provenance import Standing, claim
+from jaxgeom.store.results import plain, write_result
 from jaxgeom.store.run import Run
-from jaxgeom.store.writer import sole_writer
 
 _PUBLISHED = {
     "source": "Anderson, The Geometry of Thought: as printed there, not measured here",
@@ -42,12 +52,28 @@ def compare(
         saved geometry is used if it is up to date, and otherwise measured again.
       out: where to save results/study.json, from which `write_report` makes the page.
     """
-    options, folder = Options(True, k, variance, seed), None if out is None else Path(out)
-    opened = {name: open_source(source) for name, source in _named(sources).items()}
+    return compare_into(
+        sources, None if out is None else Path(out), Options(True, k, variance, seed)
+    )
+
+
+def compare_into(
+    sources: Iterable[Source] | Mapping[str, Source],
+    folder: Path | None,
+    options: Options,
+    *,
+    may_drop: bool = False,
+) -> Study:
+    """Unless it `may_drop` some, they must include all that the folder's study has compared."""
+    given = _named(sources)
+    opened = {name: open_source(source) for name, source in given.items()}
+    origin = Origin(
+        tuple(_input(name, given[name], opened[name]) for name in given), plain(options)
+    )
     if folder:
         refuse_a_run(folder, "comparison")
     with (
-        sole_writer(folder) if folder else nullcontext(),
+        claim(folder, ["study"], None if may_drop else origin) if folder else nullcontext(),
         Console(stderr=True).status("") as status,
     ):
         sides = []
@@ -56,10 +82,26 @@ def compare(
             sides.append(read_side(name, source, options, folder))
         status.update("Comparing")
         study = compare_sides(labelled(sides))
+        study = replace(study, notes=[*study.notes, *_stale_notes(opened)])
         if folder:
             table = study.to_frame() if study.pairs else None
-            write_result(folder, "study", vars(study) | {"published": _PUBLISHED}, table)
+            write_result(folder, "study", vars(study) | {"published": _PUBLISHED}, table, origin)
     return study
+
+
+def _input(name: str, given: Source, opened: Opened) -> Input:
+    source = opened if isinstance(opened, Run) else given
+    if isinstance(source, Run | str | Path):
+        return replace(Input.of(source), name=name)
+    return Input("memory", name)
+
+
+def _stale_notes(opened: Mapping[str, Opened]) -> Iterator[str]:
+    """A stale geometry needs none, since it is measured again."""
+    stages = [name for name in (*MEASURING, "operators") if name != "geometry"]
+    for name, source in opened.items():
+        if isinstance(source, Run) and (note := Standing(source.path, source).note(stages)):
+            yield f"{name}: {note}"
 
 
 def _named(sources: Iterable[Source] | Mapping[str, Source]) -> dict[str, Source]:

@@ -19,12 +19,14 @@ from jaxgeom.analysis.geometry.result import Geometry, Options
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.errors import DamagedFile, JaxgeomError
 from jaxgeom.pipeline.correctness import correctness_of
+from jaxgeom.pipeline.geometry import geometry_origin
 from jaxgeom.report.operators import verdicts
 from jaxgeom.report.published import DOMAINS
 from jaxgeom.store.chain_tables import saved_tables
 from jaxgeom.store.endpoints import read_endpoints
 from jaxgeom.store.manifest import MANIFEST
-from jaxgeom.store.results import plain, read_per_example, read_result, result_path
+from jaxgeom.store.provenance import Standing, saved_origin
+from jaxgeom.store.results import has_result, plain, read_per_example, read_result
 from jaxgeom.store.run import Run
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ def open_source(source: Source) -> Opened:
         path = Path(source)
         if not path.is_dir():
             return Trajectories.open(path)
-        if not (path / MANIFEST).exists() and result_path(path, "geometry").exists():
+        if not (path / MANIFEST).exists() and has_result(path, "geometry"):
             return path
         source = Run.open(path)
     if not isinstance(source, Run | Trajectories | Geometry):
@@ -117,15 +119,12 @@ def labelled(sides: Sequence[Side]) -> list[Side]:
 
 
 def saved_geometry(run: Run, options: Options) -> Measured | None:
-    """None unless it is of all the run's chains, with controls and with these options."""
-    try:
-        summary = read_result(run.path, "geometry")
-        if summary["chains"] != len(run) or summary["options"] != plain(options):
-            return None
-        table = read_per_example(run.path, "geometry")
-    except DamagedFile:
+    """None unless this version measured the run, as it is now, with these options."""
+    if saved_origin(run.path, "geometry", run) != geometry_origin(run, options):
         return None
-    if table.get("prompt_key", np.array([])).tolist() != [r.prompt_hash for r in run.records]:
+    try:
+        summary, table = read_result(run.path, "geometry"), read_per_example(run.path, "geometry")
+    except DamagedFile:
         return None
     return Measured(summary, table, (run.anchors("start"), run.anchors("end")))
 
@@ -176,13 +175,11 @@ def _of_run(condition: Condition, run: Run, geometry: "pd.DataFrame") -> Conditi
 
 
 def _operators(run: Run) -> Mapping[str, Any] | None:
-    if not result_path(run.path, "operators").exists():
+    if not has_result(run.path, "operators") or "operators" in Standing(run.path, run).stale:
         return None
     prompts, found = np.array([record.prompt_hash for record in run.records]), {}
     for target, comparison in read_result(run.path, "operators")["targets"].items():
-        # Operators from before the run grew do not belong beside today's geometry.
-        if sum(comparison["rows"].values()) == len(run):
-            tested = read_per_example(run.path, "operators")
-            summary = operator_summary(comparison, tested[tested["target"] == target], prompts)
-            found[target] = plain(summary) | {"sentences": verdicts(comparison)}
+        tested = read_per_example(run.path, "operators")
+        summary = operator_summary(comparison, tested[tested["target"] == target], prompts)
+        found[target] = plain(summary) | {"sentences": verdicts(comparison)}
     return found or None

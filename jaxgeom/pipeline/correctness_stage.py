@@ -6,9 +6,10 @@ from jaxgeom.analysis.correctness import Correctness
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.correctness import correctness_of
 from jaxgeom.store.chain_tables import saved_tables
-from jaxgeom.store.results import result_path, write_result
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.provenance import claim
+from jaxgeom.store.results import result_checksum, write_result
 from jaxgeom.store.run import Run
-from jaxgeom.store.writer import sole_writer
 
 
 def measure_correctness(run: str | Path | Run) -> Correctness:
@@ -17,7 +18,7 @@ def measure_correctness(run: str | Path | Run) -> Correctness:
     `analyze`, and the energy and topology stages, do this by themselves.
     """
     run = run if isinstance(run, Run) else Run.open(run)
-    with sole_writer(run.path):
+    with claim(run.path, ["correctness"]):
         result = save_correctness(run, run.path)
     if result is None:
         raise JaxgeomError(
@@ -29,8 +30,9 @@ def measure_correctness(run: str | Path | Run) -> Correctness:
 
 def save_correctness(run: Run, folder: Path) -> Correctness | None:
     """From the stages in `folder` and in the run. Call it while holding the folder's lock."""
-    if result := correctness_of(run, saved_tables(run, folder)):
-        write_result(folder, "correctness", result)
-    else:
-        result_path(folder, "correctness").unlink(missing_ok=True)
+    beside = saved_tables(run, folder)
+    own = {} if folder.resolve() == run.path.resolve() else saved_tables(run)
+    if result := correctness_of(run, own | beside):
+        used = {stage: result_checksum(folder, stage) for stage in beside}
+        write_result(folder, "correctness", result, origin=Origin((Input.of(run),), {}, used))
     return result

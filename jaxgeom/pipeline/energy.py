@@ -16,9 +16,10 @@ from jaxgeom.chains.splitting import Split
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.correctness_stage import save_correctness
 from jaxgeom.store.manifest import refuse_another_run
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.provenance import claim
 from jaxgeom.store.results import plain, write_result
 from jaxgeom.store.run import Run
-from jaxgeom.store.writer import sole_writer
 
 
 def analyze_energy(
@@ -30,12 +31,21 @@ def analyze_energy(
     **options: Any,
 ) -> Path:
     """Save `measure_energy(source, **options)` in `out`, by default the run's own folder."""
-    chains, folder = load_chains(source, split=split, limit=limit), output_folder(source, out)
-    # The lock comes first, so that a busy or unwritable folder costs no embedding.
-    with sole_writer(folder), embedding_progress() as on_batch:
-        _save(folder, measure_energy(chains, split=split, on_batch=on_batch, **options))
-        if Path(source).is_dir():
-            save_correctness(Run.open(source), folder)
+    run = Run.open(source) if Path(source).is_dir() else None
+    chains = load_chains(source if run is None else run, split=split, limit=limit)
+    folder = output_folder(source, out)
+    origin = Origin((Input.of(run or source),), plain(options | {"split": split, "limit": limit}))
+    stages = ["energy", "correctness"] if run else ["energy"]
+    with claim(folder, stages, origin), embedding_progress() as on_batch:
+        result = measure_energy(chains, split=split, on_batch=on_batch, **options)
+        table = result.to_frame()
+        if run:
+            records = run.records[: len(table)]
+            table["example"] = [record.example for record in records]
+            table["sample"] = [record.sample for record in records]
+        write_result(folder, "energy", result.summary, table, origin)
+        if run:
+            save_correctness(run, folder)
     return folder
 
 
@@ -48,13 +58,16 @@ def reproduce_obqa(
 ) -> EnergyResult:
     """The paper's analysis of eOBQA, saved with the published values beside ours."""
     folder = Path(out)
-    chains = load_chains(data or download_eobqa(folder), limit=limit)
-    with sole_writer(folder), embedding_progress() as on_batch:
+    data = data or download_eobqa(folder)
+    chains = load_chains(data, limit=limit)
+    origin = Origin((Input.of(data),), plain({"model": model, "limit": limit}))
+    with claim(folder, ["energy"], origin), embedding_progress() as on_batch:
         result = measure_energy(chains, model=model, variant="published", on_batch=on_batch)
         same_model = result.summary.options["model"].endswith("bert-base-uncased")
         published = compare_with_published(result.summary)
         as_published = same_model and is_whole_eobqa(chains)
-        _save(folder, result, published=published, as_published=as_published)
+        summary = plain(result.summary) | {"published": published, "as_published": as_published}
+        write_result(folder, "energy", summary, result.to_frame(), origin)
     return result
 
 
@@ -73,7 +86,3 @@ def embedding_progress() -> Iterator[Callable[[int, int], None]]:
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Embedding", total=None)
         yield lambda done, total: progress.update(bar, completed=done, total=total)
-
-
-def _save(folder: Path, result: EnergyResult, **extra: Any) -> None:
-    write_result(folder, "energy", plain(result.summary) | extra, result.to_frame())

@@ -8,6 +8,9 @@ from typing import Any
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.settings import Collection
 
+RUN_STAGES = ("geometry", "layers", "correctness", "paths")
+"""What `analyze` writes for a run."""
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -32,7 +35,9 @@ def geometry_experiment(collection: Collection, out: Path) -> None:
     """Trajectories, their geometry and the endpoint operators."""
     from jaxgeom.engine import hosts
     from jaxgeom.pipeline.collect import collect_run
+    from jaxgeom.store.provenance import require_room_for
 
+    require_room_for(out, (*RUN_STAGES, "operators"))
     collect_run(collection, out)  # first, so that a refusal does not wait for the imports below
     if not hosts.is_first():
         return

@@ -1,21 +1,24 @@
 """The geometry stage: measure a run or an array file, and save the results for the report."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 
 from jaxgeom.analysis.geometry.measure import measure_geometry
-from jaxgeom.analysis.geometry.result import Geometry
+from jaxgeom.analysis.geometry.result import Geometry, Options
 from jaxgeom.analysis.layers import measure_layers
 from jaxgeom.analysis.trajectories import Trajectories
+from jaxgeom.errors import DamagedFile
 from jaxgeom.pipeline.correctness_stage import save_correctness
 from jaxgeom.pipeline.paths import save_paths
-from jaxgeom.store.endpoints import write_endpoints
+from jaxgeom.store.endpoints import endpoints_checksum, write_endpoints
 from jaxgeom.store.manifest import MANIFEST, refuse_another_run
-from jaxgeom.store.results import result_path, write_result
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.provenance import claim, saved_origin
+from jaxgeom.store.results import plain, read_per_example, read_result, write_result
 from jaxgeom.store.run import Run
-from jaxgeom.store.writer import sole_writer
 
 
 def results_folder(source: str | Path, out: str | Path | None) -> Path:
@@ -37,24 +40,56 @@ def analyze(
     variance: float = 0.95,
     seed: int = 0,
 ) -> Geometry:
-    """`measure_geometry` of a run or an array file, saved as results/geometry.json and .parquet."""
-    chains = Trajectories.open(source, lengths=lengths)
-    folder = results_folder(source, out)
-    with sole_writer(folder), Console(stderr=True).status(f"Measuring {len(chains):,} chains"):
+    """`measure_geometry` of a run or an array file, saved as results/geometry.json and .parquet.
+
+    Without `controls`, nothing is saved over a result that has the same values with them.
+    """
+    run = Run.open(source) if Path(source).is_dir() and lengths is None else None
+    chains = Trajectories.from_run(run) if run else Trajectories.open(source, lengths=lengths)
+    folder, options = results_folder(source, out), Options(controls, k, variance, seed)
+    origin = geometry_origin(run or source, options, lengths)
+    has_layers = bool(run and run.manifest["identity"].get("layers"))
+    stages = ["geometry", "paths", *["layers"] * has_layers, *["correctness"] * bool(run)]
+    with (
+        claim(folder, stages, origin),
+        Console(stderr=True).status(f"Measuring {len(chains):,} chains"),
+    ):
         result = measure_geometry(chains, controls, k=k, variance=variance, seed=seed)
+        if not controls and _has_controls(folder, run, origin):
+            print(f"{folder} has this geometry with its controls; keeping it.", file=sys.stderr)
+            return result
         summary = result.summary() | {"source": Path(source).resolve().name}
-        if not (folder / MANIFEST).exists():
-            summary["endpoints_crc32"] = write_endpoints(folder, *result.endpoints)
-        write_result(folder, "geometry", summary, result.to_frame())
-        run = Run.open(source) if Path(source).is_dir() else None
-        save_paths(run or chains, folder, seed=seed)
-        if run and run.manifest["identity"].get("layers"):
+        apart = not (folder / MANIFEST).exists()
+        if apart:
+            summary["endpoints_crc32"] = endpoints_checksum(*result.endpoints)
+        write_result(folder, "geometry", summary, result.to_frame(), origin)
+        if apart:
+            write_endpoints(folder, *result.endpoints)
+        save_paths(run or chains, folder, seed=seed, source=origin.inputs[0])
+        if run and has_layers:
             layers = measure_layers(run, seed=seed)
-            write_result(folder, "layers", replace(layers, per_chain={}), layers.to_frame())
-        else:
-            result_path(folder, "layers").unlink(missing_ok=True)
+            summary, table = plain(replace(layers, per_chain={})), layers.to_frame()
+            write_result(folder, "layers", summary, table, Origin(origin.inputs, {"seed": seed}))
         if run and controls:
             save_correctness(run, folder)
-        else:
-            result_path(folder, "correctness").unlink(missing_ok=True)
     return result
+
+
+def geometry_origin(
+    source: Run | str | Path, options: Options, lengths: str | Path | None = None
+) -> Origin:
+    given = {} if lengths is None else {"lengths_crc32": Input.of(lengths).content_crc32}
+    return Origin((Input.of(source),), plain(options) | given)
+
+
+def _has_controls(folder: Path, run: Run | None, origin: Origin) -> bool:
+    """Whether the folder's geometry is whole, and differs from `origin`'s only in having them."""
+    saved = saved_origin(folder, "geometry", run)
+    if not saved or saved.inputs != origin.inputs:
+        return False
+    try:
+        read_per_example(folder, "geometry")
+    except DamagedFile:
+        return False
+    options = saved.options or read_result(folder, "geometry")["options"]
+    return options == {**origin.options, "controls": True}

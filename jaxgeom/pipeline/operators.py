@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 
 from jaxgeom.errors import DamagedFile, JaxgeomError
 from jaxgeom.report.operators import verdicts
+from jaxgeom.store.earlier import keep_earlier
 from jaxgeom.store.files import remove
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.results import plain, read_per_example, read_result, result_path, write_result
 from jaxgeom.store.run import Run
-from jaxgeom.store.writer import sole_writer
 from jaxgeom.training.checkpoints import fingerprint, is_intact
 from jaxgeom.training.comparison import Bench, Comparison, Options
 from jaxgeom.training.endpoints import TARGETS, Endpoints, Target
@@ -159,8 +161,10 @@ def train_operators(
         "options": {**plain(options), "targets": list(data)},
         "data": fingerprint([vars(each) for each in available.values()]),
     }
-    with sole_writer(run.path):
+    with claim(run.path, [STAGE]):
         saved = _saved_options(run.path, job["data"])
+        if saved is None and not replace and saved_origin(run.path, STAGE):
+            keep_earlier(run.path, STAGE)
         other = saved not in (None, job["options"])
         if saved is None or (replace if other else not _is_whole(run.path)):
             _train_stage(run, data, options, mesh or make_mesh(), job, verbose)
@@ -223,7 +227,8 @@ def _train_stage(
         if target in comparisons:
             (scratch / STAGE / target).rename(run.path / STAGE / target)
     payload = {**job, "notes": notes, "targets": comparisons}
-    write_result(run.path, STAGE, payload, pd.concat(frames) if frames else None)
+    origin = Origin((Input.of(run),), job["options"])
+    write_result(run.path, STAGE, payload, pd.concat(frames) if frames else None, origin)
     remove(scratch)
 
 

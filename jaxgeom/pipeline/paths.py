@@ -1,5 +1,6 @@
 """The paths stage: save what the report's chain browser shows, so that it needs no states."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +12,11 @@ from jaxgeom.analysis.paths import choose_chains, trace_paths
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.errors import DamagedFile, JaxgeomError
 from jaxgeom.store.chain import Chain
-from jaxgeom.store.results import read_per_example, read_result, write_result
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.provenance import Standing, claim
+from jaxgeom.store.results import read_per_example, write_result
 from jaxgeom.store.run import Run, shard_paths
+from jaxgeom.store.writer import FolderInUse
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -24,12 +28,20 @@ _RECORD_FIELDS = (
 
 
 def save_paths(
-    source: Run | Trajectories, folder: Path, *, ids: Sequence[str] = (), seed: int = 0
+    states: Run | Trajectories,
+    folder: Path,
+    *,
+    ids: Sequence[str] = (),
+    seed: int = 0,
+    source: Input | None = None,
 ) -> None:
-    """Write results/paths.json and .parquet. The chains with these `ids` are among those kept."""
+    """Write results/paths.json and .parquet. The chains with these `ids` are among those kept.
+
+    `source` is the file that `Trajectories` were read from.
+    """
     import pandas as pd
 
-    chains = Trajectories.from_run(source) if isinstance(source, Run) else source
+    chains = Trajectories.from_run(states) if isinstance(states, Run) else states
     names = [str(name) for name in chains.columns.get("id", range(len(chains)))]
     if unknown := set(ids) - set(names):
         raise JaxgeomError(
@@ -42,9 +54,10 @@ def save_paths(
         {"chain": index, "id": names[index], **measures}
         for index, measures in zip(paths.chains, paths.measures, strict=True)
     ]
-    if isinstance(source, Run):
-        tokenizer = _local_tokenizer(source.manifest["identity"])
-        rows = [row | _words(source[row["chain"]], tokenizer) for row in rows]
+    if isinstance(states, Run):
+        source = source or Input.of(states)
+        tokenizer = _local_tokenizer(states.manifest["identity"])
+        rows = [row | _words(states[row["chain"]], tokenizer) for row in rows]
     summary = {
         "chains": len(chains),
         "without_path": len({*np.flatnonzero(chains.lengths < 2), *chosen} - set(paths.chains)),
@@ -52,19 +65,27 @@ def save_paths(
         "asked_for": list(ids),
         "variance_shares": paths.variance_shares,
     }
-    write_result(folder, "paths", summary, pd.DataFrame(rows))
+    origin = Origin((source or Input("memory", "arrays"),), {"ids": list(ids), "seed": seed})
+    write_result(folder, "paths", summary, pd.DataFrame(rows), origin)
 
 
 def refresh_paths(folder: Path, ids: Sequence[str] = ()) -> None:
-    """Trace a run whose saved paths are missing, damaged, of fewer chains or not of these `ids`."""
+    """Trace a run whose saved paths are missing, damaged, stale or not of these `ids`."""
     if not ids and not shard_paths(folder):
         return
     run = Run.open(folder)
     with suppress(DamagedFile):
-        read_per_example(folder, "paths")
-        if not ids and read_result(folder, "paths")["chains"] == len(run):
+        if not ids and "paths" in Standing(folder, run).current:
+            read_per_example(folder, "paths")
             return
-    save_paths(run, folder, ids=ids)
+    try:
+        with claim(folder, ["paths"]):
+            save_paths(run, folder, ids=ids)
+    except FolderInUse:
+        if ids:
+            raise
+        # The rest of the page needs no lock, so a run can be reported while it is collected.
+        print(f"The chain browser waits for the process that writes to {folder}.", file=sys.stderr)
 
 
 def _words(chain: Chain, tokenizer: "Tokenizer | None") -> dict[str, Any]:

@@ -18,11 +18,12 @@ def portability_experiment(_: Collection, out: Path) -> None:
     from jaxgeom.portability.kernel_checks import kernel_checks, plain_product_errors
     from jaxgeom.portability.model_checks import model_checks
     from jaxgeom.report.page import show
+    from jaxgeom.store.origin import Origin
+    from jaxgeom.store.provenance import claim
     from jaxgeom.store.results import write_result
-    from jaxgeom.store.writer import sole_writer
 
     machine, references = _machine(), load_references()
-    with sole_writer(out):
+    with claim(out, ["portability"]):
         print(f"Checking {len(machine['devices'])} {machine['backend']} device(s)", file=sys.stderr)
         checks = [*kernel_checks(), *model_checks(references["tokens"])]
         outcomes = [outcome for check in checks for outcome in run_check(check, references)]
@@ -33,7 +34,7 @@ def portability_experiment(_: Collection, out: Path) -> None:
             "plain_product_errors": plain_product_errors(),
             "checks": outcomes,
         }
-        write_result(out, "portability", result)
+        write_result(out, "portability", result, origin=Origin())
         show(out, "portability")
     if failed:
         raise JaxgeomError(

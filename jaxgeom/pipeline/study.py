@@ -7,9 +7,10 @@ from rich.console import Console
 
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.pipeline.collect import collect_run
-from jaxgeom.pipeline.compare import compare
+from jaxgeom.pipeline.compare import compare_into
 from jaxgeom.pipeline.conditions import saved_geometry
 from jaxgeom.pipeline.correctness_stage import save_correctness
+from jaxgeom.pipeline.experiment import RUN_STAGES
 from jaxgeom.pipeline.geometry import analyze
 from jaxgeom.pipeline.job import prepare
 from jaxgeom.pipeline.operators import train_operators
@@ -17,7 +18,7 @@ from jaxgeom.pipeline.settings import Collection
 from jaxgeom.pipeline.study_plan import StudyPlan
 from jaxgeom.report.page import show, write_report
 from jaxgeom.store.manifest import read_manifest, refuse_a_run, require_same_run
-from jaxgeom.store.results import result_path
+from jaxgeom.store.provenance import Standing, claim, require_room_for
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.writer import sole_writer
 
@@ -27,7 +28,9 @@ def run_study(plan: StudyPlan, out: Path) -> None:
     refuse_a_run(out, "study")
     # A fault in the last run should not wait for the others. The largest model is the last.
     is_finished = {folder: _is_finished(runs[folder], folder) for folder in reversed(runs)}
-    with sole_writer(out):
+    for folder in runs:
+        require_room_for(folder, RUN_STAGES + ("operators",) * plan.operators)
+    with claim(out, ["study"]):
         for place, (folder, settings) in enumerate(runs.items(), 1):
             state = "already collected" if is_finished[folder] else "collecting"
             print(f"[{place}/{len(runs)}] {folder.name}: {state}", file=sys.stderr)
@@ -35,13 +38,13 @@ def run_study(plan: StudyPlan, out: Path) -> None:
             with sole_writer(folder):
                 if not saved_geometry(run, Options()):
                     analyze(folder)
-                elif not result_path(folder, "correctness").exists():
+                elif "correctness" not in Standing(folder, run).current:
                     save_correctness(run, folder)
                 if plan.operators:
                     with Console(stderr=True).status("Training the operators"):
                         train_operators(folder, verbose=False)
                 write_report(folder)
-        compare(runs.keys(), out)
+        compare_into(runs.keys(), out, Options(), may_drop=True)
         show(out, "study")
 
 

@@ -1,25 +1,20 @@
 """What was collected: the model and data that really ran, and how the chains ended."""
 
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxgeom.errors import DamagedFile
 from jaxgeom.report.blocks import Number, Table, Text
-from jaxgeom.store.results import read_result, result_path
+from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run
+from jaxgeom.store.stages import STAGES
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TITLE = "Run"
 
-_USUAL_STAGES = {
-    "geometry": ("the geometry", "analyze"),
-    "operators": ("the operators", "train-operators"),
-    "paths": ("the chain browser", "report"),
-}
+_USUAL_STAGES = [STAGES[name] for name in ("geometry", "operators", "paths")]
 
 
 def tables(folder: Path) -> list[Text | Table]:
@@ -52,30 +47,14 @@ def tables(folder: Path) -> list[Text | Table]:
         facts.append(("No readable answer, so wrong", _share(unreadable, len(graded))))
     if graded:
         facts.append(("Correct", _share(sum(bool(r.correct) for r in graded), len(graded))))
-    return [Table("What ran", ("", ""), facts, "what-ran"), *_stale(run), *_missing(folder)]
-
-
-def _stale(run: Run) -> list[Text]:
-    seen = {}
-    with suppress(DamagedFile):
-        seen["geometry"] = read_result(run.path, "geometry")["chains"]
-    with suppress(DamagedFile):
-        for target in read_result(run.path, "operators")["targets"].values():
-            seen["operators"] = sum(target["rows"].values())
-    stale = [
-        f"{title} on {seen[stage]:,} (`jaxgeom {command}`)"
-        for stage, (title, command) in _USUAL_STAGES.items()
-        if seen.get(stage, len(run)) < len(run)
-    ]
-    sentence = f"The run has grown to {len(run):,} chains. Out of date: {', '.join(stale)}."
-    return [Text(sentence)] if stale else []
+    return [Table("What ran", ("", ""), facts, "what-ran"), *_missing(folder)]
 
 
 def _missing(folder: Path) -> list[Text]:
     missing = [
-        f"{title} (`jaxgeom {command}`)"
-        for stage, (title, command) in _USUAL_STAGES.items()
-        if not result_path(folder, stage).exists()
+        f"{stage.subject} (`jaxgeom {stage.command}`)"
+        for stage in _USUAL_STAGES
+        if not has_result(folder, stage.name)
     ]
     return [Text(f"Not in this folder yet: {', '.join(missing)}.", detail=True)] if missing else []
 

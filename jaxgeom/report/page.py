@@ -2,35 +2,26 @@
 
 import base64
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.report.blocks import Table, Text, figure_style
+from jaxgeom.store.exports import write_exports
 from jaxgeom.store.files import atomic_write
 from jaxgeom.store.manifest import MANIFEST
-from jaxgeom.store.results import read_per_example, result_path
+from jaxgeom.store.ownership import is_foreign, refuse_foreign
+from jaxgeom.store.provenance import Standing
+from jaxgeom.store.results import has_result, read_per_example, result_path
+from jaxgeom.store.stages import STAGES
 
-STAGES = (
-    "study",
-    "geometry",
-    "correctness",
-    "layers",
-    "operators",
-    "energy",
-    "classifier",
-    "topology",
-    "guided",
-    "portability",
-    "paths",
-)
-"""Each has a module here with its TITLE and `tables(folder)`, and may have `plots(folder)`,
-`browser(folder)`, `rows(folder)` to export in place of results/STAGE.parquet, and ABOVE_FIGURES,
-how many blocks precede the figures if not its whole summary."""
+# Each stage has a module here with its TITLE and `tables(folder)`, and may have `plots(folder)`,
+# `browser(folder)`, `rows(folder)` to export in place of results/STAGE.parquet, and ABOVE_FIGURES,
+# how many blocks precede the figures if not its whole summary.
 
-EXPORTS = "exports"
+_PAGES = ("report.html", "jaxgeom-report.html")  # the second, where the first is the user's own
 _MEDIA = {
     ".png": "image/png",
     ".svg": "image/svg+xml",
@@ -40,7 +31,7 @@ _MEDIA = {
 
 
 def write_report(folder: str | Path, figures: Literal["pdf", "svg"] = "svg") -> Path:
-    """Write one self-contained report.html with every stage that the folder holds.
+    """Write one self-contained report.html with every current stage that the folder holds.
 
     Its figures also go to exports/figures, as PNG and in the format `figures`, and its tables to
     exports/tables, as CSV and Parquet.
@@ -51,23 +42,26 @@ def write_report(folder: str | Path, figures: Literal["pdf", "svg"] = "svg") -> 
     if figures not in ("pdf", "svg"):
         raise JaxgeomError(f"Figures come as pdf or svg, not {figures}; choose one of those.")
     folder, files = Path(folder), dict[str, bytes]()
+    path = next((folder / n for n in _PAGES if not is_foreign(folder / n)), folder / _PAGES[0])
+    refuse_foreign(filter(is_foreign, [path]))
+    modules, left_out = _modules(folder, STAGES)
     with matplotlib.rc_context(figure_style()):  # type: ignore[arg-type]
         sections = [
-            _section(folder, stage, module, figures, files)
-            for stage, module in _modules(folder, STAGES).items()
+            _section(folder, stage, module, figures, files) for stage, module in modules.items()
         ]
     templates = jinja2.Environment(loader=jinja2.PackageLoader("jaxgeom.report"), autoescape=True)
     templates.policies["json.dumps_kwargs"] = {"separators": ",:", "ensure_ascii": False}
     page = templates.get_template("report.html").render(
         title=folder.resolve().name,
         sections=sections,
+        left_out=left_out and Text(left_out),
         figures=figures,
         embed=lambda name: _data_url(name, files[name]),
     )
-    _export(folder / EXPORTS, files)
-    with atomic_write(folder / "report.html") as scratch:
+    write_exports(folder, files)
+    with atomic_write(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
-    return folder / "report.html"
+    return path
 
 
 def show(folder: str | Path, *stages: str) -> None:
@@ -78,9 +72,12 @@ def show(folder: str | Path, *stages: str) -> None:
 
 def print_results(folder: str | Path, *stages: str, details: bool = False) -> None:
     """Print what ran, then the summary of the given stages that the folder holds."""
-    for module in _modules(Path(folder), stages).values():
+    modules, left_out = _modules(Path(folder), stages)
+    for module in modules.values():
         blocks = [block for block in module.tables(Path(folder)) if details or not block.detail]
         print_blocks(module.TITLE, blocks)
+    if left_out:
+        print_blocks("Left out", [Text(left_out)])
 
 
 def print_blocks(title: str, blocks: Sequence[Text | Table]) -> None:
@@ -123,12 +120,16 @@ def _unbroken(block: Table, width: int) -> set[int]:
     return places if needed <= width else set()
 
 
-def _modules(folder: Path, stages: Sequence[str]) -> dict[str, ModuleType]:
+def _modules(folder: Path, stages: Iterable[str]) -> tuple[dict[str, ModuleType], str | None]:
+    """Those of the stages that are to be shown, and a note on all the folder's stale ones."""
     held = ["collection"] if (folder / MANIFEST).exists() else []
-    held += [stage for stage in stages if result_path(folder, stage).exists()]
+    standing = Standing.of_page(folder)
+    stale = standing.stale if standing else {}
+    held += [stage for stage in stages if has_result(folder, stage) and stage not in stale]
     if not held:
         raise JaxgeomError(f"{folder} holds no run and no results; run `jaxgeom analyze` first.")
-    return {stage: importlib.import_module(f"jaxgeom.report.{stage}") for stage in held}
+    modules = {stage: importlib.import_module(f"jaxgeom.report.{stage}") for stage in held}
+    return modules, standing and standing.note()
 
 
 def _section(
@@ -150,7 +151,7 @@ def _section(
         blocks.append((block, stem))
     if hasattr(module, "rows"):
         add("tables", "rows", table_files(module.rows(folder)))
-    elif result_path(folder, stage, ".parquet").exists():
+    elif (table := result_path(folder, stage, ".parquet")).exists() and not is_foreign(table):
         add("tables", "rows", table_files(read_per_example(folder, stage)))
     plots = [
         (plot, add("figures", plot.name, figure_files(plot.figure, vector)))
@@ -171,15 +172,3 @@ def _section(
 
 def _data_url(name: str, content: bytes) -> str:
     return f"data:{_MEDIA[Path(name).suffix]};base64,{base64.b64encode(content).decode()}"
-
-
-def _export(folder: Path, files: Mapping[str, bytes]) -> None:
-    """What an earlier report left is removed, so that no stale figure gets published."""
-    listing = folder / ".written"  # so that a user's own files are told from ours
-    earlier = listing.read_text(errors="replace").splitlines() if listing.exists() else []
-    for path in folder.glob("*/*"):
-        if (name := path.relative_to(folder).as_posix()) in earlier and name not in files:
-            path.unlink(missing_ok=True)
-    for name, content in {listing.name: "\n".join(files).encode(), **files}.items():
-        with atomic_write(folder / name) as scratch:
-            scratch.write_bytes(content)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgeom.report.blocks import Table, Text
-from jaxgeom.store.results import plain, read_per_example, read_result, result_path
+from jaxgeom.store.provenance import Standing
+from jaxgeom.store.results import has_result, plain, read_per_example, read_result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,8 +77,8 @@ def browser(folder: Path) -> dict[str, Any] | None:
     chains = read_per_example(folder, "paths")
     if chains.empty:
         return None
-    if result_path(folder, "geometry").exists():
-        # A chain's place moves as a run grows, and the geometry may be older than the paths.
+    standing = Standing.of_page(folder)
+    if has_result(folder, "geometry") and not (standing and "geometry" in standing.stale):
         keys = ["example", "sample"] if "example" in chains else ["chain"]
         measures = read_per_example(folder, "geometry").filter([*keys, *_GEOMETRY])
         chains = chains.merge(measures, how="left", on=keys)

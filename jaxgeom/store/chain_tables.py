@@ -5,52 +5,39 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.store.results import read_per_example, read_result, result_path
+from jaxgeom.store.provenance import Standing
+from jaxgeom.store.results import has_result, read_per_example, read_result
 from jaxgeom.store.run import Run
+from jaxgeom.store.stages import STAGES
 
 if TYPE_CHECKING:
     import pandas as pd
 
-STAGES = ("geometry", "layers", "energy", "topology")
+MEASURING = tuple(name for name, stage in STAGES.items() if stage.measures)
 
 
 def saved_tables(
     run: Run, folder: Path | None = None, *, skip: str | None = None
 ) -> dict[str, "pd.DataFrame"]:
-    """By stage, from the run's own folder and then from `folder`."""
-    tables = _tables_in(run.path, skip, None)
-    if folder and folder.resolve() != run.path.resolve():
-        tables |= _tables_in(folder, skip, run.path.resolve().name)
-    return tables
-
-
-def in_run_order(run: Run, table: "pd.DataFrame") -> "pd.DataFrame":
-    """A row for each chain of the run; it is empty where the stage has not seen the chain."""
-    keys: list[object]
-    if "example" in table:
-        table = table.set_index(["example", "sample"])
-        keys = [(record.example, record.sample) for record in run.records]
-    else:
-        table = table.set_index("id")
-        keys = [record.name for record in run.records]
-    return table[~table.index.duplicated(keep=False)].reindex(keys)
-
-
-def _tables_in(folder: Path, skip: str | None, of: str | None) -> dict[str, "pd.DataFrame"]:
-    stages = [stage for stage in STAGES if stage != skip and result_path(folder, stage).exists()]
-    tables = {}
+    """The current tables in `folder`, by default the run's own. Those left out are named."""
+    folder, tables = folder or run.path, {}
+    stages = [name for name in MEASURING if name != skip and has_result(folder, name)]
+    standing = Standing(folder, run)
+    if note := standing.note(stages):
+        print(f"{folder}: {note}", file=sys.stderr)
     for stage in stages:
         try:
-            if _is_of_the_run(folder, stage, of):
+            read_result(folder, stage)
+            if stage in standing.current:
                 tables[stage] = read_per_example(folder, stage)
         except JaxgeomError as error:
             print(f"Correctness leaves out the {stage} measures: {error}", file=sys.stderr)
     return tables
 
 
-def _is_of_the_run(folder: Path, stage: str, name: str | None) -> bool:
-    if stage == "energy":
-        source = read_result(folder, stage)["options"].get("source", "")
-        return source == f"the run {name}" if name else source.startswith("the run ")
-    # The layers are saved with the geometry.
-    return not name or read_result(folder, "geometry")["source"] == name
+def in_run_order(run: Run, table: "pd.DataFrame") -> "pd.DataFrame":
+    """A row for each chain of the run; it is empty where the stage has not seen the chain."""
+    if "example" not in table:  # Its rows are the run's first chains. Ids may repeat.
+        return table.reindex(range(len(run)))
+    keys = [(record.example, record.sample) for record in run.records]
+    return table.set_index(["example", "sample"]).reindex(keys)

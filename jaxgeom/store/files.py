@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,19 +18,23 @@ PARTIAL = ".partial-"
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to make a file or flat folder at; on success it becomes `path`."""
+    """Yield a scratch path to make a file or folder at; on success it becomes `path`."""
     scratch = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         remove(scratch)  # In a container, a killed process may have had this one's id.
         try:
             yield scratch
-            for written in [*scratch.glob("*"), scratch]:
+            for written in [*scratch.rglob("*"), scratch]:
                 _sync(written)
             scratch.replace(path)
             _sync(path.parent)
         finally:
             remove(scratch)
+
+
+def is_partial(path: Path) -> bool:
+    return bool(re.match(rf"{re.escape(PARTIAL)}\d+-.", path.name))
 
 
 @contextmanager

@@ -20,6 +20,8 @@ class Journal:
 
     def __init__(self, folder: Path, identity: Mapping[str, Any]) -> None:
         self._folder = folder
+        if (folder / MANIFEST).exists():
+            read_manifest(folder)  # It may be the user's own.
         if stored := journal_identity(folder):
             require_same_run(folder, stored, identity)
         write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "identity": identity})

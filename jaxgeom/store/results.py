@@ -6,46 +6,94 @@ import json
 import math
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxgeom.errors import DamagedFile, JaxgeomError
+from jaxgeom.store.earlier import keep_earlier
 from jaxgeom.store.files import as_json, atomic_write, write_json
 from jaxgeom.store.integrity import refuse_newer, sealed, unsealed
+from jaxgeom.store.origin import Origin
+from jaxgeom.store.ownership import MARK, is_foreign, refuse_foreign
+from jaxgeom.store.stages import STAGES
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
 _TABLE_CHECKSUM = "table_crc32"
+_ORIGIN = "origin"
 
 
 def result_path(folder: str | Path, stage: str, suffix: str = ".json") -> Path:
     return Path(folder) / "results" / f"{stage}{suffix}"
 
 
+def has_result(folder: str | Path, stage: str) -> bool:
+    """Whether jaxgeom has saved the stage there, be it whole or damaged."""
+    path = result_path(folder, stage)
+    return path.exists() and not is_foreign(path)
+
+
 def write_result(
-    folder: str | Path, stage: str, payload: Any, per_example: "pd.DataFrame | None" = None
+    folder: str | Path,
+    stage: str,
+    payload: Any,
+    per_example: "pd.DataFrame | None" = None,
+    origin: Origin | None = None,
 ) -> None:
-    """Save a stage. `payload` may hold records and arrays; NaN and infinity are saved as null."""
+    """Save a stage. `payload` may hold records and arrays; NaN and infinity are saved as null.
+
+    A different result that was there is kept in earlier/.
+    """
     path, table = result_path(folder, stage), result_path(folder, stage, ".parquet")
+    refuse_foreign(filter(is_foreign, [path] if per_example is None else [path, table]))
     record = {"format_version": FORMAT_VERSION, **plain(payload)}
+    if per_example is not None:
+        marked = per_example.copy(deep=False)
+        marked.attrs = {MARK: True}
+        content = marked.to_parquet(index=False)
+        record[_TABLE_CHECKSUM] = zlib.crc32(content)
+    _keep_if_different(Path(folder), stage, record)
+    if origin:
+        record[_ORIGIN] = origin.saved_in(Path(folder))
     if per_example is None:
+        if not is_foreign(table):
+            table.unlink(missing_ok=True)
         write_json(path, sealed(record))
-        table.unlink(missing_ok=True)
         return
-    content = per_example.to_parquet(index=False)
     # A full disk leaves the earlier pair, and a crash at worst a stage that has not run.
     with atomic_write(path) as record_scratch, atomic_write(table) as table_scratch:
-        record_scratch.write_bytes(as_json(sealed(record | {_TABLE_CHECKSUM: zlib.crc32(content)})))
+        record_scratch.write_bytes(as_json(sealed(record)))
         table_scratch.write_bytes(content)
         path.unlink(missing_ok=True)
 
 
+def _keep_if_different(folder: Path, name: str, record: Mapping[str, Any]) -> None:
+    # A stage with weights keeps its earlier result itself, before they are replaced.
+    if name not in STAGES or STAGES[name].derived or STAGES[name].checkpoints:
+        return
+    with suppress(DamagedFile):
+        saved = _read_record(result_path(folder, name))
+        saved.pop(_ORIGIN, None)
+        if saved == record:
+            return
+    keep_earlier(folder, name)
+
+
 def read_result(folder: str | Path, stage: str) -> dict[str, Any]:
     record = _read_record(result_path(folder, stage))
-    record.pop(_TABLE_CHECKSUM, None)
-    return record
+    return {key: value for key, value in record.items() if key not in (_TABLE_CHECKSUM, _ORIGIN)}
+
+
+def recorded_origin(folder: Path, stage: str) -> Origin | None:
+    record = _read_record(result_path(folder, stage)).get(_ORIGIN)
+    return record and Origin.read(record, folder)
+
+
+def result_checksum(folder: Path, stage: str) -> int:
+    return zlib.crc32(result_path(folder, stage).read_bytes())
 
 
 def read_per_example(folder: str | Path, stage: str) -> "pd.DataFrame":
@@ -57,7 +105,9 @@ def read_per_example(folder: str | Path, stage: str) -> "pd.DataFrame":
         content = path.read_bytes()
         if expected not in (None, zlib.crc32(content)):
             raise ValueError("it is not the table that was saved with the result")
-        return pd.read_parquet(io.BytesIO(content))
+        table = pd.read_parquet(io.BytesIO(content))
+        table.attrs.pop(MARK, None)
+        return table
     except (OSError, ValueError) as error:
         raise _damaged(path) from error
 

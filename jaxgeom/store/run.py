@@ -67,6 +67,11 @@ class Run:
     def prompt_lengths(self) -> np.ndarray:
         return np.array([shard.prompt_lengths[row] for shard, row in self._places], int)
 
+    @property
+    def checksums(self) -> list[int]:
+        """Of each chain's states, without reading them."""
+        return [int(shard.checksums[row]) for shard, row in self._places]
+
     def anchors(self, name: Anchor) -> np.ndarray:
         """One float32 state per chain, [n d], without reading the rest; NaN where there is none."""
         stored = {shard: shard.anchors(name) for shard in self._shards}

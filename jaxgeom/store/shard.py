@@ -73,6 +73,7 @@ class Shard:
                 raise ValueError("its records fail their checksum")
             self.records = [ChainRecord(**json.loads(line)) for line in records.splitlines()]
             self.offsets = self._index["states_offsets"]
+            self.checksums = self._index["states_crc32"]
             self.prompt_lengths = np.diff(self._index["prompt_tokens_offsets"])
             rows, self.width = self._mapped("states").shape
             if len(self.offsets) != len(self.records) + 1 or self.offsets[-1] != rows:

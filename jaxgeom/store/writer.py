@@ -12,15 +12,22 @@ from filelock import FileLock, Timeout
 
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import Chain
-from jaxgeom.store.files import PARTIAL, remove, write_json, writing_to
+from jaxgeom.store.earlier import EARLIER
+from jaxgeom.store.files import is_partial, remove, write_json, writing_to
 from jaxgeom.store.manifest import FORMAT_VERSION, MANIFEST, read_manifest, require_same_run
+from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.shard import write_shard
+from jaxgeom.store.stages import STAGES
 
 COMMIT_SECONDS = 20.0
 COMMIT_BYTES = 128 * 2**20
 _QUEUED_CHAINS = 32
-_LOCKED_FOLDERS = ("shards", "results", "diagrams", "classifier")
+_LOCKED_FOLDERS = ("shards", "results", "diagrams", "classifier", EARLIER)
+
+
+class FolderInUse(JaxgeomError):
+    """Another process holds the folder's lock."""
 
 
 @contextmanager
@@ -32,13 +39,13 @@ def sole_writer(folder: Path) -> Iterator[None]:
         try:
             lock.acquire(blocking=False)
         except Timeout as error:
-            raise JaxgeomError(
+            raise FolderInUse(
                 f"Another process is writing to {folder}; wait for it, or choose another --out."
             ) from error
     try:
         if lock.lock_counter == 1:
             for name in _LOCKED_FOLDERS:
-                for left_by_a_crash in (folder / name).glob(f"{PARTIAL}*"):
+                for left_by_a_crash in filter(is_partial, (folder / name).glob(".*")):
                     remove(left_by_a_crash)
         yield
     finally:
@@ -52,10 +59,16 @@ class RunWriter:
         self.folder = folder
         self.done: set[tuple[int, int]] = set()
         self._manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "invocations": []}
-        # A start that committed nothing has no claim on the folder.
+        results = [name for name in STAGES if has_result(folder, name)]
         if (folder / MANIFEST).exists():
             read_manifest(folder)
-        if shard_paths(folder):
+        elif mixed := [name for name in results if name not in ("guided", "portability")]:
+            raise JaxgeomError(
+                f"{folder} holds {STAGES[mixed[0]].subject} of other chains; give the run a "
+                "folder of its own."
+            )
+        # A start that committed nothing has no claim on the folder.
+        if shard_paths(folder) or (results and (folder / MANIFEST).exists()):
             run = Run.open(folder)
             require_same_run(folder, run.manifest["identity"], identity)
             self._manifest = run.manifest

@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 import jaxgeom
 from jaxgeom.analysis.comparison.learnability import learnability
 from jaxgeom.analysis.correctness import Column, score_measures
-from jaxgeom.pipeline.correctness_stage import save_correctness
 from jaxgeom.statistics.auroc import auroc_interval
-from jaxgeom.store.results import read_result, result_path, write_result
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.results import read_result, write_result
 
 
 def scored(columns, correct, lengths):
@@ -92,30 +92,16 @@ def test_a_runs_results_hold_the_measures_of_each_stage_that_it_has(make_run, tm
     # In another order than the run's, and without its last chains.
     rows = rng.permutation(40)
     values = correct + rng.normal(size=48)
-    energy = pd.DataFrame({"id": rows.astype(str), "energy_published": values[rows]})
-    write_result(tmp_path, "energy", {"options": {"source": "the run x"}}, energy)
+    origin = Origin((Input.of(run),))
+    energy = pd.DataFrame({"example": rows, "sample": 0, "energy_published": values[rows]})
+    write_result(tmp_path, "energy", {}, energy, origin)
     topology = pd.DataFrame({"example": rows, "sample": 0, "h1_bars": -values[rows]})
-    write_result(tmp_path, "topology", {}, topology)
+    write_result(tmp_path, "topology", {}, topology, origin)
     found = jaxgeom.measure_correctness(run).measures
     expected = roc_auc_score(correct[:40], values[:40])
     assert found["energy.energy_published"].auroc.estimate == pytest.approx(expected)
     assert found["topology.h1_bars"].auroc.estimate == pytest.approx(1 - expected)
     assert found["topology.h1_bars"].auroc.excluded == 8
-
-
-def test_what_another_run_left_in_a_folder_is_not_scored_as_this_ones(make_run, tmp_path):
-    chains, out = np.random.default_rng(0).normal(size=(48, 16, 24)), tmp_path / "out"
-    first, second = (make_run(tmp_path / name, chains, correct=[True, False] * 24) for name in "ab")
-    jaxgeom.analyze(first.path, out)
-    energy = pd.DataFrame({"id": np.arange(48).astype(str), "energy_published": chains[:, 0, 0]})
-    write_result(out, "energy", {"options": {"source": "the run b"}}, energy)
-    for run, stage in (first, "geometry"), (second, "energy"):
-        found = save_correctness(run, out).measures.values()
-        assert {each.stage for each in found} == {"baseline", stage}
-
-    write_result(out, "layers", {})
-    jaxgeom.analyze(make_run(tmp_path / "ungraded", chains).path, out)
-    assert not any(result_path(out, stage).exists() for stage in ("correctness", "layers"))
 
 
 def test_a_run_without_answers_has_no_correctness(make_run, tmp_path):

@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 
 from jaxgeom import JaxgeomError, write_report
-from jaxgeom.report import page
 from jaxgeom.report.blocks import Table, new_figure
 from jaxgeom.report.exports import figure_files, table_files, table_frame
 from jaxgeom.report.wording import interval
+from jaxgeom.store.exports import write_exports
 
 
 def test_intervals_and_words_among_numbers_get_columns_of_their_own():
@@ -40,7 +40,7 @@ def test_figures_come_as_pdf_and_no_other_format(tmp_path):
 
 def test_a_rebuild_removes_stale_exports_and_keeps_the_users_files(traced_run):
     exports = traced_run.path / "exports"
-    page._export(exports, {"figures/operators-training.svg": b""})
+    write_exports(traced_run.path, {"figures/operators-training.svg": b""})
     (exports / "figures/operators-training-edited.svg").touch()
     write_report(traced_run.path)
     assert [path.name for path in exports.glob("figures/*")] == ["operators-training-edited.svg"]

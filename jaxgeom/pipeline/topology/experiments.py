@@ -10,9 +10,11 @@ def topology_experiment(collection: Collection, out: Path) -> None:
     """Chains and their diagrams in one pass, then the correlation and collapse studies."""
     from jaxgeom.pipeline.collect import collect_run
     from jaxgeom.pipeline.topology.recording import DiagramRecorder
-    from jaxgeom.pipeline.topology.study import measure_topology
+    from jaxgeom.pipeline.topology.study import WRITES, measure_topology
     from jaxgeom.report.page import show
+    from jaxgeom.store.provenance import require_room_for
 
+    require_room_for(out, WRITES)
     with DiagramRecorder(out, TopologyOptions()) as recorder:
         run = collect_run(collection, out, recorder)
     measure_topology(run, model=collection.model)

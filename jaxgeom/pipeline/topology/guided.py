@@ -27,8 +27,9 @@ from jaxgeom.pipeline.settings import Collection
 from jaxgeom.pipeline.topology.recording import check_job_length
 from jaxgeom.pipeline.topology.steering import calibrate, steer
 from jaxgeom.store.journal import Journal, journal_identity
+from jaxgeom.store.origin import Origin
+from jaxgeom.store.provenance import claim
 from jaxgeom.store.results import plain, write_result
-from jaxgeom.store.writer import sole_writer
 from jaxgeom_models.decoder import Decoder
 
 VOTING_TEMPERATURE = 0.7
@@ -82,7 +83,7 @@ def guided_study(
     choices = plain(guiding) | {"held_out": held_out}
     del choices["max_tokens"]
 
-    with sole_writer(out):
+    with claim(out, ["guided"]):
         arms = _Arms(job, Journal(out / "guided", job.identity | choices))
         watched = arms.decode("greedy", job.requests, replace(guiding, tau=0))
         greedy, tau = watched[:count], guiding.tau
@@ -100,7 +101,7 @@ def guided_study(
         about = job.identity | choices | {"tau": tau, "task_title": data.task.title}
         about |= {"data_source": data.source, "rows_skipped": data.skipped}
         result = evaluate_arms(attempts, about)
-        write_result(out, "guided", result.summary(), result.to_frame())
+        write_result(out, "guided", result.summary(), result.to_frame(), Origin(options=about))
     return result
 
 

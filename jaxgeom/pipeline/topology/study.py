@@ -15,11 +15,13 @@ from jaxgeom.pipeline.correctness_stage import save_correctness
 from jaxgeom.pipeline.paths import save_paths
 from jaxgeom.pipeline.topology.recording import DiagramRecorder
 from jaxgeom.store.chain import ChainRecord
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.provenance import claim
 from jaxgeom.store.results import plain, write_result
 from jaxgeom.store.run import Run
-from jaxgeom.store.writer import sole_writer
 from jaxgeom.tasks import load_examples
 
+WRITES = ("topology", "correctness", "paths")
 _Text = tuple[ChainRecord, np.ndarray, np.ndarray]  # with its prompt's and its own tokens
 
 
@@ -35,7 +37,8 @@ def measure_topology(
     run = run if isinstance(run, Run) else Run.open(run)
     identity = run.manifest["identity"]
     texts = [(record, *run.tokens(index)) for index, record in enumerate(run.records)]
-    with sole_writer(run.path), DiagramRecorder(run.path, settings) as recorder:
+    origin = Origin((Input.of(run),), plain(settings))
+    with claim(run.path, WRITES, origin), DiagramRecorder(run.path, settings) as recorder:
         recorder.belongs_to(identity)
         finite = [text for text in texts if text[0].stop_reason != "non_finite"]
         if missing := [text for text in finite if _read(recorder, text) is None]:
@@ -43,7 +46,7 @@ def measure_topology(
         layers = run.manifest["model_config"]["num_hidden_layers"]
         about = plain(settings) | {name: identity[name] for name in ("task", "samples")}
         result = summarise_topology(_described(run, texts, recorder), layers, about)
-        write_result(run.path, "topology", result.summary(), result.chains)
+        write_result(run.path, "topology", result.summary(), result.chains, origin)
         save_correctness(run, run.path)
         save_paths(run, run.path)
     return result

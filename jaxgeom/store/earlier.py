@@ -1,0 +1,56 @@
+"""earlier/STAGE-CHECKSUM: a result that another has taken the place of, as a folder of its own."""
+
+import os
+import shutil
+import sys
+import zlib
+from pathlib import Path
+
+from jaxgeom.store.files import PARTIAL, atomic_write
+from jaxgeom.store.ownership import is_foreign, refuse_foreign
+from jaxgeom.store.stages import STAGES
+
+EARLIER = "earlier"
+
+
+def keep_earlier(folder: Path, name: str) -> None:
+    """Copy a stage's saved result, with its weights and the verdicts that it entered."""
+    stage, result = STAGES[name], folder / "results" / f"{name}.json"
+    if not result.exists():
+        return
+    kept = folder / EARLIER / f"{name}-{zlib.crc32(result.read_bytes()):08x}"
+    if kept.exists():
+        return
+    files = [result.with_suffix(suffix) for suffix in stage.suffixes]
+    files += [result.with_stem("correctness")] * stage.measures
+    with atomic_write(kept) as scratch:
+        (scratch / "results").mkdir(parents=True)
+        for file in files:
+            if file.exists() and not is_foreign(file):
+                shutil.copy(file, scratch / "results")
+        unfinished = shutil.ignore_patterns("training", f"{PARTIAL}*")
+        for weights in stage.checkpoints:
+            if (folder / weights).exists():
+                shutil.copytree(folder / weights, scratch / weights, False, unfinished, _share)
+    print(f"Keeping the earlier result of {stage.subject} in {kept}", file=sys.stderr)
+
+
+def write_answers(path: Path, content: bytes) -> None:
+    """Other answers that were saved there are kept beside it, as NAME.earlier-CHECKSUM.SUFFIX."""
+    refuse_foreign(filter(is_foreign, [path]))
+    if path.exists() and (before := path.read_bytes()) not in (content, b""):
+        kept = path.with_stem(f"{path.stem}.{EARLIER}-{zlib.crc32(before):08x}")
+        if not kept.exists():
+            with atomic_write(kept) as scratch:
+                scratch.write_bytes(before)
+        print(f"Keeping the earlier answers in {kept}", file=sys.stderr)
+    with atomic_write(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def _share(source: str, copy: str) -> None:
+    """A checkpoint's arrays are large and never change, so a link does where the disk has links."""
+    try:
+        (os.link if "arrays" in Path(source).parts[-5:] else shutil.copy)(source, copy)
+    except OSError:
+        shutil.copy(source, copy)

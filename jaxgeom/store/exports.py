@@ -1,0 +1,50 @@
+"""exports/: the files of a report, among which a user may keep or edit their own."""
+
+import os
+import sys
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from jaxgeom.store.files import atomic_write
+
+_LISTING = ".written"  # a line for each file: its name, and after a tab its checksum
+
+
+def write_exports(folder: Path, files: Mapping[str, bytes]) -> None:
+    """What an earlier report left is removed, so that no stale figure gets published."""
+    exports = folder / "exports"
+    listing = exports / _LISTING
+    earlier = set(listing.read_text(errors="replace").splitlines()) if listing.exists() else set()
+    listed = {line.partition("\t")[0] for line in earlier}
+    present = {path.relative_to(exports).as_posix(): path for path in exports.glob("*/*")}
+    ours = {
+        name: line
+        for name, path in present.items()
+        if name in listed and path.is_file()
+        # A line without a checksum is from before they were kept.
+        if (line := _line(name, path.read_bytes())) in earlier or name in earlier
+    }
+    wanted = {}
+    for name, content in files.items():
+        if name in ours or not os.path.lexists(exports / name):
+            wanted[name] = content
+        else:
+            print(f"{exports / name} is your own or edited, so it is not renewed.", file=sys.stderr)
+    lines = [_line(name, content) for name, content in wanted.items()]
+    _list(listing, [*ours.values(), *lines])  # A crash may leave either.
+    for name in ours.keys() - wanted.keys():
+        present[name].unlink(missing_ok=True)
+    for name, content in wanted.items():
+        with atomic_write(exports / name) as scratch:
+            scratch.write_bytes(content)
+    _list(listing, lines)
+
+
+def _line(name: str, content: bytes) -> str:
+    return f"{name}\t{zlib.crc32(content)}"
+
+
+def _list(listing: Path, lines: Iterable[str]) -> None:
+    with atomic_write(listing) as scratch:
+        scratch.write_text("\n".join(lines))

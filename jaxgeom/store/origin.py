@@ -1,0 +1,86 @@
+"""What a result was computed from, as it is saved with the result."""
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from jaxgeom.store.manifest import MANIFEST
+from jaxgeom.store.run import Run
+
+
+@dataclass(frozen=True)
+class Input:
+    """Two are equal if they hold the same chains with the same grades, wherever they lie."""
+
+    kind: Literal["run", "file", "memory"]
+    name: str = field(compare=False)
+    place: Path | None = field(default=None, compare=False)
+    chains: int | None = None
+    content_crc32: int | None = None
+    grades_crc32: int | None = None
+
+    @classmethod
+    def of(cls, source: Run | str | Path) -> Self:
+        if not isinstance(source, Run) and Path(source, MANIFEST).exists():
+            source = Run.open(source)
+        if not isinstance(source, Run):
+            # Its size and time stand for its content, which may be too large to read twice.
+            path = Path(source).resolve()
+            stamp = checksum_of([path.stat().st_size, path.stat().st_mtime_ns])
+            return cls("file", path.name, path, content_crc32=stamp)
+        path, records = source.path.resolve(), source.records
+        chains = [[r.example, r.sample, r.prompt_hash] for r in records], source.checksums
+        grades = [[r.answer, r.answer_forced, r.correct] for r in records]
+        return cls("run", path.name, path, len(source), checksum_of(chains), checksum_of(grades))
+
+    def is_same_source(self, other: "Input") -> bool:
+        """Whether they are one run or file, which may have grown, changed or moved since."""
+        if self.kind == "run" and self.content_crc32 and self.content_crc32 == other.content_crc32:
+            return True
+        return self.place == other.place if self.place and other.place else self.name == other.name
+
+
+@cache
+def _version() -> str:
+    return version("jaxgeom")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Equal origins give the same result.
+
+    Attributes:
+      options: in JSON's types.
+      results_crc32: the checksum of each result beside it that it was computed from.
+      version: of jaxgeom; None if the result was saved without its origin.
+    """
+
+    inputs: tuple[Input, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    results_crc32: Mapping[str, int] = field(default_factory=dict)
+    version: str | None = field(default_factory=_version)
+
+    def saved_in(self, folder: Path) -> dict[str, Any]:
+        """Places are relative to the folder, so that both can move."""
+        record = asdict(self)
+        for each in record["inputs"]:
+            each["place"] = each["place"] and os.path.relpath(each["place"], folder.resolve())
+        return record
+
+    @classmethod
+    def read(cls, record: Mapping[str, Any], folder: Path) -> Self:
+        inputs = tuple(
+            Input(**each | {"place": each["place"] and (folder / each["place"]).resolve()})
+            for each in record["inputs"]
+        )
+        return cls(**{**record, "inputs": inputs})
+
+
+def checksum_of(values: Any) -> int:
+    return zlib.crc32(json.dumps(values, default=str).encode())
