@@ -13,7 +13,10 @@ from jaxgeom.pipeline.settings import Collection
 Model = Annotated[str | None, Option(metavar="ID_OR_DIR", help="A hub id or a model folder.")]
 Data = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Rows as JSONL, JSON, CSV, TSV or Parquet, in place of the hub's."),
+    Option(
+        metavar="FILE",
+        help="Rows as JSONL, JSON, CSV, TSV, .txt, .xlsx or Parquet, in place of the hub's.",
+    ),
 ]
 TASK_NAMES = "prompts, synthetic, gsm8k, math, scotus, casehold, gpqa, arc or humaneval"
 Task = Annotated[str | None, Option(help=f"{TASK_NAMES}.")]

@@ -1,8 +1,10 @@
 """Rows from any source: their named cells, read as text, flags, numbers or lists."""
 
+import ast
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +15,13 @@ Record = tuple[str, Iterable[tuple[str, Any]]]
 
 FLAGS = dict.fromkeys(["yes", "y", "true", "1", "1.0"], True)
 FLAGS |= dict.fromkeys(["no", "n", "false", "0", "0.0"], False)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A cell that is an error only if it is read. `cause` follows the column's name."""
+
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,9 @@ class Row:
         """The cell as it was stored; an empty cell is an error."""
         if column not in self.cells:
             raise self.error(f"there is no value for '{column}'; add one or remove the row")
-        return self.cells[column]
+        if isinstance(value := self.cells[column], Unreadable):
+            raise self.error(f"'{column}' {value.cause}")
+        return value
 
     def text(self, column: str) -> str:
         """The cell as text, exactly as written."""
@@ -62,11 +73,15 @@ class Row:
         return int(number[1])
 
     def nested(self, column: str) -> Any:
-        """A list or an object, which a CSV cell spells as JSON."""
+        """A list or an object, which a CSV cell spells as JSON or as pandas writes it."""
         value = self.value(column)
         try:
             return json.loads(value) if isinstance(value, str) else value
         except json.JSONDecodeError:
+            with suppress(SyntaxError, ValueError, TypeError):
+                # Only Python's own spelling: NumPy's ['a' 'b'] would be read as ['ab'].
+                if repr(parsed := ast.literal_eval(value)) == value:
+                    return parsed
             raise self.error(f"'{column}' is not a list or object; write it as JSON") from None
 
     def texts(self, column: str) -> list[str]:

@@ -65,13 +65,29 @@ def test_a_file_may_hold_lists_or_text_and_some_labels(tmp_path):
         ({"question": "q", "chain": "a"}, "no column 'steps'"),
         ({"steps": ["a"]}, "no column 'question'"),
         ({"question": "q", "steps": ["a"], "label": "maybe"}, "line 1: 'label' is 'maybe'"),
-        ({"question": "q", "steps": "['a', 'b']"}, "write it as JSON"),
+        ({"question": "q", "steps": "['a' 'b']"}, "write it as JSON"),
     ],
 )
 def test_a_bad_file_is_refused(tmp_path, row, message):
     (tmp_path / "c.jsonl").write_text(json.dumps(row))
     with pytest.raises(JaxgeomError, match=message):
         load_chains(tmp_path / "c.jsonl")
+
+
+@pytest.mark.parametrize("name", ["c.csv", "c.txt", "c.xlsx"])
+def test_a_data_frame_of_chains_is_read_as_pandas_saves_it(tmp_path, name):
+    import pandas as pd
+
+    steps = [["It's, so.", 'Say "b".'], "First so.\nThen so."]
+    frame = pd.DataFrame({"question": ["q1", "q2"], "steps": steps, "label": [True, False]})
+    if name == "c.xlsx":
+        frame.to_excel(tmp_path / name)
+    else:
+        frame.to_csv(tmp_path / name, sep="," if name == "c.csv" else "\t", encoding="utf-16")
+    assert list(load_chains(tmp_path / name)) == [
+        TextChain("q1", steps[0], "", True),
+        TextChain("q2", ["First so.", "Then so."], "", False),
+    ]
 
 
 def test_a_stray_row_is_no_chain(tmp_path):

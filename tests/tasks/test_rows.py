@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import random
 
 import pytest
 
@@ -54,7 +55,9 @@ SAVED = {
     "comma-in-name.csv": delimited([*COLUMNS, "notes, if any"], delimiter=";"),
     "comma-in-name.tsv": delimited([*COLUMNS, "notes (a, b)"], delimiter="\t"),
     "wrapped-name.csv": delimited([*COLUMNS, "notes\n(optional)", "by"]),
-    "stray-quote.csv": delimited().replace("answer", 'answer,"notes', 1),
+    "unnamed-column.csv": delimited([*COLUMNS, ""], [[*row, "a note"] for row in ROWS]),
+    "unicode.txt": delimited(delimiter="\t").replace("\n", "\r\n").encode("utf-16"),
+    "commas.txt": delimited(),
     "UPPER.CSV.GZ": gzip.compress(delimited().encode()),
     "zipped.jsonl.gz": gzip.compress(JSONL.encode()),
 }
@@ -112,9 +115,44 @@ def test_a_first_row_may_look_like_markdown_or_a_header(tmp_path, columns, text)
     assert ([row.text("prompt") for row in table.rows], table.skipped) == ([text, "y"], 0)
 
 
-def test_the_header_of_a_second_file_joined_on_is_counted_and_not_read(tmp_path):
-    table = read(tmp_path, "a.csv", 2 * delimited().encode("utf-8-sig"))
-    assert (cells(table), table.skipped) == (2 * ROWS, 1)
+PIECES = [*",;|\t\"\n'\\=#\x1f", " ", "```", "~~~", "---", "prompt", "é", "NA", "007", "\u2028"]
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("header", [["prompt"], ["prompt", "answer"], ["prompt", "id", "answer"]])
+def test_whatever_the_csv_module_writes_is_read_back(tmp_path, header, separator):
+    rng = random.Random(0)
+
+    def text():
+        return "".join(rng.choices(PIECES, k=rng.randint(1, 4)))
+
+    for _ in range(40):
+        rows = [[text() for _ in header[: rng.randint(1, 3)]] for _ in range(5)]
+        rows = [row for row in rows if all(cell.strip() for cell in row)] + [["last"]]
+        quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+        table = read(
+            tmp_path, "a.csv", delimited(header, rows, delimiter=separator, quoting=quoting)
+        )
+        assert [list(row.cells.values()) for row in table.rows] == rows
+
+
+@pytest.mark.parametrize("first", ["prompt", "cue;prompt", "a | prompt", "|---|"])
+def test_every_row_of_a_single_column_is_a_prompt(tmp_path, first):
+    table = read(tmp_path, "a.csv", delimited(["prompt"], [[first], ["y"]]))
+    assert [row.text("prompt") for row in table.rows] == [first, "y"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_text_file_has_one_prompt_a_line(tmp_path, encoding):
+    lines = ["Rhyme cue, prompt, hint", '"Hi," she said', "prompt", "a\tb", ' "007" \u2028x', "```"]
+    table = read(tmp_path, "a.txt", ("\r\n\r\n".join(lines) + "\r\n").encode(encoding))
+    assert ([row.text("prompt") for row in table.rows], table.skipped) == (lines, 5)
+
+
+@pytest.mark.parametrize("top", ["prompt\r\n", "My list\t\r\n\t\r\nprompt\tid\r\n"])
+def test_a_text_file_with_a_header_is_a_table(tmp_path, top):
+    table = read(tmp_path, "a.txt", f'{top}"Say ""a"",\nthen b"\r\n'.encode("utf-16"))
+    assert [row.text("prompt") for row in table.rows] == ['Say "a",\nthen b']
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
@@ -144,8 +182,8 @@ REFUSED = [
     ("missing.jsonl", '{"question": "x"}', r"no column 'prompt' \(it has 'question'\)"),
     ("gap.csv", 'id,prompt\n1,"x\ny"\n2,\n', "line 4: there is no value for 'prompt'"),
     ("wrapped.csv", 'prompt,"row\nid"\n,1\n', "line 3: there is no value for 'prompt'"),
-    ("comma.csv", "id,prompt\n1,x\n2,y, z\n", r"line 3: .*3 cell\(s\) under 2"),
-    ("comma-trailing.csv", "id,prompt,\n2,y, z\n", r"line 2: .*3 cell\(s\) under 2"),
+    ("comma.csv", "id,prompt\n1,x\n2,y, z\n", r"line 3: .*3 cells under 2"),
+    ("comma-trailing.csv", "id,prompt,\n2,y, z,\n", "line 2: .*4 cells under 3"),
     ("quote.csv", 'id,prompt\n1,"x\n2,y\n', "line 2: the row cannot be split"),
     ("twice.csv", "prompt,Prompt\nx,y\n", "line 2: two columns are called 'prompt'"),
     ("latin.csv", "prompt\nx\ncafé\n".encode("cp1252"), "line 3: this is not UTF-8"),
@@ -154,21 +192,25 @@ REFUSED = [
     ("nested.jsonl", '{"prompt": "x"}\n{"prompt": ["y"]}', "line 2: 'prompt' holds"),
     ("surrogate.jsonl", r'{"prompt": "\ud83d"}', "line 1: 'prompt' holds half"),
     ("short.jsonl.gz", gzip.compress(JSONL.encode())[:-20], "Cannot read"),
-    ("footer.csv", "prompt,answer\nx,1\nEnd of export\n", r"line 3: .*1 cell\(s\) under 2"),
-    ("unquoted.csv", "prompt,answer\nTwo\nlines,1\n", "line 2: .*line breaks"),
-    ("broken.csv", "id,prompt,answer\n1,x,5\n2,Two\n\nlines,1\n", "line 3: .*cells of one row"),
+    ("footer.csv", "id,prompt\n1,x\nEnd of export\n", "line 3: there is no value for 'prompt'"),
+    ("stray-quote.csv", 'prompt,"notes\nx,y\n', "line 1: the row cannot be split"),
+    ("joined.csv", 2 * "id,prompt\n1,x\n".encode("utf-8-sig"), "line 3: this repeats the header"),
+    ("empty.txt", "\n", "has no rows"),
+    ("missing.txt", 'question\tanswer\n"x\ny"\t1\n', "no column 'prompt'"),
+    ("quoted.txt", 'x\r\n"y\nz"\r\n'.encode("utf-16"), "line 2: .*spreadsheet's quotes"),
     ("fence.csv", "Here you are:\n```csv\nprompt\nx\n```\n", "line 2: this is Markdown"),
-    ("table.csv", "| id | prompt |\n|---|:---|\n| 1 | x |\n", "line 2: this is Markdown"),
-    ("points.csv", "prompt;answer\nx;0.125\ny;7.200\n", "line 3: .*'7.200' can be read in two"),
-    ("decimal.csv", "prompt;answer\nx;1,5\n", "line 2: .*'1,5' can be read in two"),
-    ("sheet.xlsx", "x", "is not a row file"),
+    ("table.csv", "| id | prompt |\n|---|:---|\n| 1 | x |\n", "line 1: this is Markdown"),
+    ("points.csv", "prompt;answer\nx;0.125\ny;7.200\n", "line 3: .*'7.200', .* in two"),
+    ("decimal.csv", "prompt;answer\nx;1,5\n", "line 2: .*'1,5', .* in two"),
+    ("sheet.xls", "x", "is not a row file"),
+    ("sheet.xlsx", "x", "not a workbook"),
 ]
 
 
 @pytest.mark.parametrize(("name", "content", "cause"), REFUSED, ids=[case[0] for case in REFUSED])
 def test_bad_files_get_one_line_with_the_file_place_and_cause(tmp_path, name, content, cause):
     with pytest.raises(JaxgeomError, match=cause) as raised:
-        [row.text("prompt") for row in read(tmp_path, name, content).rows]
+        [(row.text("prompt"), row.get("answer")) for row in read(tmp_path, name, content).rows]
     assert name in str(raised.value) and "\n" not in str(raised.value)
 
 
