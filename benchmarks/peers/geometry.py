@@ -114,8 +114,19 @@ def _inner(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def linear_cka(x: np.ndarray, y: np.ndarray) -> float:
-    first, second = _gram(x), _gram(y)
-    return _inner(first, second) / np.sqrt(_inner(first, first) * _inner(second, second))
+    """With the unbiased HSIC, from the products of the centred points and their squared norms."""
+    n = len(x)
+    centred = [points - points.mean(0) for points in (x, y)]
+    by_rows = n <= x.shape[1] + y.shape[1]
+    grams = [each @ each.T if by_rows else each.T @ each for each in centred]
+    norms = [np.einsum("ij,ij->i", each, each).astype(float) for each in centred]
+    crossed = grams if by_rows else 2 * [centred[0].T @ centred[1]]
+
+    def hsic(total: float, a: np.ndarray, b: np.ndarray) -> float:
+        return total + (a.sum() * b.sum() / (n - 1) - n * a @ b) / (n - 2)
+
+    own = [hsic(_inner(gram, gram), a, a) for gram, a in zip(grams, norms, strict=True)]
+    return hsic(_inner(*crossed), *norms) / np.sqrt(own[0] * own[1])
 
 
 def participation_ratio(x: np.ndarray) -> float:

@@ -32,6 +32,10 @@ class Trajectories:
     """What else is known of each chain, such as `stop_reason`."""
     notes: tuple[str, ...] = ()
     """How the input was understood, where that was not certain."""
+    prompts_given: bool = False
+    """If not, `prompts` only numbers the chains."""
+    tokens: Callable[[int], np.ndarray] | None = None
+    """Reads the generated tokens of one chain, where they are known."""
 
     @classmethod
     def from_arrays(
@@ -71,7 +75,7 @@ class Trajectories:
             if values is not None and np.shape(values) != (len(chains),):
                 raise JaxgeomError(f"{name} needs one value for each of {len(chains)} chains.")
         if prompts is not None:
-            chains = replace(chains, prompts=np.asarray(prompts))
+            chains = replace(chains, prompts=np.asarray(prompts), prompts_given=True)
         if stop_reasons is not None:
             if unknown := set(map(str, stop_reasons)) - set(get_args(StopReason)):
                 raise JaxgeomError(
@@ -87,7 +91,15 @@ class Trajectories:
             raise JaxgeomError(f"{run.path} holds no chains yet; collect some first.")
         columns = {name: [getattr(r, name) for r in run.records] for name in RECORD_COLUMNS}
         prompts = np.array([record.prompt_hash for record in run.records])
-        return cls(run.lengths, run.width, lambda index: run[index].states, prompts, columns)
+        return cls(
+            run.lengths,
+            run.width,
+            lambda index: run[index].states,
+            prompts,
+            columns,
+            prompts_given=True,
+            tokens=lambda index: run.tokens(index)[1],
+        )
 
     @classmethod
     def open(cls, path: str | Path, *, lengths: str | Path | None = None) -> Self:

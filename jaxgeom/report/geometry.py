@@ -7,6 +7,9 @@ from jaxgeom.analysis.geometry import phases
 from jaxgeom.analysis.geometry.result import TITLES
 from jaxgeom.report import geometry_plots
 from jaxgeom.report.blocks import Number, Plot, Table, Text, format_cell
+from jaxgeom.report.wording import interval, number
+from jaxgeom.statistics.questions import QUESTIONS
+from jaxgeom.statistics.verdict import Outcome, Verdict
 from jaxgeom.store.results import read_per_example, read_result
 
 TITLE = "Geometry"
@@ -26,11 +29,11 @@ def tables(folder: Path) -> list[Text | Table]:
     rows = [_row(name, result) for name in TITLES]
     rows.append(["Compactness", _value(result["compactness"]), "", ""])
     rows.append(["Phase (descriptive)", _value(result["phase"]), "", ""])
-    blocks: list[Text | Table] = [
-        Table(caption, ("Measure", "Value", "n", "95% interval"), rows, "measures")
-    ]
+    controls = result["controls"]
+    blocks: list[Text | Table] = [Text(c["lead"]) for c in controls.values() if c.get("lead")]
+    blocks.append(Table(caption, ("Measure", "Value", "n", "95% interval"), rows, "measures"))
 
-    sentences = [control["sentence"] for control in result["controls"].values()]
+    sentences = list(dict.fromkeys(map(_sentence, controls.values())))
     sentences += result["notes"]
     for name, title in TITLES.items():
         if reason := result[name]["reason"]:
@@ -41,6 +44,11 @@ def tables(folder: Path) -> list[Text | Table]:
             f"otherwise crystalline from an alignment of {phases.ALIGNED} and lattice below it."
         )
     blocks += map(Text, sentences)
+
+    if controls:
+        columns = ("Control", "Value", "Control's value", "Difference", "Verdict")
+        rows = [_control_row(name, control) for name, control in controls.items()]
+        blocks.append(Table("Controls", columns, rows, "controls", detail=True))
 
     left_out = [
         (
@@ -61,6 +69,24 @@ def plots(folder: Path) -> list[Plot]:
     return geometry_plots.draw(
         read_result(folder, "geometry"), read_per_example(folder, "geometry")
     )
+
+
+def _sentence(control: dict[str, Any]) -> str:
+    verdict = Verdict.read(control.get("verdict"))
+    if verdict.outcome == Outcome.OUTDATED:
+        return verdict.sentence("each measure", "its control")
+    return control["sentence"]
+
+
+def _control_row(name: str, control: dict[str, Any]) -> list[object]:
+    values = [number(control[side], ".3g") for side in ("value", "control")]
+    verdict = Verdict.read(control.get("verdict")).brief(".2g")
+    return [
+        QUESTIONS[f"geometry.{name}"],
+        *values,
+        interval(control["difference"], "+.2g"),
+        verdict,
+    ]
 
 
 def _value(value: object) -> str:

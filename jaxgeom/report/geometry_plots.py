@@ -130,9 +130,9 @@ def _silhouettes(axes: "Axes", result: Result, _: "pd.DataFrame") -> None:
     axes.plot(curve["k"], np.array(curve["silhouette"], float), marker="o", label="start states")
     control = result["controls"].get("silhouette_gaussian", {})
     if control.get("control") is not None:
-        # The control is taken on half-samples, where silhouettes are not those of the whole.
-        axes.axhline(control["value"], color=BLUE, ls=":", label="best k on half of them")
-        axes.axhline(control["control"], color="black", ls="--", lw=1, label="same, one Gaussian")
+        if not np.isclose(control["value"], result["silhouette"]["value"]):
+            axes.axhline(control["value"], color=BLUE, ls=":", label="best k on half of them")
+        axes.axhline(control["control"], color="black", ls="--", lw=1, label="one Gaussian, best k")
     axes.set(xlabel="Clusters, k", ylabel="Silhouette", xticks=curve["k"])
     axes.set_ylim(min(0, axes.get_ylim()[0]), 1.45 * axes.get_ylim()[1])
     axes.legend(loc="upper right", fontsize=8)

@@ -151,8 +151,18 @@ def finite_rows(
     for array in arrays:
         if array.dtype.kind == "f":
             keep &= np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+    kept = [array[keep] for array in arrays]
     members = np.unique(labels[keep], return_inverse=True)[1]
-    return [array[keep] for array in arrays], members, int((~keep).sum())
+    return kept, _by_content(kept, members), int((~keep).sum())
+
+
+def _by_content(columns: list[np.ndarray], members: np.ndarray) -> np.ndarray:
+    """Groups numbered by the sums of their values, so that no draw depends on the rows' order."""
+    numbers = [each for each in columns if each.dtype.kind in "biuf"]
+    totals = [np.bincount(members, each.sum(tuple(range(1, each.ndim)))) for each in numbers]
+    # Rounded, because a sum's last digits depend on the order of its terms.
+    keys = np.array([*totals, np.bincount(members)], np.float32)
+    return np.lexsort(keys[::-1]).argsort()[members]
 
 
 def _weights(members: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndarray]:

@@ -100,15 +100,14 @@ class Verdict:
         if self.effect is None:
             return f"There is {self.outcome} to test {both}: {self.reason}."
         size = f"{self.effect:{spec}}" if self.about else f"difference {self.effect:+{spec}}"
-        p = "p < 0.001" if self.p < 0.001 else f"p = {self.p:.3f}"
-        figures = f"({size}, {p}{f', allowing for {self.family} tests' * (self.family > 1)})"
+        p = "p ≤ 0.001" if self.p <= 0.001 else f"p = {self.p:.3f}"
+        figures = f"{size}, {p}" + f", allowing for {self.family} tests" * (self.family > 1)
         if self.found:
-            return (
-                f"{subject[:1].upper()}{subject[1:]} is {self.brief()} than {reference} {figures}."
-            )
+            opening = subject[:1].upper() + subject[1:]
+            return f"{opening} is {self.brief()} than {reference}: {figures}."
         return (
-            f"A difference between {subject} and {reference} was {self.outcome} {figures}; "
-            f"one over {self.ruled_out:{spec}} is ruled out."
+            f"A difference between {subject} and {reference} was {self.outcome}: "
+            f"{figures.removeprefix('difference ')}; one over {self.ruled_out:{spec}} is ruled out."
         )
 
 

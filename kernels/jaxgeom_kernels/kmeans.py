@@ -72,6 +72,8 @@ def seed_centres(
     x: Float[Array, "n d"], valid: Bool[Array, " n"], k: int, starts: int, key: PRNGKeyArray | None
 ) -> Float[Array, "starts k d"]:
     """Greedy k-means++ for centred points. The first j seeds are also the seeds for j clusters."""
+    # Seeds are drawn along a fixed direction, so that the order of the rows does not matter.
+    x = x[jnp.where(valid, matmul(x, noise(x.shape[1:], x.dtype)), jnp.inf).argsort()]
     stream = 0 if key is None else jax.random.bits(key, dtype=jnp.uint32)
     draws = (noise((k, starts, SEED_TRIALS), x.dtype, stream) + 1) / 2
     norms = jnp.square(x).sum(1)

@@ -81,11 +81,17 @@ def _paired(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     return first.astype(dtype), second.astype(dtype)
 
 
-@kernel()
-def linear_cka(x: ArrayLike, y: ArrayLike, *, length: ArrayLike | None = None) -> Float[Array, ""]:
-    """‖YᵀX‖² / (‖XᵀX‖ ‖YᵀY‖) of the centred points (Kornblith et al. 2019); widths may differ.
+@kernel("unbiased")
+def linear_cka(
+    x: ArrayLike, y: ArrayLike, *, unbiased: bool = True, length: ArrayLike | None = None
+) -> Float[Array, ""]:
+    """Centred kernel alignment (Kornblith et al. 2019); the widths may differ.
 
-    >>> x = jnp.array([[0.0, 1.0], [2.0, 0.0], [5.0, 5.0]])
+    By default it uses the unbiased HSIC of Song et al. (2012), which is about 0 for unrelated
+    points, can be negative and needs four rows. `unbiased=False` gives ‖YᵀX‖² / (‖XᵀX‖ ‖YᵀY‖) of
+    the centred points, which nears 1 for any two sets with far more columns than rows.
+
+    >>> x = jnp.array([[0.0, 1.0], [2.0, 0.0], [5.0, 5.0], [9.0, 4.0]])
     >>> round(float(linear_cka(x, 3 * x[:, ::-1] + 7)), 4)
     1.0
     """
@@ -98,8 +104,15 @@ def linear_cka(x: ArrayLike, y: ArrayLike, *, length: ArrayLike | None = None) -
     by_rows = len(first) <= first.shape[1] + second.shape[1]
     own = [gram(points, 0 if by_rows else 1) for points in (first, second)]
     shared = own[0] * own[1] if by_rows else jnp.square(matmul(first.T, second))
-    scale = safe_norm(own[0].ravel()) * safe_norm(own[1].ravel())
-    return nan_unless(scale > 0, safe_divide(shared.sum(), scale))
+    sums = jnp.stack([shared.sum(), *(jnp.square(matrix).sum() for matrix in own)])
+    n = valid.sum().astype(sums.dtype)
+    if unbiased:
+        # Take out each point's product with itself. Centred, a row of the rest sums to minus that.
+        a, b = (jnp.square(points).sum(1) for points in (first, second))
+        diagonals = jnp.stack([(a * b).sum(), (a * a).sum(), (b * b).sum()])
+        sums += safe_divide(a.sum() * b.sum() / jnp.maximum(n - 1, 1) - n * diagonals, n - 2)
+    scale = safe_sqrt(sums[1]) * safe_sqrt(sums[2])
+    return nan_unless((scale > 0) & (n > (3 if unbiased else 1)), safe_divide(sums[0], scale))
 
 
 @kernel("k")

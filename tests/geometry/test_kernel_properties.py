@@ -86,6 +86,18 @@ def deviation(x):
 
 
 def cka(x):
+    """By U-centring (Székely and Rizzo 2014), another route to the unbiased estimator."""
+
+    def u_centred(part):
+        n, products = len(part), part @ part.T
+        np.fill_diagonal(products, 0)
+        means = products.sum(0) / (n - 2)
+        return (products - means - means[:, None] + means.sum() / (n - 1))[~np.eye(n, dtype=bool)]
+
+    return cosines(u_centred(x[:, :5]), u_centred(x[:, 5:]))
+
+
+def biased_cka(x):
     centring = np.eye(len(x)) - 1 / len(x)
     a, b = (centring @ part @ part.T @ centring for part in (x[:, :5], x[:, 5:]))
     return np.trace(a @ b) / np.sqrt(np.trace(a @ a) * np.trace(b @ b))
@@ -150,6 +162,11 @@ CASES = {
     ),
     "deviation": Case(plain(kernels.manifold_deviation, LABELS > 0), deviation, 1),
     "cka": Case(lambda x, n: kernels.linear_cka(x[:, :5], x[:, 5:], length=n), cka, rotates=False),
+    "biased_cka": Case(
+        lambda x, n: kernels.linear_cka(x[:, :5], x[:, 5:], unbiased=False, length=n),
+        biased_cka,
+        rotates=False,
+    ),
     "overlap": Case(
         lambda x, n: kernels.neighbourhood_overlap(x[:, :5], x[:, 5:], length=n),
         overlap,

@@ -245,3 +245,16 @@ def test_implied_coherence_is_that_of_a_stationary_series():
 def test_docstring_examples(module):
     result = doctest.testmod(importlib.import_module(f"jaxgeom_kernels.{module}"))
     assert result.attempted and not result.failed
+
+
+def test_cka_of_unrelated_wide_points_is_about_zero():
+    x, y = np.random.default_rng(0).normal(size=(2, 64, 300))
+    assert abs(kernels.linear_cka(x, y)) < 0.06
+    assert kernels.linear_cka(x, y, unbiased=False) > 0.8
+    assert np.isnan(kernels.linear_cka(x, y, length=3))
+
+
+def test_clusters_do_not_depend_on_the_order_of_the_rows():
+    x = np.random.default_rng(0).normal(size=(24, 6))
+    forwards, backwards = (kernels.kmeans(rows, 5, starts=1) for rows in (x, x[::-1]))
+    np.testing.assert_array_equal(forwards.labels, backwards.labels[::-1])

@@ -14,6 +14,8 @@ from jax import Array
 from numpy.typing import DTypeLike
 
 from jaxgeom import kernels
+from jaxgeom.analysis.geometry.draws import fingerprints
+from jaxgeom.analysis.geometry.loops import states_loop, tokens_loop
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom_kernels.arrays import as_float, trace, valid_rows
@@ -41,6 +43,9 @@ class ChainPass(NamedTuple):
     """The chain has states and all of them are finite."""
     starts: np.ndarray
     ends: np.ndarray
+    keys: np.ndarray
+    """[n 2]: the `fingerprints` of each chain."""
+    looping: np.ndarray
 
 
 def bucket_sizes(lengths: np.ndarray, width: int) -> np.ndarray:
@@ -121,7 +126,9 @@ class _Batch(NamedTuple):
     chains: dict[int, np.ndarray]
 
 
-def _measure(batch: _Batch, prefixes: list[int], options: Options) -> dict[str, np.ndarray]:
+def _measure(
+    batch: _Batch, keys: np.ndarray, prefixes: list[int], options: Options
+) -> dict[str, np.ndarray]:
     width = next(iter(batch.chains.values())).shape[1]
     dtypes = {states.dtype for states in batch.chains.values()}
     padded = aligned_empty(
@@ -133,7 +140,7 @@ def _measure(batch: _Batch, prefixes: list[int], options: Options) -> dict[str, 
         lengths[slot] = length = len(states)
         padded[slot, :length] = states
         if options.controls:
-            rng = np.random.default_rng([options.seed, index])
+            rng = np.random.default_rng([options.seed, keys[index, 1]])
             orders[slot, :, :length] = rng.permuted(orders[slot, :, :length], axis=1)
     corner = max([SMALLEST_CORNER, *prefixes])
     values, products = _measure_batch(
@@ -159,12 +166,16 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return raw[first : first + size].view(dtype).reshape(shape)
 
 
-def _narrowed(chains: Trajectories) -> Iterator[tuple[int, np.ndarray]]:
-    """The chains that have states, in at most 32 bits and all about the same origin."""
+def _narrowed(chains: Trajectories, keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """The chains that have states, in at most 32 bits and all about the same origin.
+
+    Their `keys` are filled in on the way, from the values as they were given.
+    """
     origin, settled = None, False
     for index, states in enumerate(chains):
         if not len(states):
             continue
+        keys[index] = fingerprints(states)
         is_wide = states.dtype.itemsize > 4
         if not settled and np.isfinite(states[0]).all():
             # float32 would round away the signal under a large offset, which no measure needs.
@@ -176,15 +187,18 @@ def _narrowed(chains: Trajectories) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _batches(chains: Trajectories, found: ChainPass) -> Iterator[_Batch]:
-    """Chains of similar length together. Their first and last states are noted on the way."""
+    """Chains of similar length together. Their ends and loops are noted on the way."""
     measurable = chains.lengths[chains.lengths >= FEWEST_FOR_COHERENCE]
     sizes = bucket_sizes(measurable, chains.width) if len(measurable) else np.empty(0, int)
     members = np.bincount(np.searchsorted(sizes, measurable), minlength=len(sizes))
     values, most = BATCH if on_cpu() else ACCELERATOR_BATCH
     rooms = np.clip(values // (sizes * chains.width), 1, np.minimum(members, most))
     waiting: dict[int, _Batch] = {}
-    for index, states in _narrowed(chains):
+    for index, states in _narrowed(chains, found.keys):
         found.starts[index], found.ends[index] = states[0], states[-1]
+        found.looping[index] = (
+            tokens_loop(chains.tokens(index)) if chains.tokens else states_loop(states)
+        )
         if len(states) < FEWEST_FOR_COHERENCE:
             found.usable[index] = np.isfinite(states).all()
             continue
@@ -201,7 +215,8 @@ def measure_chains(chains: Trajectories, options: Options) -> ChainPass:
     columns = {name: np.full(n, np.nan) for name in ("coherence", "d95_local")}
     starts, ends = (aligned_empty((n, chains.width), np.float32) for _ in range(2))
     starts[chains.lengths == 0] = ends[chains.lengths == 0] = 0
-    found = ChainPass(columns, np.zeros(n, bool), starts, ends)
+    keys = np.zeros((n, 2), np.uint64)
+    found = ChainPass(columns, np.zeros(n, bool), starts, ends, keys, np.zeros(n, bool))
     # A prefix that few chains reach says little.
     prefixes = [
         size for size in PREFIXES if options.controls and (chains.lengths >= size).mean() >= 0.25
@@ -218,10 +233,12 @@ def measure_chains(chains: Trajectories, options: Options) -> ChainPass:
     # The eigenvalue step uses one core, so a second batch runs beside it.
     with ThreadPoolExecutor(WORKERS) as pool:
         for batch in _batches(chains, found):
-            pending.append((list(batch.chains), pool.submit(_measure, batch, prefixes, options)))
+            measuring = pool.submit(_measure, batch, keys, prefixes, options)
+            pending.append((list(batch.chains), measuring))
             if len(pending) > WORKERS:
                 store_oldest()
         while pending:
             store_oldest()
     columns["d95_local"][chains.lengths < options.fewest_local_states] = np.nan
+    found.looping[~found.usable] = False
     return found

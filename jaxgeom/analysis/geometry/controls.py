@@ -1,4 +1,4 @@
-"""Each result beside its control, and one sentence on whether they differ."""
+"""Each result beside its control, and the verdict on whether they differ."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,144 +7,214 @@ from itertools import pairwise
 import numpy as np
 
 from jaxgeom.analysis.geometry.displacements import Displacements
+from jaxgeom.analysis.geometry.gaussian import BesideGaussian
 from jaxgeom.analysis.geometry.result import Control, Geometry
 from jaxgeom.analysis.geometry.starts import FEWEST_TO_HALVE, Halves
 from jaxgeom.statistics.intervals import (
     Interval,
-    bootstrap_interval,
-    difference_interval,
+    OfWeights,
+    ratios,
     spread_interval,
+    weighted_interval,
+)
+from jaxgeom.statistics.permutations import permutation_p, permuted_labels, sign_flip_test
+from jaxgeom.statistics.verdict import (
+    FEWEST_PROMPTS,
+    Evidence,
+    decide,
+    not_applicable,
+    too_little_data,
 )
 
-# With fewer prompts than this, a bootstrap interval is too rough to rest a verdict on.
-FEWEST_PROMPTS = 8
 # Share of its upper bound at which d95 says more about the sample size than about the model.
 NEAR_BOUND = 0.5
+# A control within this share of a value reproduces nearly all of it.
+NEARLY_ALL = 0.1
+FLOAT32_ROUNDING = 1e-6
+PERMUTATIONS = 499
+EQUAL_SUBSETS = 100
+
+Columns = Mapping[str, np.ndarray]
 
 
-def _untested(what: str, need: str) -> Control:
-    return Control(f"{what} was not tested: that needs {need}.")
+def _untested(name: str, subject: str, reference: str, need: str) -> Control:
+    verdict = too_little_data(f"geometry.{name}", f"that needs {need}")
+    return Control(verdict.sentence(subject, reference), verdict)
 
 
-def _paired(values: np.ndarray, control: np.ndarray, prompts: np.ndarray, seed: int) -> Control:
-    """A comparison without its sentence; `differs` is None if there are too few prompts."""
-    both = np.isfinite(values) & np.isfinite(control)
-    if len(np.unique(prompts[both])) < FEWEST_PROMPTS:
-        return Control("")
-    difference = difference_interval(values, control, prompts, seed=seed)
-    means = float(values[both].mean()), float(control[both].mean())
-    return Control("", excludes_zero(difference), *means, difference)
-
-
-def excludes_zero(difference: Interval) -> bool:
-    """Differences at float32 rounding are not findings."""
-    return difference.low > 1e-6 or difference.high < -1e-6
-
-
-def _relation(found: Control) -> str:
-    if not found.differs:
-        return "no different from"
-    return "higher than" if found.value > found.control else "lower than"
-
-
-def shuffled_order(columns: Mapping[str, np.ndarray], prompts: np.ndarray, seed: int) -> Control:
-    missing = np.full(len(prompts), np.nan)
-    found = _paired(columns["coherence"], columns.get("coherence_shuffled", missing), prompts, seed)
-    if found.differs is None:
-        return _untested(
-            "Coherence against shuffled order", f"{FEWEST_PROMPTS} prompts with four or more states"
-        )
-    implied = np.nanmean(columns["coherence_implied"][np.isfinite(columns["coherence"])])
-    return replace(
-        found,
-        sentence=f"Coherence ({found.value:.3f}) is {_relation(found)} that of the same states in "
-        f"shuffled order ({found.control:.3f}; difference {found.difference:+.3f}), and the "
-        f"autocorrelation at lags 1 and 2 alone implies {implied:.3f}.",
-    )
-
-
-def random_pairs(
-    influence: np.ndarray, control: np.ndarray, prompts: np.ndarray, seed: int
+def _tested(
+    name: str,
+    evidence: Evidence,
+    subject: tuple[str, float],
+    reference: tuple[str, float],
+    spec: str = ".3f",
+    *,
+    if_found: str = "",
+    source: str = "",
 ) -> Control:
-    found = _paired(influence, control, prompts, seed)
-    if found.differs is None:
-        return _untested("Alignment against random pairs", f"{FEWEST_PROMPTS} prompts with a step")
-    return replace(
-        found,
-        sentence=f"Alignment ({found.value:.3f}) is {_relation(found)} that of starts and ends "
-        f"paired at random ({found.control:.3f}; difference {found.difference:+.3f}).",
-    )
+    """`source` names what the control is, if it could account for the value by itself."""
+    verdict = decide(f"geometry.{name}", replace(evidence, rounding=FLOAT32_ROUNDING))
+    value, control = float(subject[1]), float(reference[1])
+    sides = (f"{words} ({number:{spec}})" for words, number in (subject, reference))
+    sentence = verdict.sentence(next(sides), next(sides), spec)
+    if verdict.found and if_found:
+        sentence = f"{sentence} {if_found}"
+    lead = ""
+    if source and abs(value - control) <= NEARLY_ALL * abs(value):
+        lead = (
+            f"{source} reproduces nearly all of {subject[0]}: {control:{spec}} of {value:{spec}}."
+        )
+    return Control(sentence, verdict, value, control, lead)
+
+
+def _are_enough(*groups: np.ndarray) -> bool:
+    return min(len(np.unique(draws)) for draws in groups) >= FEWEST_PROMPTS
+
+
+def shuffled_order(columns: Columns, draws: np.ndarray, seed: int) -> Control:
+    name, subject = "coherence_shuffled", "the coherence"
+    reference = "that of the same states in shuffled order"
+    own = columns["coherence"]
+    shuffled = columns.get(name, np.full(len(draws), np.nan))
+    both = np.isfinite(own - shuffled)
+    if not _are_enough(draws[both]):
+        need = f"{FEWEST_PROMPTS} prompts with four or more states"
+        return _untested(name, subject, reference, need)
+    evidence = sign_flip_test(own - shuffled, draws, seed=seed)
+    sides = (subject, own[both].mean()), (reference, shuffled[both].mean())
+    found = _tested(name, evidence, *sides, source="Shuffling the states")
+    implied = np.nanmean(columns["coherence_implied"][both])
+    explanation = f"The autocorrelation at lags 1 and 2 alone implies {implied:.3f}."
+    return replace(found, sentence=f"{found.sentence} {explanation}")
+
+
+def random_pairs(moves: Displacements, draws: np.ndarray, seed: int) -> Control:
+    name, subject = "alignment_random_pairs", "the alignment"
+    reference = "that of starts and ends paired at random"
+    draws = draws[moves.rows]
+    if not _are_enough(draws):
+        return _untested(name, subject, reference, f"{FEWEST_PROMPTS} prompts with a step")
+    own = moves.influence(moves.rows, moves.rows)
+    gain = moves.gain_over_random_pairs(own, seed)
+    sides = (subject, np.nanmean(own)), (reference, np.nanmean(own - gain))
+    evidence = sign_flip_test(gain, draws, seed=seed)
+    return _tested(name, evidence, *sides, source="Pairing starts and ends at random")
 
 
 def stop_reason(
-    moves: Displacements, reasons: np.ndarray | None, prompts: np.ndarray, seed: int
+    moves: Displacements, reasons: np.ndarray | None, draws: np.ndarray, seed: int
 ) -> Control:
-    """Finished chains against cut-off ones, each group with its own mean direction."""
-    what = "Alignment by stop reason"
+    name, kinds = "alignment_stop_reason", ("that finished", "cut at the token limit")
     if reasons is None:
-        return _untested(what, "to know why each chain ended")
-    finished, cut = (moves.rows[reasons[moves.rows] == reason] for reason in ("stop", "length"))
-    if min(len(np.unique(prompts[rows])) for rows in (finished, cut)) < FEWEST_PROMPTS:
-        return _untested(
-            what,
-            f"{FEWEST_PROMPTS} prompts of each kind, and {len(finished):,} chains finished while "
-            f"{len(cut):,} were cut at the token limit",
-        )
-    groups = [moves.influence(rows, rows) for rows in (finished, cut)]
-    rows = np.concatenate([finished, cut])
+        verdict = not_applicable(f"geometry.{name}", "it is not known why each chain ended")
+        return Control(verdict.sentence("the alignment of finished chains", "cut ones"), verdict)
+    rows = moves.rows[np.isin(reasons[moves.rows], ("stop", "length"))]
+    return _alignment_between(name, kinds, moves, rows, reasons[rows] == "stop", draws[rows], seed)
 
-    def gap(values: np.ndarray, is_finished: np.ndarray) -> float:
-        if is_finished.all() or not is_finished.any():
-            return np.nan
-        return values[is_finished].mean() - values[~is_finished].mean()
 
-    is_finished = np.arange(len(rows)) < len(finished)
-    difference = bootstrap_interval(
-        gap, np.concatenate(groups), is_finished, groups=prompts[rows], seed=seed
+def loop_alignment(
+    moves: Displacements, looping: np.ndarray, draws: np.ndarray, seed: int
+) -> Control:
+    rows, kinds = moves.rows, ("in a repetition loop", "without one")
+    return _alignment_between(
+        "alignment_loops", kinds, moves, rows, looping[rows], draws[rows], seed
     )
-    means = float(groups[0].mean()), float(groups[1].mean())
-    found = Control("", excludes_zero(difference), *means, difference)
-    return replace(
-        found,
-        sentence=f"Alignment of the {len(finished):,} chains that finished ({found.value:.3f}) is "
-        f"{_relation(found)} that of the {len(cut):,} cut at the token limit ({found.control:.3f}; "
-        f"difference {difference:+.3f}).",
+
+
+def loop_coherence(columns: Columns, draws: np.ndarray, seed: int) -> Control:
+    name, rows = "coherence_loops", np.argsort(columns["order"])
+    rows = rows[np.isfinite(columns["coherence"][rows])]
+    values, looping, draws = columns["coherence"][rows], columns["looping"][rows], draws[rows]
+    subject, reference = _groups("coherence", ("in a repetition loop", "without one"), looping)
+    if not _are_enough(draws[looping], draws[~looping]):
+        return _untested(name, subject, reference, f"{FEWEST_PROMPTS} prompts of each kind")
+    effect = weighted_interval(_gap, values, looping, groups=draws, seed=seed)
+    labels = permuted_labels(looping, draws, draws=PERMUTATIONS, seed=seed)
+    null = labels @ values / labels.sum(1) - ~labels @ values / (~labels).sum(1)
+    evidence = Evidence(effect, permutation_p(effect.estimate, null))
+    sides = (subject, values[looping].mean()), (reference, values[~looping].mean())
+    return _tested(name, evidence, *sides)
+
+
+def _groups(measure: str, kinds: tuple[str, str], is_first: np.ndarray) -> tuple[str, str]:
+    count = int(is_first.sum())
+    return (
+        f"the {measure} of the {count:,} chain{'s' * (count != 1)} {kinds[0]}",
+        f"that of the {len(is_first) - count:,} {kinds[1]}",
     )
+
+
+def _gap(values: np.ndarray, is_first: np.ndarray) -> OfWeights:
+    def mean(weights: np.ndarray, members: np.ndarray) -> np.ndarray:
+        return ratios(weights @ np.where(members, values, 0), weights @ members)
+
+    return lambda weights: mean(weights, is_first) - mean(weights, ~is_first)
+
+
+def _alignment_between(
+    name: str,
+    kinds: tuple[str, str],
+    moves: Displacements,
+    rows: np.ndarray,
+    is_first: np.ndarray,
+    draws: np.ndarray,
+    seed: int,
+) -> Control:
+    """Two groups, each with its own mean direction.
+
+    A chain counts in that direction, so fewer chains seem better aligned. The larger group is
+    therefore measured on subsets as large as the smaller, and the test permutes the labels.
+    """
+    subject, reference = _groups("alignment", kinds, is_first)
+    if not _are_enough(draws[is_first], draws[~is_first]):
+        return _untested(name, subject, reference, f"{FEWEST_PROMPTS} prompts of each kind")
+    labels = np.vstack([is_first, permuted_labels(is_first, draws, draws=PERMUTATIONS, seed=seed)])
+    gaps = np.subtract(*moves.split_alignments(rows, labels))
+
+    size, rng = min(is_first.sum(), (~is_first).sum()), np.random.default_rng([seed, 3])
+    values, means = np.empty(len(rows)), []
+    for members in is_first, ~is_first:
+        own, prompts = rows[members], np.unique(draws[members], return_inverse=True)[1]
+        places = rng.random((EQUAL_SUBSETS, prompts.max() + 1))[:, prompts]  # whole prompts
+        subsets = places.argsort(kind="stable").argsort() < size
+        means.append(moves.split_alignments(own, subsets)[0].mean())
+        influence = moves.influence(own, own)
+        values[members] = influence - influence.mean() + means[-1]
+    effect = weighted_interval(_gap, values, is_first, groups=draws, seed=seed)
+    evidence = Evidence(effect, permutation_p(gaps[0], gaps[1:]))
+    found = _tested(name, evidence, (subject, means[0]), (reference, means[1]))
+    return replace(found, sentence=f"{found.sentence} Both are measured {size:,} chains at a time.")
 
 
 def sample_size(d95: float, n: int, halves: Halves | None) -> Control:
+    name, subject, reference = "d95_sample_size", f"global d95 at n={n:,}", f"that at n={n // 2:,}"
     if halves is None or np.isnan(halves.d95).any():
-        return _untested("Global d95 against n", f"{FEWEST_TO_HALVE} distinct start states")
-    half = spread_interval(halves.d95)
-    difference = spread_interval(d95 - halves.d95)
-    found = Control("", excludes_zero(difference), d95, half.estimate, difference)
-    advice = ", so compare runs only at equal n" if found.differs else ""
-    return replace(
-        found,
-        sentence=f"Global d95 at n={n:,} ({d95:.0f}) is {_relation(found)} that at n={n // 2:,} "
-        f"({half:.1f}){advice}.",
-    )
+        return _untested(name, subject, reference, f"{FEWEST_TO_HALVE} distinct start states")
+    evidence = Evidence(spread_interval(d95 - halves.d95))
+    sides = (subject, d95), (reference, halves.d95.mean())
+    return _tested(name, evidence, *sides, ".1f", if_found="Compare runs only at equal n.")
 
 
-def chain_length(columns: Mapping[str, np.ndarray], prompts: np.ndarray, seed: int) -> Control:
+def chain_length(columns: Columns, draws: np.ndarray, seed: int) -> Control:
     """The same chains cut at two lengths: the longest pair that enough of them reach."""
-    sizes = sorted(prefix_columns(columns), reverse=True)
-    for longer, shorter in pairwise(sizes):
-        found = _paired(
-            columns[f"d95_first_{longer}"], columns[f"d95_first_{shorter}"], prompts, seed
-        )
-        if found.differs is not None:
-            advice = ", so it and G/L depend on chain length" if found.differs else ""
-            return replace(
-                found,
-                sentence=f"Local d95 of the first {longer} states ({found.value:.1f}) is "
-                f"{_relation(found)} that of the first {shorter} of the same chains "
-                f"({found.control:.1f}; difference {found.difference:+.1f}){advice}.",
+    name, prefixes = "d95_chain_length", prefix_columns(columns)
+    for longer, shorter in pairwise(sorted(prefixes, reverse=True)):
+        gain = prefixes[longer] - prefixes[shorter]
+        both = np.isfinite(gain)
+        if _are_enough(draws[both]):
+            return _tested(
+                name,
+                sign_flip_test(gain, draws, seed=seed),
+                (f"local d95 of the first {longer} states", prefixes[longer][both].mean()),
+                (f"that of the first {shorter} of the same chains", prefixes[shorter][both].mean()),
+                ".1f",
+                if_found="It and G/L depend on chain length.",
             )
-    return _untested("Local d95 against length", f"{FEWEST_PROMPTS} prompts with 16 or more states")
+    need = f"{FEWEST_PROMPTS} prompts with 16 or more states"
+    return _untested(name, "local d95", "that of shorter chains", need)
 
 
-def prefix_columns(columns: Mapping[str, np.ndarray]) -> dict[int, np.ndarray]:
+def prefix_columns(columns: Columns) -> dict[int, np.ndarray]:
     return {
         int(name.removeprefix("d95_first_")): values
         for name, values in columns.items()
@@ -152,22 +222,47 @@ def prefix_columns(columns: Mapping[str, np.ndarray]) -> dict[int, np.ndarray]:
     }
 
 
-def one_gaussian(halves: Halves | None, fewest: int) -> Control:
-    if halves is None or np.isnan(halves.silhouette).any():
-        return _untested("The silhouette against one Gaussian", f"{fewest} distinct start states")
-    value = float(halves.silhouette.mean())
-    difference = spread_interval(value - halves.gaussian_silhouette)
-    found = Control("", excludes_zero(difference), value, value - difference.estimate, difference)
-    return replace(
-        found,
-        sentence=f"The best silhouette at n={halves.rows.shape[1]:,} ({value:.3f}) is "
-        f"{_relation(found)} that of one Gaussian cloud with the same principal variances "
-        f"({found.control:.3f}; difference {difference:+.3f}).",
-    )
+def one_gaussian(measure: str, found: BesideGaussian | None, fewest: int) -> Control:
+    """`measure` is "silhouette" or "d_mle"."""
+    name, reference = f"{measure}_gaussian", "that of a Gaussian with the same principal variances"
+    subject, spec = {
+        "silhouette": ("the best silhouette", ".3f"),
+        "d_mle": ("the intrinsic dimension", ".1f"),
+    }[measure]
+    if found is None or not np.isfinite([found.value, *found.clouds]).all():
+        return _untested(name, subject, reference, f"{fewest} start states at distinct distances")
+    effect = spread_interval(found.value - found.clouds)
+    evidence = Evidence(effect, permutation_p(found.value, found.clouds))
+    sides = (f"{subject} at n={found.n:,}", found.value), (reference, found.clouds.mean())
+    return _tested(name, evidence, *sides, spec, source="One Gaussian cloud")
+
+
+def excludes_zero(difference: Interval) -> bool:
+    return difference.low > 1e-6 or difference.high < -1e-6
 
 
 def is_near_bound(d95: float, bound: float, width: int) -> bool:
     return bool(bound < width and d95 >= NEAR_BOUND * bound)
+
+
+def loop_notes(columns: Columns) -> list[str]:
+    """How many chains loop, and what the measures of a chain are without them."""
+    looping = columns["looping"]
+    if not looping.any():
+        return []
+    others = [
+        f"{title} is {summary(values):{spec}}"
+        for name, title, summary, spec in (
+            ("coherence", "coherence", np.mean, ".3f"),
+            ("d95_local", "local d95", np.median, "g"),
+        )
+        if len(values := columns[name][~looping & np.isfinite(columns[name])])
+    ]
+    note = (
+        f"A repetition loop ends {looping.sum():,} of the {columns['usable'].sum():,} chains, "
+        "which stay in every measure."
+    )
+    return [f"{note} Without them, {' and '.join(others)}." if others else note]
 
 
 def limit_notes(result: Geometry) -> list[str]:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgeom.statistics.intervals import ratios
 from jaxgeom_kernels.arrays import (
     mask_rows,
     matmul,
@@ -16,6 +17,7 @@ from jaxgeom_kernels.arrays import (
 )
 
 SWAPS = 4
+BLOCK = 2048
 
 
 @jax.jit
@@ -34,7 +36,7 @@ def _influence(
 
 
 class Displacements:
-    """The chains in `rows`, all of which moved."""
+    """The chains in `rows`, all of which moved. Random pairs are drawn in that order."""
 
     def __init__(self, starts: np.ndarray, ends: np.ndarray, rows: np.ndarray) -> None:
         self._starts, self._ends = jax.device_put((starts, ends))
@@ -48,6 +50,20 @@ class Displacements:
         count = len(start_rows)
         first, last = (np.resize(rows, len(self.rows)) for rows in (start_rows, end_rows))
         return np.asarray(_influence(self._starts, self._ends, first, last, count))[:count]
+
+    def split_alignments(self, rows: np.ndarray, splits: np.ndarray) -> np.ndarray:
+        """[2 splits]: the mean alignment within, and outside, each [splits rows] mask of `rows`."""
+        starts, ends = np.asarray(self._starts), np.asarray(self._ends)
+        masks = np.vstack([splits, np.ones(len(rows), bool)])
+        sums = np.zeros((2, len(masks), starts.shape[1]))
+        for first in range(0, len(rows), BLOCK):
+            block = slice(first, first + BLOCK)
+            moves = ends[rows[block]] - starts[rows[block]]
+            lengths = np.linalg.norm(moves.astype(float), axis=1, keepdims=True).astype(moves.dtype)
+            sums += masks[:, block].astype(moves.dtype) @ np.stack([moves, moves / lengths])
+        headings, directions = np.stack([sums[:, :-1], sums[:, -1:] - sums[:, :-1]], 1)
+        sizes = np.stack([splits.sum(1), (~splits).sum(1)])
+        return ratios((headings * directions).sum(2), np.linalg.norm(headings, axis=2) * sizes)
 
     def gain_over_random_pairs(self, own: np.ndarray, seed: int) -> np.ndarray:
         """Per-chain values whose mean is the alignment lost when ends are swapped at random.

@@ -15,9 +15,9 @@ from jaxgeom.analysis.geometry import controls as checks
 from jaxgeom.analysis.geometry import phases
 from jaxgeom.analysis.geometry.chains import ChainPass, measure_chains
 from jaxgeom.analysis.geometry.displacements import Displacements
-from jaxgeom.analysis.geometry.result import Geometry, Measure, Options
+from jaxgeom.analysis.geometry.draws import number_draws
+from jaxgeom.analysis.geometry.result import Control, Geometry, Measure, Options
 from jaxgeom.analysis.geometry.starts import (
-    Halves,
     StartGeometry,
     compile_clustering,
     measure_starts,
@@ -30,6 +30,7 @@ from jaxgeom.statistics.intervals import (
     mean_interval,
     spread_interval,
 )
+from jaxgeom.statistics.verdict import FEWEST_PROMPTS
 from jaxgeom.store.run import Run
 from jaxgeom_kernels.hashing import distinct_rows
 from jaxgeom_kernels.trajectory import FEWEST_FOR_COHERENCE
@@ -66,17 +67,12 @@ def measure_geometry(
     # BLAS threads spin on the cores that XLA needs, which only a large matrix repays.
     with _threads().limit(limits=1, user_api="blas"):
         passed = measure_chains(chains, options)
-    rows, repeats = _distinct_starts(passed, chains.prompts)
+    columns, moves = chain_columns(chains, passed)
+    rows, repeats = _distinct_starts(passed, chains.prompts, columns["order"])
     is_large = min(len(rows), chains.width) >= LARGE_MATRIX
     with _threads().limit(limits=None if is_large else 1, user_api="blas"):
-        starts = measure_starts(_take(passed.starts, rows), options) if len(rows) > 1 else None
+        starts = measure_starts(passed.starts[rows], options) if len(rows) > 1 else None
 
-    moved = np.flatnonzero(passed.usable & (passed.starts != passed.ends).any(1))
-    columns = {"alignment": np.full(len(chains), np.nan), **passed.columns}
-    if len(moved) > 1:
-        columns["alignment"][moved] = kernels.alignment(
-            _take(passed.starts, moved), _take(passed.ends, moved)
-        )
     unusable = _unusable(chains, passed.usable)
     measures = _start_measures(starts, len(rows), unusable | repeats, options)
     measures |= _chain_measures(columns, chains.lengths, passed.usable, unusable, options)
@@ -93,24 +89,56 @@ def measure_geometry(
         controls={},
         curves=_curves(starts, clustering, columns),
         chains=len(chains),
-        prompts=prompts,
+        prompts=int(columns["draw"].max()) + 1,
         width=chains.width,
         notes=chains.notes,
         options=options,
-        per_chain=_per_chain(
-            chains, passed.usable, columns | _start_columns(starts, rows, len(chains))
-        ),
+        per_chain=columns | _start_columns(starts, rows, len(chains)),
         endpoints=(passed.starts, passed.ends),
     )
-    result = replace(result, notes=(*result.notes, *checks.limit_notes(result)))
-    if not controls:
-        return result
-    moves = Displacements(passed.starts, passed.ends, moved if len(aligned) else moved[:0])
-    return _with_controls(result, chains, moves, rows, starts.halves if starts else None)
+    notes = (
+        *checks.loop_notes(columns),
+        *_copy_notes(result, prompts),
+        *checks.limit_notes(result),
+    )
+    result = replace(result, notes=(*result.notes, *notes))
+    return _with_controls(result, moves, rows, starts) if controls else result
 
 
-def _take(states: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return states if len(rows) == len(states) else states[rows]
+def chain_columns(chains: Trajectories, passed: ChainPass) -> tuple[dict[str, Any], Displacements]:
+    """Every per-chain value but those of the start states.
+
+    Whatever is drawn at random is drawn in the `order` of the chains' hashes, not of their rows.
+    """
+    order = np.lexsort(passed.keys.T[::-1])
+    moved = order[(passed.usable & (passed.starts != passed.ends).any(1))[order]]
+    alignment = np.full(len(chains), np.nan)
+    if len(moved) > 1:
+        rows = np.sort(moved) if len(moved) < len(chains) else np.s_[:]  # a slice copies nothing
+        alignment[rows] = kernels.alignment(passed.starts[rows], passed.ends[rows])
+    columns = {
+        "chain": np.arange(len(chains)),
+        **chains.columns,
+        "prompt_key": chains.prompts,
+        "draw": number_draws(chains, passed.keys, passed.usable, order),
+        "order": np.argsort(order),
+        "states": chains.lengths,
+        "usable": passed.usable,
+        "looping": passed.looping,
+        "alignment": alignment,
+        **passed.columns,
+    }
+    aligned = moved if np.isfinite(alignment).any() else moved[:0]
+    return columns, Displacements(passed.starts, passed.ends, aligned)
+
+
+def _copy_notes(result: Geometry, prompts: int) -> list[str]:
+    if result.prompts == prompts:
+        return []
+    return [
+        f"The {result.chains:,} chains count as {result.prompts:,} in intervals and tests. Exact "
+        "copies are one draw, and so are chains with the same start state unless prompts are given."
+    ]
 
 
 def _counted(causes: Mapping[str, Any]) -> dict[str, int]:
@@ -123,12 +151,15 @@ def _unusable(chains: Trajectories, usable: np.ndarray) -> dict[str, int]:
     return _counted({"not finite": (~usable & ~empty).sum(), "no states": empty.sum()})
 
 
-def _distinct_starts(passed: ChainPass, prompts: np.ndarray) -> tuple[np.ndarray, dict[str, int]]:
+def _distinct_starts(
+    passed: ChainPass, prompts: np.ndarray, places: np.ndarray
+) -> tuple[np.ndarray, dict[str, int]]:
     """One chain per prompt, since copies of h_0 that differ by rounding collapse d_mle."""
-    usable = np.flatnonzero(passed.usable)
+    order = np.argsort(places)
+    usable = order[passed.usable[order]]
     firsts = np.zeros(len(prompts), bool)
     firsts[usable[np.unique(prompts[usable], return_index=True)[1]]] = True
-    rows = np.flatnonzero(_distinct_rows(passed.starts, firsts))
+    rows = order[np.asarray(_distinct_rows(passed.starts[order], firsts[order]))]
     repeats = {"same prompt": len(usable) - firsts.sum(), "same start": firsts.sum() - len(rows)}
     return rows, _counted(repeats)
 
@@ -201,11 +232,6 @@ def _start_columns(starts: StartGeometry | None, rows: np.ndarray, n: int) -> di
     return columns
 
 
-def _per_chain(chains: Trajectories, usable: np.ndarray, columns: dict[str, np.ndarray]) -> dict:
-    known = {"chain": np.arange(len(chains)), **chains.columns, "prompt_key": chains.prompts}
-    return {**known, "states": chains.lengths, "usable": usable, **columns}
-
-
 def _curves(
     starts: StartGeometry | None,
     clustering: kernels.Clustering | None,
@@ -224,20 +250,33 @@ def _curves(
     return curves
 
 
+def chain_controls(
+    columns: Mapping[str, Any], moves: Displacements, seed: int
+) -> dict[str, Control]:
+    """The controls that need no measure of the start states."""
+    draws, looping = columns["draw"], columns["looping"]
+    reasons = np.asarray(columns["stop_reason"]) if "stop_reason" in columns else None
+    controls = {
+        "coherence_shuffled": checks.shuffled_order(columns, draws, seed),
+        "alignment_random_pairs": checks.random_pairs(moves, draws, seed),
+        "alignment_stop_reason": checks.stop_reason(moves, reasons, draws, seed),
+        "d95_chain_length": checks.chain_length(columns, draws, seed),
+    }
+    if looping.any():
+        controls["coherence_loops"] = checks.loop_coherence(columns, draws, seed)
+        controls["alignment_loops"] = checks.loop_alignment(moves, looping, draws, seed)
+    return controls
+
+
 def _with_controls(
-    result: Geometry,
-    chains: Trajectories,
-    moves: Displacements,
-    start_rows: np.ndarray,
-    halves: Halves | None,
+    result: Geometry, moves: Displacements, start_rows: np.ndarray, starts: StartGeometry | None
 ) -> Geometry:
-    columns, seed = dict(result.per_chain), result.options.seed
-    prompts = np.unique(chains.prompts, return_inverse=True)[1]
-    influence, gain = np.full((2, len(chains)), np.nan)
+    columns, options = dict(result.per_chain), result.options
+    prompts, seed = columns["draw"], options.seed
+    halves, gaussian = (starts.halves, starts.gaussian) if starts else (None, {})
+    columns["alignment_influence"] = influence = np.full(result.chains, np.nan)
     if len(moves.rows):
         influence[moves.rows] = moves.influence(moves.rows, moves.rows)
-        gain[moves.rows] = moves.gain_over_random_pairs(influence[moves.rows], seed)
-    columns["alignment_influence"] = influence
 
     local = columns["d95_local"]
     intervals = {
@@ -249,7 +288,7 @@ def _with_controls(
     enough = {
         name: interval
         for name, interval in intervals.items()
-        if len(np.unique(prompts[np.isfinite(columns[name])])) >= checks.FEWEST_PROMPTS
+        if len(np.unique(prompts[np.isfinite(columns[name])])) >= FEWEST_PROMPTS
     }
     changes = _attach(result, enough, None)
     if halves:
@@ -260,15 +299,12 @@ def _with_controls(
         spreads = {name: spread_interval(values) for name, values in draws.items()}
         changes |= _attach(result, spreads, halves.rows.shape[1])
 
-    reasons = np.asarray(columns["stop_reason"]) if "stop_reason" in columns else None
-    controls = {
-        "coherence_shuffled": checks.shuffled_order(columns, prompts, seed),
-        "alignment_random_pairs": checks.random_pairs(influence, influence - gain, prompts, seed),
-        "alignment_stop_reason": checks.stop_reason(moves, reasons, prompts, seed),
-        "d95_sample_size": checks.sample_size(result.d95_global.value, len(start_rows), halves),
-        "d95_chain_length": checks.chain_length(columns, prompts, seed),
-        "silhouette_gaussian": checks.one_gaussian(halves, 2 * result.options.most_clusters + 2),
-    }
+    controls = chain_controls(columns, moves, seed)
+    controls["d95_sample_size"] = checks.sample_size(
+        result.d95_global.value, len(start_rows), halves
+    )
+    for name, fewest in ("d_mle", options.k + 1), ("silhouette", options.most_clusters + 1):
+        controls[f"{name}_gaussian"] = checks.one_gaussian(name, gaussian.get(name), fewest)
     return replace(result, **changes, controls=controls, per_chain=columns)
 
 

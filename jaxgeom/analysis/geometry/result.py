@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.statistics.intervals import Interval
+from jaxgeom.statistics.verdict import Verdict
 
 if TYPE_CHECKING:
     import numpy as np
@@ -32,6 +33,7 @@ class Options:
     components: int = 50
     most_clusters: int = 10
     half_samples: int = 20
+    gaussian_clouds: int = 20  # the fewest that can give a p-value under 0.05
     fewest_local_states: int = 10
 
     def __post_init__(self) -> None:
@@ -75,11 +77,18 @@ class Control:
     """A result beside the value it would have if it meant nothing."""
 
     sentence: str
-    differs: bool | None = None
-    """None when there is too little data to tell."""
+    verdict: Verdict
     value: float = math.nan
     control: float = math.nan
-    difference: Interval | None = None
+    lead: str = ""
+    """The sentence that is shown first, if the control reproduces nearly all of the value."""
+    differs: bool | None = field(init=False)
+    """None when there was no test."""
+    difference: Interval | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "differs", self.verdict.found if self.verdict.tested else None)
+        object.__setattr__(self, "difference", self.verdict.effect)
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,6 +112,7 @@ class Geometry:
     curves: Mapping[str, Mapping[str, list[float]]]
     chains: int
     prompts: int
+    """Independent draws: the chains of one prompt, and exact copies, count once."""
     width: int
     notes: tuple[str, ...]
     options: Options
@@ -122,6 +132,7 @@ class Geometry:
 
     def __repr__(self) -> str:
         lines = [f"Geometry (chains: {self.chains:,}, prompts: {self.prompts:,})"]
+        lines += [control.lead for control in self.controls.values() if control.lead]
         for name, title in TITLES.items():
             measure = getattr(self, name)
             left_out = "".join(f"; {n:,} left out: {why}" for why, n in measure.excluded.items())

@@ -1,5 +1,6 @@
 """Measures of the start states, on all of them and on half-samples, from one Gram matrix."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple, cast
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxgeom import kernels
+from jaxgeom.analysis.geometry.gaussian import BesideGaussian, clouds, neighbour_distances
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom_kernels.arrays import centre, safe_sqrt, valid_rows
 from jaxgeom_kernels.dimension import levina_bickel
@@ -33,8 +35,6 @@ class Halves(NamedTuple):
     d95: np.ndarray
     silhouette: np.ndarray
     clusters: np.ndarray
-    gaussian_silhouette: np.ndarray
-    """Of as many points from one Gaussian with the same principal variances."""
     d95_by_size: dict[int, float]
 
 
@@ -45,6 +45,8 @@ class StartGeometry(NamedTuple):
     """Coordinates along the leading principal components."""
     clustering: kernels.Clustering | None
     halves: Halves | None
+    gaussian: dict[str, BesideGaussian | None]
+    """The controls of "d_mle" and "silhouette"; empty without controls."""
 
 
 @jax.jit
@@ -105,16 +107,52 @@ def measure_starts(
         orders = random_orders(n, draws, options.seed)
     padded = orders[:, : n if n <= SMALL_SAMPLE else n // 2]
 
-    # Each has steps that use one core, compilation among them, so the three run side by side.
+    # Each has steps that use one core, compilation among them, so they run side by side.
     with ThreadPoolExecutor(3) as pool:
         clusters = pool.submit(_cluster, points, matrix, padded, options)
         counts = pool.submit(_count, points, matrix, padded, options)
         dimensions = pool.submit(_mle, points, matrix, orders[:, : n // 2], options.k)
+        gaussian = {"d_mle": gaussian_mle(starts, options)} if options.controls else {}
         scores, clustering, half_clusterings = clusters.result()
+        if options.controls:
+            gaussian["silhouette"] = gaussian_silhouette(scores, options)
         d95, half_d95, by_size = counts.result()
         pointwise, half_mle = dimensions.result()
     halves = Halves(orders[:, : n // 2], half_mle, half_d95, *half_clusterings, by_size)
-    return StartGeometry(pointwise, d95, scores, clustering, halves if len(orders) else None)
+    return StartGeometry(
+        pointwise, d95, scores, clustering, halves if len(orders) else None, gaussian
+    )
+
+
+def gaussian_mle(starts: np.ndarray, options: Options) -> BesideGaussian | None:
+    """Of at most `SMALL_SAMPLE` start states, since a cloud costs the cube of its size."""
+    if len(starts) <= options.k:
+        return None
+
+    def measure(points: np.ndarray) -> float:
+        return float(np.median(_pointwise(neighbour_distances(points, options.k))))
+
+    return _beside_gaussian(measure, starts, max(SMALL_SAMPLE, options.k + 1), options)
+
+
+def gaussian_silhouette(scores: np.ndarray, options: Options) -> BesideGaussian | None:
+    """Of all of a small sample, and half of a large one: shapes that are compiled already."""
+    if (n := len(scores)) <= options.most_clusters:
+        return None
+
+    def measure(points: np.ndarray) -> float:
+        return float(_best(points, len(points), options).silhouette)
+
+    return _beside_gaussian(measure, scores, n if n <= SMALL_SAMPLE else n // 2, options)
+
+
+def _beside_gaussian(
+    measure: Callable[[np.ndarray], float], points: np.ndarray, most: int, options: Options
+) -> BesideGaussian:
+    if len(points) > most:
+        points = points[random_orders(len(points), 1, options.seed)[0, :most]]
+    values = [*map(measure, clouds(points, options.gaussian_clouds, options.seed))]
+    return BesideGaussian(len(points), measure(points), np.array(values))
 
 
 def compile_clustering(n: int, d: int, options: Options) -> None:
@@ -170,22 +208,23 @@ def _count(
 
 def _cluster(
     points: Array, matrix: Array | None, samples: np.ndarray, options: Options
-) -> tuple[np.ndarray, kernels.Clustering | None, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+) -> tuple[np.ndarray, kernels.Clustering | None, tuple[np.ndarray, np.ndarray]]:
+    n = len(points)
+    scores = principal_scores(points, matrix, options)
+    whole = jax.device_get(_best(scores, n, options)) if n > options.most_clusters else None
+    silhouettes, counts = np.full((2, len(samples)), np.nan)
+    for draw, rows in enumerate(samples if n // 2 > options.most_clusters else ()):
+        half = jax.device_get(_best(scores[rows], n // 2, options))
+        silhouettes[draw], counts[draw] = half.silhouette, half.k if half.k > 0 else np.nan
+    return scores, whole, (silhouettes, counts)
+
+
+def principal_scores(points: Array, matrix: Array | None, options: Options) -> np.ndarray:
     n, d = points.shape
     scores = np.asarray(_scores(points, matrix, min(options.components, n - 1, d)))
     # An axis has no sign of its own; fixing one keeps saved coordinates reproducible.
-    scores = scores * np.where(scores.max(0) >= -scores.min(0), 1, -1).astype(scores.dtype)
+    return scores * np.where(scores.max(0) >= -scores.min(0), 1, -1).astype(scores.dtype)
 
-    def best(x: np.ndarray, length: int) -> kernels.Clustering:
-        return kernels.best_clustering(x.astype(np.float32), options.most_clusters, length=length)
 
-    whole = jax.device_get(best(scores, n)) if n > options.most_clusters else None
-    silhouettes, counts, gaussians = np.full((3, len(samples)), np.nan)
-    rng, spread = np.random.default_rng([options.seed, 1]), scores.std(0)
-    for draw, rows in enumerate(samples if n // 2 > options.most_clusters else ()):
-        half = jax.device_get(best(scores[rows], n // 2))
-        silhouettes[draw], counts[draw] = half.silhouette, half.k if half.k > 0 else np.nan
-        if options.controls:
-            cloud = rng.normal(0, spread, (len(rows), len(spread)))
-            gaussians[draw] = best(cloud, n // 2).silhouette
-    return scores, whole, (silhouettes, counts, gaussians)
+def _best(scores: np.ndarray, length: int, options: Options) -> kernels.Clustering:
+    return kernels.best_clustering(scores.astype(np.float32), options.most_clusters, length=length)
