@@ -126,17 +126,18 @@ def decide(question: str, evidence: Evidence, family: int = 1) -> Verdict:
     towards = max(towards, evidence.rounding)
     implied = 2 * special.ndtr(-_z(ALPHA) * abs(gap) / towards) if towards else float(gap == 0)
     p = max(float(implied), evidence.p or 0.0)
-    found = p * family < ALPHA
+    found = p * family < ALPHA * (1 - 1e-9)  # an interval that ends at `about` holds it
 
     critical = _z(ALPHA / family)
     towards, away = (reach * critical / _z(ALPHA) for reach in (towards, away))
     if not found and towards < abs(gap):
         towards = abs(gap) * critical / max(_z(p), critical / 2)  # as far as that p implies
     below, above = (towards, away) if gap > 0 else (away, towards)
-    low, high = evidence.limits
-    shown = replace(
-        effect, low=max(effect.estimate - below, low), high=min(effect.estimate + above, high)
-    )
+    low = max(effect.estimate - below, evidence.limits[0])
+    high = min(effect.estimate + above, evidence.limits[1])
+    if not found:  # whatever the rounding
+        low, high = min(low, about), max(high, about)
+    shown = replace(effect, low=low, high=high)
     outcome = Outcome.FOUND if found else Outcome.NOT_DETECTED
     direction = int(math.copysign(found, gap))
     return Verdict(
