@@ -36,7 +36,9 @@ def delimited_records(source: str, text: str, columns: Columns) -> Iterator[Reco
             if len(cells) > len(header) and any(cell.strip() for cell in cells[named:]):
                 raise csv.Error(f"{len(cells)} cells under {len(header)} column names")
             if line > start + 1:
-                if named > 1 and [column_key(cell[:200]) for cell in cells[:named]] == keys:
+                # Under one column the name may be a prompt, unless a file's BOM precedes it.
+                is_joined = named > 1 or "".join(cells[:1]).startswith("\ufeff")
+                if is_joined and [column_key(cell[:200]) for cell in cells[:named]] == keys:
                     raise JaxgeomError(
                         f"{source}, line {line}: this repeats the header, as when files are "
                         "joined; remove it, or save the rows as JSONL if it is one of them."
@@ -53,7 +55,7 @@ def delimited_records(source: str, text: str, columns: Columns) -> Iterator[Reco
 
 
 def text_records(source: str, text: str, columns: Columns, utf16: bool) -> Iterator[Record]:
-    """A table, as a spreadsheet saves text; or else one value a line, exactly as written."""
+    """A table, as a spreadsheet saves text; or else one value a line."""
     lines = _lines(text)
     if _is_table([line for line in lines if line.strip()], columns):
         yield from delimited_records(source, text, columns)
@@ -65,7 +67,7 @@ def text_records(source: str, text: str, columns: Columns, utf16: bool) -> Itera
                 f"{source}, line {number}: these may be a spreadsheet's quotes; if so, write "
                 f"'{column}' above the first row, and if not, save the file as UTF-8."
             )
-        yield f"line {number}", [(column, line.removesuffix("\n"))]
+        yield f"line {number}", [(column, line.rstrip())]
 
 
 def _is_table(lines: list[str], columns: Columns) -> bool:

@@ -21,7 +21,7 @@ class Columns(NamedTuple):
 
     def find_header(self, source: str, top: Sequence[Sequence[str]]) -> int:
         """The index of the first row with every required column."""
-        filled = [index for index, row in enumerate(top) if any(map(column_key, row))]
+        filled = [index for index, row in enumerate(top) if "".join(row).strip()]
         first = min(filled, key=lambda index: len(self.missing(top[index])), default=None)
         if first is None:
             raise missing_columns(source, self.required, [])

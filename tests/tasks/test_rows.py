@@ -145,7 +145,7 @@ def test_every_row_of_a_single_column_is_a_prompt(tmp_path, first):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_text_file_has_one_prompt_a_line(tmp_path, encoding):
     lines = ["Rhyme cue, prompt, hint", '"Hi," she said', "prompt", "a\tb", ' "007" \u2028x', "```"]
-    table = read(tmp_path, "a.txt", ("\r\n\r\n".join(lines) + "\r\n").encode(encoding))
+    table = read(tmp_path, "a.txt", (" \r\n\r\n".join(lines) + "\r\n").encode(encoding))
     assert ([row.text("prompt") for row in table.rows], table.skipped) == (lines, 5)
 
 
@@ -195,6 +195,7 @@ REFUSED = [
     ("footer.csv", "id,prompt\n1,x\nEnd of export\n", "line 3: there is no value for 'prompt'"),
     ("stray-quote.csv", 'prompt,"notes\nx,y\n', "line 1: the row cannot be split"),
     ("joined.csv", 2 * "id,prompt\n1,x\n".encode("utf-8-sig"), "line 3: this repeats the header"),
+    ("joined-one.csv", 2 * "prompt\nx\n".encode("utf-8-sig"), "line 3: this repeats the header"),
     ("empty.txt", "\n", "has no rows"),
     ("missing.txt", 'question\tanswer\n"x\ny"\t1\n', "no column 'prompt'"),
     ("quoted.txt", 'x\r\n"y\nz"\r\n'.encode("utf-16"), "line 2: .*spreadsheet's quotes"),
