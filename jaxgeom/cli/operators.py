@@ -90,9 +90,10 @@ def predict(
         raise JaxgeomError(f"--out {out} is a folder or the --data file; name a new .jsonl file.")
 
     from jaxgeom.store.earlier import write_answers
-    from jaxgeom.store.ownership import is_foreign, refuse_foreign
+    from jaxgeom.store.ownership import refuse_all_but_answers
 
-    refuse_foreign(filter(is_foreign, [out] if out else []))
+    if out:
+        refuse_all_but_answers(out)
 
     from jaxgeom.pipeline.predict import predict_answers
 

@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 from jaxgeom.store.files import PARTIAL, atomic_write
-from jaxgeom.store.ownership import is_foreign, refuse_foreign
+from jaxgeom.store.ownership import is_foreign, refuse_all_but_answers
 from jaxgeom.store.stages import STAGES
 
 EARLIER = "earlier"
@@ -37,7 +37,7 @@ def keep_earlier(folder: Path, name: str) -> None:
 
 def write_answers(path: Path, content: bytes) -> None:
     """Other answers that were saved there are kept beside it, as NAME.earlier-CHECKSUM.SUFFIX."""
-    refuse_foreign(filter(is_foreign, [path]))
+    refuse_all_but_answers(path)
     if path.exists() and (before := path.read_bytes()) not in (content, b""):
         kept = path.with_stem(f"{path.stem}.{EARLIER}-{zlib.crc32(before):08x}")
         if not kept.exists():

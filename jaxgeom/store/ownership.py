@@ -51,9 +51,7 @@ def is_foreign(path: Path) -> bool:
             return not (_is_named_by_its_result(path) or MARK.encode() in _tail(path))
         case "diagrams", ".npz":
             return not _is_diagram(path)
-        case _, ".html":
-            return _PAGE_TITLE not in _head(path)
-    return not _is_answers(path)
+    return path.suffix != ".html" or _PAGE_TITLE not in _head(path)
 
 
 def foreign_within(folder: Path) -> Iterator[Path]:
@@ -82,6 +80,16 @@ def refuse_foreign(paths: Iterable[Path]) -> None:
         )
 
 
+def refuse_all_but_answers(path: Path) -> None:
+    """`predict` may write where nothing lies, or what it wrote before."""
+    if path.is_file():
+        with path.open("rb") as lines:
+            if all((_parsed(line) or {}).keys() >= _ANSWER_KEYS for line in lines if line.strip()):
+                return
+    if os.path.lexists(path):
+        raise JaxgeomError(f"{path} is in the way, and `predict` did not write it; change --out.")
+
+
 def _is_result(path: Path) -> bool:
     content = path.read_bytes()
     if (record := _parsed(content)) is None:
@@ -107,11 +115,6 @@ def _is_diagram(path: Path) -> bool:
         return not is_zipfile(path) or "fingerprint.npy" in ZipFile(path).namelist()
     except ARRAY_DAMAGE:
         return True
-
-
-def _is_answers(path: Path) -> bool:
-    with path.open("rb") as lines:
-        return all((_parsed(line) or {}).keys() >= _ANSWER_KEYS for line in lines if line.strip())
 
 
 def _parsed(content: bytes) -> dict[str, Any] | None:
