@@ -27,8 +27,8 @@ class Workload:
         )
         self._reserve = 0
         if self.task.delimiter:
-            longest_forcing = tasks.forcing_tokens(tokenizer, self.task, [])
-            self._reserve = len(longest_forcing) + self.task.max_answer_tokens
+            longest_forcing = tasks.most_forcing_tokens(tokenizer, self.task)
+            self._reserve = longest_forcing + self.task.max_answer_tokens
 
     def identity(self) -> dict[str, Any]:
         """The inputs and decoding, none of which may change within a run."""
@@ -75,15 +75,15 @@ class Workload:
             if forced := completion.follow_up:
                 reply = self._with_delimiter(completion) + forced.tokens.tolist()
                 predicting = forced.states[: len(forced.tokens)]
-            place = tasks.locate_answer(self.tokenizer, self.task, reply)
+            place = tasks.locate_answer(self.tokenizer, self.task, reply, example)
             if place is not None and len(reply) - place <= len(predicting):
                 before_answer = predicting[place - len(reply)]
-            text = tasks.decode(self.tokenizer, reply)
-            grade = tasks.grade(self.task, example, text, execute_code=self.settings.execute_code)
+            text = tasks.reply_text(self.tokenizer, reply)
+            grade = tasks.assess(self.task, example, text, execute_code=self.settings.execute_code)
             outcome = {
-                "answer": grade.answer,
-                "correct": grade.correct,
-                "answer_token": tasks.answer_token(self.tokenizer, self.task, reply),
+                **grade._asdict(),
+                "answer_position": None if forced or grade.answer is None else place,
+                "answer_token": tasks.answer_token(self.tokenizer, self.task, reply, example),
                 "answer_forced": forced is not None,
                 "mean_logprob": float(completion.logprobs.mean()),
             }
@@ -113,10 +113,11 @@ class Workload:
     def _force_answer(
         self, prompt: np.ndarray, stream: tuple[int, int], completion: Completion
     ) -> Request | None:
-        """If the chain gave no answer, append the delimiter and decode one outside it."""
+        """If the chain commits to no answer, append the delimiter and decode one outside it."""
         if not self.task.delimiter or completion.stop_reason == "non_finite":
             return None
-        if tasks.locate_answer(self.tokenizer, self.task, completion.tokens) is not None:
+        text = tasks.reply_text(self.tokenizer, completion.tokens)
+        if tasks.commitments(self.task, self.data.examples[stream[0]], text):
             return None
         extended = prompt.tolist() + self._with_delimiter(completion)
         return Request(extended, self.task.max_answer_tokens, stream)

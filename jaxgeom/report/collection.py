@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 TITLE = "Run"
 
+_UNREADABLE = {"none": "Unreadable: no answer", "several": "Unreadable: several answers"}
+
 _USUAL_STAGES = [STAGES[name] for name in ("geometry", "operators", "paths")]
 
 
@@ -43,8 +45,10 @@ def tables(folder: Path) -> list[Text | Table]:
         forced = sum(record.answer_forced for record in answered)
         facts.append(("Answer given unprompted", _share(len(answered) - forced, len(finite))))
         facts.append(("Answer forced by the delimiter", _share(forced, len(finite))))
-    if unreadable := sum(record.answer is None for record in graded):
-        facts.append(("No readable answer, so wrong", _share(unreadable, len(graded))))
+    unreadable = Counter(str(record.unreadable) for record in finite)
+    for reason, label in _UNREADABLE.items():
+        if unreadable[reason]:
+            facts.append((label, _share(unreadable[reason], len(finite))))
     if graded:
         facts.append(("Correct", _share(sum(bool(r.correct) for r in graded), len(graded))))
     return [Table("What ran", ("", ""), facts, "what-ran"), *_missing(folder)]

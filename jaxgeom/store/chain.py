@@ -8,6 +8,8 @@ import numpy as np
 StopReason = Literal["stop", "length", "non_finite"]
 Anchor = Literal["start", "second", "end", "before_answer"]
 
+GRADING_RULE = 2  # Records of an earlier rule are graded again when their run is opened.
+
 
 @dataclass(frozen=True)
 class ChainRecord:
@@ -26,6 +28,9 @@ class ChainRecord:
     gold_token: int | None = None
     answer_forced: bool = False
     mean_logprob: float | None = None
+    unreadable: Literal["none", "several"] | None = None  # how many answers it gave, if not one
+    answer_position: int | None = None  # in the chain's tokens; None if the answer was forced
+    grading_rule: int = GRADING_RULE
 
     @property
     def name(self) -> str:

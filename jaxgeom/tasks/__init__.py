@@ -6,21 +6,26 @@ from jaxgeom.tasks.answers import (
     forcing_tokens,
     gold_token,
     locate_answer,
+    most_forcing_tokens,
+    reply_text,
 )
 from jaxgeom.tasks.catalog import TASKS
 from jaxgeom.tasks.encoding import Prompt, encode_prompts
-from jaxgeom.tasks.grading import Grade, grade
+from jaxgeom.tasks.grading import Assessment, Grade, assess, commitments, grade
 from jaxgeom.tasks.loading import TaskData, load_examples
 from jaxgeom.tasks.task import Example, Task
 
 __all__ = [
     "TASKS",
+    "Assessment",
     "Example",
     "Grade",
     "Prompt",
     "Task",
     "TaskData",
     "answer_token",
+    "assess",
+    "commitments",
     "decode",
     "encode_prompts",
     "forcing_tokens",
@@ -28,4 +33,6 @@ __all__ = [
     "grade",
     "load_examples",
     "locate_answer",
+    "most_forcing_tokens",
+    "reply_text",
 ]

@@ -1,96 +1,131 @@
-"""Find the answer after a task's delimiter, in text and in tokens."""
+"""A reply's answer in tokens: where it stands, its id, and how a missing one is forced."""
 
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
+from jaxgeom.tasks import thinking
+from jaxgeom.tasks.encoding import opens_thinking
+from jaxgeom.tasks.grading import commitments
+from jaxgeom.tasks.kinds import kind_of
 from jaxgeom.tasks.numerals import respell_leading_number
+from jaxgeom.tasks.statements import Found, statements
 from jaxgeom.tasks.task import Example, Task
 
-_MARKUP = r"\s|[*_`$\"]|\\[$(\[]|\\(?:boxed|text|textbf|mathbf)\{"
-# A bracket before a label is decoration; before mathematics it belongs to the answer.
-_LABEL_MARKUP = _MARKUP + r"|[(\[]"
+_NO_EXAMPLE = Example("")
+_MARKUP = re.compile(r"(?:\s|[*_`$\"]|\\[$(\[]|\\(?:boxed|text|textbf|mathbf)\{)*")
 
 
-class AnswerSpan(NamedTuple):
-    """Character offsets of the delimiter's end and of the answer's first character."""
-
-    after_delimiter: int
-    start: int
-
-
-def find_answer(task: Task, text: str) -> AnswerSpan | None:
-    """The answer after the last delimiter that has one, past whitespace and markup."""
-    if task.delimiter is None:
-        return None
-    # Bold may close before the colon, as in "**Final**:".
-    delimiter = re.compile(re.escape(task.delimiter).replace(":", "[*_]*:"))
-    markup = re.compile(f"(?:{_LABEL_MARKUP if task.labels else _MARKUP})*")
-    end = len(text)
-    for match in reversed(list(delimiter.finditer(text))):
-        skipped = markup.match(text, match.end(), end)
-        if skipped and skipped.end() < end:
-            return AnswerSpan(match.end(), skipped.end())
-        end = match.start()
-    return None
+def decode(tokenizer: Any, tokens: Iterable[int]) -> str:
+    """The text of a reply as it was generated, without control tokens but with thinking tags."""
+    ids = [int(token) for token in tokens]
+    hidden = _hidden_ids(tokenizer)
+    shown = [token for token in ids if token not in hidden]
+    return tokenizer.decode(shown, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
 
-def locate_answer(tokenizer: Any, task: Task, tokens: Iterable[int]) -> int | None:
+def reply_text(tokenizer: Any, tokens: Iterable[int]) -> str:
+    """The text to grade: `decode`, after `<think>` if the chat template has written that."""
+    return thinking.OPENS * opens_thinking(tokenizer) + decode(tokenizer, tokens)
+
+
+def locate_answer(
+    tokenizer: Any, task: Task, tokens: Iterable[int], example: Example = _NO_EXAMPLE
+) -> int | None:
     """The index of the generated token that holds the answer's first character, if there is one.
 
     The search is made in decoded text, so it does not matter how the delimiter was tokenized.
+    `example` gives the choices, and the kind of a user's own answer.
     """
     ids = [int(token) for token in tokens]
-    text = decode(tokenizer, ids)
-    span = find_answer(task, text)
-    if span is None:
+    found = _first_answer(task, example, reply_text(tokenizer, ids))
+    if found is None:
         return None
-    before = text[: span.start]
-
-    def reaches_answer(index: int) -> bool:
-        decoded = decode(tokenizer, ids[: index + 1])
-        return len(decoded) > len(before) and decoded.startswith(before)
-
-    return bisect_left(range(len(ids)), True, key=reaches_answer)
+    return _token_at(tokenizer, ids, found.start - len(reply_text(tokenizer, [])))
 
 
 def forcing_tokens(tokenizer: Any, task: Task, tokens: Iterable[int]) -> list[int]:
-    """Ids that put the delimiter on a new line, to follow a chain less its stop token."""
+    """Ids that close any thinking and put the delimiter on a new line.
+
+    They follow a chain less its stop token.
+    """
     if task.delimiter is None:
         return []
-    on_new_line = decode(tokenizer, tokens).endswith("\n")
-    text = task.delimiter if on_new_line else f"\n\n{task.delimiter}"
-    return tokenizer.encode(text, add_special_tokens=False)
+    text = reply_text(tokenizer, tokens)
+    on_new_line = text.endswith("\n")
+    if thinking.after_thinking(text) is None:
+        opening = "\n" * (not on_new_line) + f"{thinking.CLOSES}\n\n"
+    else:
+        opening = "" if on_new_line else "\n\n"
+    return tokenizer.encode(opening + task.delimiter, add_special_tokens=False)
 
 
-def answer_token(tokenizer: Any, task: Task, tokens: Iterable[int]) -> int | None:
+def most_forcing_tokens(tokenizer: Any, task: Task) -> int:
+    """The most that `forcing_tokens` gives for any chain."""
+    inside = tokenizer.encode(thinking.OPENS, add_special_tokens=False)
+    return len(forcing_tokens(tokenizer, task, inside))
+
+
+def answer_token(
+    tokenizer: Any, task: Task, tokens: Iterable[int], example: Example = _NO_EXAMPLE
+) -> int | None:
     """The id of a chain's answer token, respelled so that it compares with `gold_token`.
 
     " B", "B" and "(B" are three tokens and one answer; all give the id of " B".
     """
-    text = decode(tokenizer, tokens)
-    span = find_answer(task, text)
-    return None if span is None else _first_token(tokenizer, task, text[span.start :])
+    if task.delimiter is None:
+        return None
+    found = _first_answer(task, example, reply_text(tokenizer, tokens))
+    return None if found is None else _first_token(tokenizer, task, found.value)
 
 
 def gold_token(tokenizer: Any, task: Task, example: Example) -> int | None:
     """The answer token of a chain that ends with the delimiter, a space and the gold answer."""
-    if task.delimiter is None or example.gold is None:
+    gold = kind_of(task, example)[1]
+    if task.delimiter is None or gold is None:
         return None
-    return _first_token(tokenizer, task, example.gold)
+    return _first_token(tokenizer, task, gold)
+
+
+def _first_answer(task: Task, example: Example, text: str) -> Found | None:
+    """The first answer committed to; failing that, whatever follows the last delimiter."""
+    start = thinking.after_thinking(text)
+    if start is None or (task.delimiter is None and example.gold is None):
+        return None
+    if found := commitments(task, example, text):
+        return found[0]
+    delimited = [each for each in statements(text[start:], task.delimiter) if each.rank == 0]
+    for _, offset, written in reversed(delimited):
+        if rest := _MARKUP.sub("", written, count=1):
+            return Found(start + offset + len(written) - len(rest), rest)
+    return None
 
 
 def _first_token(tokenizer: Any, task: Task, answer: str) -> int | None:
-    line = answer.partition("\n")[0]
+    line = _MARKUP.sub("", answer, count=1).partition("\n")[0]
     if task.answer_kind != "text":  # The user's own answers, such as 007, keep their spelling.
         line = respell_leading_number(line)
     ids = tokenizer.encode(f"{task.delimiter} {line}", add_special_tokens=False)
-    index = locate_answer(tokenizer, task, ids)
+    index = _token_at(tokenizer, ids, len(f"{task.delimiter} "))
     return None if index is None else ids[index]
 
 
-def decode(tokenizer: Any, tokens: Iterable[int]) -> str:
-    """The text of a reply, as it was generated."""
-    ids = [int(token) for token in tokens]
-    return tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+def _token_at(tokenizer: Any, ids: list[int], offset: int) -> int | None:
+    """The index of the token that holds this character of the decoded text."""
+    before = decode(tokenizer, ids)[:offset]
+
+    def reaches(index: int) -> bool:
+        decoded = decode(tokenizer, ids[: index + 1])
+        return len(decoded) > len(before) and decoded.startswith(before)
+
+    index = bisect_left(range(len(ids)), True, key=reaches)
+    return index if index < len(ids) else None
+
+
+@lru_cache(maxsize=8)
+def _hidden_ids(tokenizer: Any) -> frozenset[int]:
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    tags = (thinking.OPENS, thinking.CLOSES)
+    return frozenset(i for i, token in added.items() if token.special and token.content not in tags)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,9 @@ from jinja2 import TemplateError
 from numpy.typing import NDArray
 
 from jaxgeom.errors import JaxgeomError
+from jaxgeom.tasks.control_tokens import ControlTokens
 from jaxgeom.tasks.task import Example
+from jaxgeom.tasks.thinking import after_thinking
 
 # Set aside for the chat template whatever its real length, so that models which share a tokenizer
 # but not a template (Llama 3 and 3.1) read the same text.
@@ -45,29 +49,77 @@ class _Frame(NamedTuple):
     ending: list[int]
 
 
+class _Encoder(NamedTuple):
+    """With `controls`, it encodes as text those that a message spells out."""
+
+    tokenizer: Any
+    controls: ControlTokens | None = None
+
+    def chat(self, message: str) -> str:
+        if self.controls is None:
+            return _chat(self.tokenizer, message)
+        return self.controls.swap(_chat(self.tokenizer, self.controls.swap(message)))
+
+    def tokenize(self, texts: list[str]) -> list[Any]:
+        tokenizer = self.controls.literal_tokenizer if self.controls else self.tokenizer
+        # The template writes BOS itself.
+        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+        return tokenizer(texts, **options).encodings
+
+    def real_ids(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
+        if self.controls is None:
+            return ids
+        return np.array([self.controls.real_ids.get(id, id) for id in ids.tolist()], np.int32)
+
+
 def encode_prompts(
     tokenizer: Any, examples: Sequence[Example], *, max_prompt_tokens: int | None = None
 ) -> list[Prompt]:
     """Encode each example as one user message, ready for the assistant's reply.
 
     An example's document is cut at a word so that the whole prompt fits `max_prompt_tokens`.
-    An example without a document is left whole, however long it is.
+    An example without a document is left whole, however long it is. A control token that is
+    spelled out in a message is encoded as text.
     """
     if not tokenizer.chat_template:
         raise JaxgeomError(
             f"{tokenizer.name_or_path or 'The model'} has no chat template; use its "
             "instruction-tuned version, or add chat_template.jinja to its folder."
         )
+    controls = ControlTokens(tokenizer, _chat(tokenizer, "?"))
+    spells = [controls.occur_in(example.message) for example in examples]
+    usual = [example for example, spelled in zip(examples, spells, strict=True) if not spelled]
+    prompts = iter(_encode(_Encoder(tokenizer), usual, max_prompt_tokens))
+    others = iter(
+        _encode(_Encoder(tokenizer, controls), list(compress(examples, spells)), max_prompt_tokens)
+    )
+    return [next(others if spelled else prompts) for spelled in spells]
+
+
+def opens_thinking(tokenizer: Any) -> bool:
+    """Whether the chat template writes `<think>` itself, so that a reply starts inside it."""
+    return bool(getattr(tokenizer, "chat_template", None)) and _opens_thinking(
+        tokenizer, tokenizer.get_chat_template()
+    )
+
+
+@lru_cache(maxsize=8)
+def _opens_thinking(tokenizer: Any, template: str) -> bool:
+    # Only what follows the message counts: a system prompt may speak of the tags.
+    return after_thinking(_chat(tokenizer, CUT_MARK.strip()).rpartition(CUT_MARK.strip())[2]) is None
+
+
+def _encode(encoder: _Encoder, examples: list[Example], budget: int | None) -> list[Prompt]:
     frames: dict[tuple[str, str], _Frame] = {}
-    if max_prompt_tokens is not None:
+    if budget is not None:
         surroundings = {(e.opening, e.closing) for e in examples if e.document}
-        frames = {pair: _frame(tokenizer, *pair, max_prompt_tokens) for pair in surroundings}
+        frames = {pair: _frame(encoder, *pair, budget) for pair in surroundings}
     prompts = []
     for first in range(0, len(examples), _BATCH):
         batch = examples[first : first + _BATCH]
         framed = [(e, frames.get((e.opening, e.closing)) if e.document else None) for e in batch]
-        prompts += _encode_batch(tokenizer, framed, _CHARACTERS_PER_TOKEN)
-    return prompts
+        prompts += _encode_batch(encoder, framed, _CHARACTERS_PER_TOKEN)
+    return [prompt._replace(tokens=encoder.real_ids(prompt.tokens)) for prompt in prompts]
 
 
 def _chat(tokenizer: Any, message: str) -> str:
@@ -85,18 +137,12 @@ def _chat(tokenizer: Any, message: str) -> str:
         ) from error
 
 
-def _tokenize(tokenizer: Any, texts: list[str]) -> list[Any]:
-    # The template writes BOS itself.
-    options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-    return tokenizer(texts, **options).encodings
-
-
-def _frame(tokenizer: Any, opening: str, closing: str, budget: int) -> _Frame:
+def _frame(encoder: _Encoder, opening: str, closing: str, budget: int) -> _Frame:
     stand_in = "Document"
     message = opening + stand_in + CUT_MARK + closing
-    chat = _chat(tokenizer, message)
+    chat = encoder.chat(message)
     start = chat.rindex(stand_in + CUT_MARK)
-    in_chat, alone = _tokenize(tokenizer, [chat, message])
+    in_chat, alone = encoder.tokenize([chat, message])
     first = in_chat.char_to_token(start)
     after = in_chat.char_to_token(start + len(stand_in) - 1) + 1
     fixed = max(len(in_chat), len(alone) + TEMPLATE_ALLOWANCE) - (after - first)
@@ -109,7 +155,7 @@ def _frame(tokenizer: Any, opening: str, closing: str, budget: int) -> _Frame:
 
 
 def _encode_batch(
-    tokenizer: Any, batch: list[tuple[Example, _Frame | None]], characters_per_token: int
+    encoder: _Encoder, batch: list[tuple[Example, _Frame | None]], characters_per_token: int
 ) -> list[Prompt]:
     """Tokenize each prompt once, and of a long document little more than will be kept."""
     excerpts = [
@@ -119,15 +165,15 @@ def _encode_batch(
         for example, frame in batch
     ]
     chats = [
-        _chat(tokenizer, example.opening + excerpt + example.closing)
+        encoder.chat(example.opening + excerpt + example.closing)
         for (example, _), excerpt in zip(batch, excerpts, strict=True)
     ]
     prompts = []
-    encodings = _tokenize(tokenizer, chats)
+    encodings = encoder.tokenize(chats)
     for (example, frame), excerpt, encoding in zip(batch, excerpts, encodings, strict=True):
         prompt = _fit(example, frame, excerpt, encoding)
         if prompt is None:
-            (prompt,) = _encode_batch(tokenizer, [(example, frame)], 2 * characters_per_token)
+            (prompt,) = _encode_batch(encoder, [(example, frame)], 2 * characters_per_token)
         prompts.append(prompt)
     return prompts
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import signal
 import subprocess
 import sys
@@ -11,11 +12,10 @@ from pathlib import Path
 
 from jaxgeom.tasks.task import Example
 
-_CODE_BLOCK = re.compile(r"```[^\n`]*\n(.*?)(?:```|\Z)", re.DOTALL)
+_FUTURE = re.compile(r"^from __future__ import .*", re.MULTILINE)
 _MEMORY_BYTES = 4 * 2**30
-# Not 0, which code that exits before its tests would also give.
-_PASSED = 57
-# The processor limit ends a loop even if this process is killed first.
+# The processor limit ends a loop even if this process is killed first. Code can exit with any
+# status, so the proof that the tests ran to their end is a folder whose name it is not told.
 _RUNNER = """
 import contextlib, os, resource, runpy
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -23,22 +23,17 @@ with contextlib.suppress(ValueError):
     resource.setrlimit(resource.RLIMIT_CPU, ({seconds}, {seconds}))
     resource.setrlimit(resource.RLIMIT_AS, ({memory}, {memory}))
 runpy.run_path("candidate.py")
-os._exit({passed})
+os.mkdir({proof!r})
+os._exit(0)
 """
-
-
-def extract_code(text: str) -> str:
-    """The first code block that defines a function, else the first block, else all of `text`."""
-    blocks = _CODE_BLOCK.findall(text) or [text]
-    return next((b for b in blocks if re.search(r"^def ", b, re.MULTILINE)), blocks[0]).rstrip()
 
 
 def passes_tests(example: Example, code: str, *, seconds: float = 10.0) -> bool:
     """Whether `code`, a whole function or the body of the example's stub, passes in time."""
-    runner = _RUNNER.format(seconds=int(seconds) + 1, memory=_MEMORY_BYTES, passed=_PASSED)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        program = "\n".join([example.code_stub, code, example.code_test])
-        Path(folder, "candidate.py").write_text(program, encoding="utf-8")
+        proof = Path(folder, secrets.token_hex(16))
+        runner = _RUNNER.format(seconds=int(seconds) + 1, memory=_MEMORY_BYTES, proof=str(proof))
+        Path(folder, "candidate.py").write_text(_program(example, code), "utf-8", "replace")
         process = subprocess.Popen(
             [sys.executable, "-I", "-c", runner],
             cwd=folder,
@@ -49,10 +44,20 @@ def passes_tests(example: Example, code: str, *, seconds: float = 10.0) -> bool:
             start_new_session=True,
         )
         try:
-            return process.wait(seconds) == _PASSED
+            process.wait(seconds)
+            return proof.exists()
         except subprocess.TimeoutExpired:
             return False
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def _program(example: Example, code: str) -> str:
+    """Stub, code and tests as one module, with `from __future__` first, where Python wants it."""
+    stub = example.code_stub
+    if stub.rstrip().endswith(":") and not code.lstrip("\n")[:1].isspace():
+        stub += "\n    pass"
+    program = "\n".join([stub, code, example.code_test])
+    return "\n".join([*_FUTURE.findall(program), _FUTURE.sub("", program)])

@@ -1,106 +1,103 @@
-"""Read the answer out of a reply and compare it with the gold answer."""
+"""The grading rule: set the thinking aside, find the one answer, and compare it with the gold."""
 
 import re
-import unicodedata
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from jaxgeom.tasks.answers import find_answer
-from jaxgeom.tasks.equivalence import equivalent, has_math_markup
-from jaxgeom.tasks.execution import extract_code, passes_tests
-from jaxgeom.tasks.numerals import numbers_in, plain_number
+from jaxgeom.tasks.execution import passes_tests
+from jaxgeom.tasks.kinds import kind_of
+from jaxgeom.tasks.letters import Letters, YesOrNo
+from jaxgeom.tasks.phrases import Phrases
+from jaxgeom.tasks.programs import programs_in
+from jaxgeom.tasks.quantities import read_quantity
+from jaxgeom.tasks.statements import Found, Kind, sentences, shifted, statements
 from jaxgeom.tasks.task import Example, Task
+from jaxgeom.tasks.thinking import after_thinking
 
-# A line whose first number begins a fraction or a sum, which has to be evaluated.
-_ARITHMETIC = re.compile(
-    r"\D*?(-?\d*\\[dt]?frac\{[^{}]*\}\{[^{}]*\}"
-    r"|-?\d[\d.]*(?:\s*(?:[-+*/^×÷]|\\times|\\cdot|\\div)\s*\d+(?:\.\d+)?)+)"
-)
-_LABEL = re.compile(r"(?:(?i:option|choice|.*?\banswer is:?)[\s*(]*)?([A-Z])(?![^\W_]|['’]\w)")
-_ENGLISH_WORD = re.compile(r"[AI] (?!is\b|because\b)[a-z]")  # "A careful reading", "I think"
+# A reply with more spellings of its answer than this has several. Each may take seconds to check.
+_MOST_SPELLINGS = 4
 
 
 class Grade(NamedTuple):
-    """The answer read from a reply (None: it gave none) and whether it is right (None: unknown)."""
+    """The answer that a reply commits to (None: to none or several) and whether it is right."""
 
     answer: str | None
     correct: bool | None
 
 
+class Assessment(NamedTuple):
+    """A grade, and why there is no answer if there is none."""
+
+    answer: str | None
+    correct: bool | None
+    unreadable: Literal["none", "several"] | None = None
+
+
 def grade(task: Task, example: Example, text: str, *, execute_code: bool = False) -> Grade:
     """Grade the reply `text`; safe to call from any thread.
 
-    Generated code is run only if `execute_code` is set, and is otherwise left ungraded.
+    `correct` is None without a gold. Generated code is run only if `execute_code` is set, and is
+    otherwise left ungraded.
     """
+    return Grade(*assess(task, example, text, execute_code=execute_code)[:2])
+
+
+def assess(task: Task, example: Example, text: str, *, execute_code: bool = False) -> Assessment:
+    """As `grade`, and says whether a reply without an answer commits to none or to several."""
     if task.answer_kind == "code":
-        code = extract_code(text)
-        return Grade(code or None, passes_tests(example, code) if execute_code else None)
+        return _assess_code(example, text, execute_code)
+    if example.gold is None and task.delimiter is None:
+        return Assessment(None, None)
+    kind, gold = kind_of(task, example)
+    wrong = None if gold is None else False
+    answers = list(dict.fromkeys(found.value for found in commitments(task, example, text)))
+    if not answers:
+        return Assessment(None, wrong, "none")
+    if len(answers) > _MOST_SPELLINGS or not all(kind.same(answers[0], a) for a in answers[1:]):
+        return Assessment(None, wrong, "several")
+    return Assessment(answers[0], None if gold is None else kind.same(gold, answers[0]))
+
+
+def commitments(task: Task, example: Example, text: str) -> list[Found]:
+    """Every answer that the reply commits to after its thinking, in order.
+
+    Those are the answers under its firmest kind of mark, and any that it marks after them.
+    """
+    start = after_thinking(text)
+    if start is None:
+        return []
+    reply, (kind, _) = text[start:], kind_of(task, example)
+    firmest, found = 3, []
+    for statement in statements(reply, task.delimiter):
+        if answers := shifted(kind.read(statement.text), statement.start):
+            found = answers if statement.rank < firmest else found + answers
+            firmest = min(firmest, statement.rank)
+    return shifted(found or _unmarked(task, kind, reply), start)
+
+
+def _unmarked(task: Task, kind: Kind, reply: str) -> list[Found]:
+    """Where a delimiter is asked for, a reply without any mark must be an answer and no more."""
     if task.delimiter is None:
-        return _grade_text(text.strip(), example.gold, whole_reply=True)
-    span = find_answer(task, text)
-    if span is None:
-        return Grade(None, None if example.gold is None else False)
-    line = text[span.start :].partition("\n")[0].strip().rstrip("*_`")
-    if example.gold is None or task.answer_kind == "text":
-        return _grade_text(line, example.gold, whole_reply=False)
-    if task.answer_kind == "label":
-        label = _read_label(line, task.labels, example.choices)
-        return Grade(label, label == example.gold)
-    if task.answer_kind == "number":
-        return _grade_number(line, example.gold)
-    # Mathematics keeps its opening markup, and a display may run over several lines.
-    written = text[span.after_delimiter : span.start] + text[span.start :].partition("\n\n")[0]
-    return _grade_math(written, example.gold)
+        return kind.conclude(reply)
+    if len(pieces := sentences(reply)) != 1 or isinstance(kind, Phrases):
+        return []
+    ((start, sentence),) = pieces
+    found = shifted(kind.read(sentence), start)
+    if isinstance(kind, Letters | YesOrNo):
+        return found if found and not re.search(r"\w", reply[: found[0].start]) else []
+    return found if read_quantity(sentence) else []
 
 
-def _read_label(line: str, labels: tuple[str, ...], choices: tuple[str, ...]) -> str | None:
-    """The label that the line starts with, or whose choice it spells out."""
-    offered = dict(zip(labels, choices, strict=False))
-    letter = _LABEL.match(line)
-    if letter and letter[1] in offered and not _ENGLISH_WORD.match(line, letter.start(1)):
-        return letter[1]
-    if (lone := line.strip("*_`.)] ").upper()) in offered:
-        return lone
-    named = [
-        label for label, choice in offered.items() if _phrase(_fold(choice)).match(_fold(line))
-    ]
-    return max(named, key=lambda label: len(offered[label]), default=None)
-
-
-def _grade_number(line: str, gold: str) -> Grade:
-    result = line.rpartition("=")[2]
-    if arithmetic := _ARITHMETIC.match(result):
-        return _grade_math(arithmetic[1], gold)
-    answer = next(iter(numbers_in(result)), None)
-    return Grade(answer, answer == gold)
-
-
-def _grade_math(written: str, gold: str) -> Grade:
-    answer = written.replace("**", "").strip()
-    if not has_math_markup(answer):
-        answer = answer.partition("\n")[0].rstrip(". ")
-    return Grade(answer, answer == gold or equivalent(gold, answer))
-
-
-def _grade_text(answer: str, gold: str | None, *, whole_reply: bool) -> Grade:
-    """The user's own answers: numbers by value, anything else as a phrase."""
-    if gold is None:
-        return Grade(None if whole_reply else answer, None)
-    number = plain_number(gold)
-    if number is not None and not re.match(r"0\d", gold):  # 007 is a name, not seven.
-        if not whole_reply:
-            return _grade_number(answer, number)
-        last = next(reversed(numbers_in(answer)), None)
-        return Grade(last, last == number)
-    fold = _fold if len(gold) > 1 else str  # The choice "A" is not the article "a".
-    phrase = _phrase(fold(gold))
-    found = phrase.search(fold(answer)) if whole_reply else phrase.match(fold(answer))
-    return Grade(gold if found else answer or None, found is not None)
-
-
-def _fold(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-def _phrase(text: str) -> re.Pattern[str]:
-    """Matches `text` as whole words, past an opening bracket."""
-    return re.compile(rf"[(\[]?(?<!\w){re.escape(text.rstrip('.') or text)}(?!\w)")
+def _assess_code(example: Example, text: str, execute_code: bool) -> Assessment:
+    """Programs are the same answer if the tests cannot tell them apart."""
+    start = after_thinking(text)
+    programs = [] if start is None else programs_in(text[start:], example.code_stub)
+    wrong = False if execute_code else None
+    if not programs:
+        return Assessment(None, wrong, "none")
+    if not execute_code:
+        return Assessment(programs[-1], None)
+    if len(programs) <= _MOST_SPELLINGS:
+        passed = {passes_tests(example, program) for program in programs}
+        if len(passed) == 1:
+            return Assessment(programs[-1], passed.pop())
+    return Assessment(None, wrong, "several")

@@ -2,15 +2,13 @@
 
 import re
 
+_THOUSANDS = r"(?:,(?:\\! ?)?|\{,\}|\\[, ]|[ \u00a0\u2009\u202f'’])"
+_WHOLE = rf"\d{{1,3}}(?:{_THOUSANDS}\d{{3}}(?!\d))++|\d*+"
+UNSIGNED = rf"(?=\.?\d)(?:{_WHOLE})(?:\.\d++)?"
 _NUMBER = re.compile(
     r"(?P<sign>(?<![\w)])[-−])?(?:\\?[$€£])?"
-    r"(?=\.?\d)(?P<whole>\d{1,3}(?:(?:,|\{,\})\d{3})+(?!\d)|\d*)(?:\.(?P<fraction>\d+))?"
+    rf"(?=\.?\d)(?P<whole>{_WHOLE})(?:\.(?P<fraction>\d+))?"
 )
-
-
-def numbers_in(text: str) -> list[str]:
-    """Every number in `text`, without currency, thousands separators or idle zeros."""
-    return [_canonical(match) for match in _NUMBER.finditer(text)]
 
 
 def plain_number(text: str) -> str | None:
@@ -23,6 +21,11 @@ def respell_leading_number(text: str) -> str:
     """`text`, with the number that it starts with, if any, in its canonical spelling."""
     match = _NUMBER.match(text)
     return _canonical(match) + text[match.end() :] if match else text
+
+
+def without_separators(text: str) -> str:
+    """`text`, with no thousands separators in its numbers."""
+    return re.sub(UNSIGNED, lambda match: re.sub(r"[^\d.]", "", match[0]), text)
 
 
 def _canonical(match: re.Match[str]) -> str:

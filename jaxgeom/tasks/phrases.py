@@ -1,0 +1,65 @@
+"""Answers in free text, which can only be told by whether they say the gold."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from jaxgeom.tasks.statements import ALTERNATIVE, REASON, Found, is_denied, plain, sentences, shifted
+
+_PREAMBLE = re.compile(r"\W*(?:sure|ok(?:ay)?|hmm|let|well\W*$|of course|certainly)\b|.*\?\W*$", re.I)
+_CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in (?:conclusion|short)|actually)\b", re.I)
+_COMPARED = re.compile(r"\b(?:than|near|like|but not|(?:north|south|east|west) of) +$")
+
+
+@dataclass(frozen=True)
+class Phrases:
+    """An answer that says the gold is recorded as the gold, and any other as it is written."""
+
+    gold: str | None
+
+    def read(self, statement: str) -> list[Found]:
+        text = plain(statement)
+        start = len(text) - len(text.lstrip())
+        said = Found(start, " ".join(text.split()))
+        if not said.value or re.fullmatch(r"<[\w ]*>\W*", statement):
+            return []
+        if self.gold is None:
+            return [said]
+        said = Found(start, said.value.rstrip(". ") or said.value)
+        folded, gold = _fold(text), _fold(plain(self.gold)).split()
+        words = r"\s+".join(map(re.escape, gold))
+        for match in re.finditer(rf"(?<![\w-])(?<!\d[.,:]){words}(?!\w|[-.,:]\d|-\w)", folded):
+            before, after = folded[: match.start()], folded[match.end() :]
+            if is_denied(folded, *match.span()) or _COMPARED.search(before):
+                continue
+            reasons = [m for m in REASON.finditer(before) if before[: m.start()].strip()]
+            if any(not re.search(r"\b(?:\w|dr|mr|st)\.$", before[: m.start()]) for m in reasons):
+                break
+            claim = before + REASON.split(after)[0]
+            listed = re.match(r",? +and +[A-Z]", text[match.end() :]) or re.search(
+                r"[A-Z]\w*,? +and +$", text[: match.start()]
+            )
+            found = [Found(match.start(), self.gold)]
+            return [*found, said] if listed or ALTERNATIVE.search(claim) else found
+        return [said]
+
+    def conclude(self, reply: str) -> list[Found]:
+        """The last sentence that draws a conclusion, else the first that says something."""
+        if self.gold and _fold(plain(reply)).strip(". \n") == _fold(plain(self.gold)).strip():
+            return [Found(len(reply) - len(reply.lstrip()), self.gold)]
+        pieces = sentences(reply)
+        conclusions = [piece for piece in pieces if _CONCLUSION.match(piece[1])]
+        plain_ones = [p for p in pieces if not _PREAMBLE.match(p[1]) and not p[1].endswith(":")]
+        for start, sentence in conclusions[-1:] or plain_ones[:1] or pieces[-1:]:
+            return shifted(self.read(sentence), start)
+        return []
+
+    def same(self, gold: str, answer: str) -> bool:
+        return _fold(gold) == _fold(answer)
+
+
+def _fold(text: str) -> str:
+    """Without case or accents, and character for character, so that offsets hold."""
+    if text.isascii():
+        return text.lower()
+    return "".join(unicodedata.normalize("NFKD", c)[0].lower()[0] for c in text).replace("’", "'")
