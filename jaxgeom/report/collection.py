@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 TITLE = "Run"
 
-_UNREADABLE = {"none": "Unreadable: no answer", "several": "Unreadable: several answers"}
 
 _USUAL_STAGES = [STAGES[name] for name in ("geometry", "operators", "paths")]
 
@@ -45,10 +44,11 @@ def tables(folder: Path) -> list[Text | Table]:
         forced = sum(record.answer_forced for record in answered)
         facts.append(("Answer given unprompted", _share(len(answered) - forced, len(finite))))
         facts.append(("Answer forced by the delimiter", _share(forced, len(finite))))
-    unreadable = Counter(str(record.unreadable) for record in finite)
-    for reason, label in _UNREADABLE.items():
-        if unreadable[reason]:
-            facts.append((label, _share(unreadable[reason], len(finite))))
+    if unreadable := [record for record in graded if record.answer is None]:
+        several = sum(record.unreadable == "several" for record in unreadable)
+        facts.append(("No readable answer, so wrong", _share(len(unreadable), len(graded))))
+        facts.append(("Of those, gave none", _share(len(unreadable) - several, len(unreadable))))
+        facts.append(("Of those, gave several", _share(several, len(unreadable))))
     if graded:
         facts.append(("Correct", _share(sum(bool(r.correct) for r in graded), len(graded))))
     return [Table("What ran", ("", ""), facts, "what-ran"), *_missing(folder)]

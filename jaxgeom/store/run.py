@@ -1,6 +1,7 @@
 """Reading a run folder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import Anchor, Chain, ChainRecord
 from jaxgeom.store.manifest import read_manifest
+from jaxgeom.store.regrading import regraded
 from jaxgeom.store.shard import Shard
 
 if TYPE_CHECKING:
@@ -32,7 +34,8 @@ class Run:
             for row, record in enumerate(shard.records)
         }
         self._places = [places[key] for key in sorted(places)]
-        self.records: list[ChainRecord] = [shard.records[row] for shard, row in self._places]
+        stored = [shard.records[row] for shard, row in self._places]
+        self.records: list[ChainRecord] = regraded(stored, self.manifest["identity"])
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -43,10 +46,10 @@ class Run:
 
     def __getitem__(self, index: int) -> Chain:
         shard, row = self._places[index]
-        return shard.chain(row)
+        return replace(shard.chain(row), record=self.records[index])
 
     def __iter__(self) -> Iterator[Chain]:
-        return (shard.chain(row) for shard, row in self._places)
+        return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
         identity = self.manifest["identity"]

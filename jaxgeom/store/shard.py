@@ -71,7 +71,8 @@ class Shard:
             self._index = {n: index[n] for n in index if n.endswith(("_offsets", "_crc32"))}
             if "records_crc32" in index and zlib.crc32(records) != index["records_crc32"]:
                 raise ValueError("its records fail their checksum")
-            self.records = [ChainRecord(**json.loads(line)) for line in records.splitlines()]
+            fields = ({"grading_rule": 1} | json.loads(line) for line in records.splitlines())
+            self.records = [ChainRecord(**each) for each in fields]
             self.offsets = self._index["states_offsets"]
             self.checksums = self._index["states_crc32"]
             self.prompt_lengths = np.diff(self._index["prompt_tokens_offsets"])

@@ -90,12 +90,12 @@ def gold_token(tokenizer: Any, task: Task, example: Example) -> int | None:
 
 
 def _first_answer(task: Task, example: Example, text: str) -> Found | None:
-    """The first answer committed to; failing that, whatever follows the last delimiter."""
+    """Where the final answer is first given; failing that, whatever follows the last delimiter."""
     start = thinking.after_thinking(text)
     if start is None or (task.delimiter is None and example.gold is None):
         return None
     if found := commitments(task, example, text):
-        return found[0]
+        return next(each for each in found if each.value == found[-1].value)
     delimited = [each for each in statements(text[start:], task.delimiter) if each.rank == 0]
     for _, offset, written in reversed(delimited):
         if rest := _MARKUP.sub("", written, count=1):

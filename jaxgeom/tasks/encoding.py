@@ -106,7 +106,9 @@ def opens_thinking(tokenizer: Any) -> bool:
 @lru_cache(maxsize=8)
 def _opens_thinking(tokenizer: Any, template: str) -> bool:
     # Only what follows the message counts: a system prompt may speak of the tags.
-    return after_thinking(_chat(tokenizer, CUT_MARK.strip()).rpartition(CUT_MARK.strip())[2]) is None
+    return (
+        after_thinking(_chat(tokenizer, CUT_MARK.strip()).rpartition(CUT_MARK.strip())[2]) is None
+    )
 
 
 def _encode(encoder: _Encoder, examples: list[Example], budget: int | None) -> list[Prompt]:

@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import threading
+from functools import lru_cache
 
 from jaxgeom.errors import JaxgeomError
 
@@ -60,12 +61,13 @@ _checker = _Checker()
 atexit.register(_checker.close)
 
 
+@lru_cache(maxsize=2**16)
 def equivalent(gold: str, answer: str, *, seconds: float = 10.0) -> bool | None:
     """Whether two expressions are equal, or None if that was not decided in time."""
     return _checker.ask(gold, answer, seconds)
 
 
-def has_math_markup(text: str) -> bool:
+def _has_math_markup(text: str) -> bool:
     """Whether `text` marks where its LaTeX starts and ends."""
     return re.search(r"(?<!\\)\$|(?<!\\)\\[(\[]|\\boxed", text) is not None
 
@@ -74,7 +76,7 @@ def _serve() -> None:
     from math_verify import parse, verify
 
     def read(text: str) -> list[object]:
-        return parse(text if has_math_markup(text) else f"${text}$", parsing_timeout=None)
+        return parse(text if _has_math_markup(text) else f"${text}$", parsing_timeout=None)
 
     print(_READY, end="", flush=True)
     for request in sys.stdin:

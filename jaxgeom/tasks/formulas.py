@@ -1,6 +1,7 @@
 """Answers that are formulas: where one starts and ends. math-verify compares them."""
 
 import re
+from dataclasses import dataclass
 
 from jaxgeom.tasks.equivalence import equivalent
 from jaxgeom.tasks.statements import ALTERNATIVE, REASON, Found, is_denied, sentences, shifted
@@ -12,7 +13,12 @@ _SPELLINGS = {"**": "^", "π": r"\pi ", "∞": r"\infty ", "−": "-", "²": "^2
 _SPELLINGS |= {" and ": ", ", "∪": r"\cup "}
 
 
+@dataclass(frozen=True)
 class Formulas:
+    """`listed` says that the gold has several parts, such as two roots, which "or" may join."""
+
+    listed: bool = False
+
     def read(self, statement: str) -> list[Found]:
         spans = list(_MATH.finditer(statement))
         outside = _MATH.sub(lambda match: "#" * len(match[0]), statement)
@@ -23,16 +29,22 @@ class Formulas:
         lead_in = _LEAD_IN.match(outside, 0, last)
         start = lead_in.end() if lead_in else 0
         if spans:
-            kept = [s for s in spans if start <= s.start() < end and not is_denied(outside, *s.span())]
+            kept = [
+                s for s in spans if start <= s.start() < end and not is_denied(outside, *s.span())
+            ]
             found = [Found(s.start(s.lastindex or 0), s[s.lastindex or 0].strip()) for s in kept]
         else:
             start += len(statement[start:]) - len(statement[start:].lstrip(" *"))
             bare = statement[start:end].strip("*. \n")
+            parts = [part.strip() for part in re.split(r"\\text\{ *or *\}|\bor\b", bare)]
+            if len(parts) > 1 and not self.listed:
+                return [Found(start, part) for part in parts]
+            bare = ", ".join(parts)
             prose = _PROSE.search(bare, 1 + len(re.split(r"\s", bare)[0]))
             bare = bare[: prose.start()].strip("*( ") if prose else bare
             is_prose = prose and _PROSE.fullmatch(bare)
             found = [Found(start, bare)] if bare and not is_prose else []
-        if len(found) < 2 or ALTERNATIVE.search(outside, start, end):
+        if len(found) < 2 or (ALTERNATIVE.search(outside, start, end) and not self.listed):
             return found
         # "$1$ and $2$" is one answer of two parts.
         return [Found(found[0].start, ", ".join(value for _, value in found))]

@@ -11,7 +11,9 @@ from jaxgeom.tasks.statements import Kind, plain, statements
 from jaxgeom.tasks.task import Example, Task
 
 _LETTER = re.compile(r"\(?([A-Za-z])(?:\)|\) .*)?")
-_FORMULA = re.compile(r"\\[a-zA-Z]|[√π]|^(?!.*[A-Za-z]{2})(?=.*[\w)][ ]*[+*^=] *[\w(]).*$|^[(\[]-?\d.*,")
+_FORMULA = re.compile(
+    r"\\[a-zA-Z]|[√π]|^(?!.*[A-Za-z]{2})(?=.*[\w)][ ]*[+*^=] *[\w(]).*$|^[(\[]-?\d.*,"
+)
 
 
 def kind_of(task: Task, example: Example) -> tuple[Kind, str | None]:
@@ -21,7 +23,9 @@ def kind_of(task: Task, example: Example) -> tuple[Kind, str | None]:
         choices = example.choices or ("",) * len(task.labels)
         return Letters(dict(zip(task.labels, choices, strict=False))), gold
     if gold is None:
-        return {"number": Quantities(), "math": Formulas()}.get(task.answer_kind, Phrases(None)), None
+        return {"number": Quantities(), "math": Formulas()}.get(
+            task.answer_kind, Phrases(None)
+        ), None
     # A gold may be a worked solution that ends in its answer.
     gold = gold.rpartition("####")[2].strip() or gold
     if "\\boxed" in gold:
@@ -32,7 +36,8 @@ def kind_of(task: Task, example: Example) -> tuple[Kind, str | None]:
         if task.answer_kind == "text" or not unit or "\\text" in gold:
             return Quantities(unit), value
     if task.answer_kind != "text" or _FORMULA.search(gold):
-        return Formulas(), re.sub(r"^\$+(.*?)\$+$", r"\1", gold)
+        listed = re.search(r",|\\pm", re.sub(r"[(\[][^()\[\]]*[)\]]", "", gold)) is not None
+        return Formulas(listed), re.sub(r"^\$+(.*?)\$+$", r"\1", gold)
     word = plain(gold).strip().rstrip(".")
     if letter := _LETTER.fullmatch(word):
         options = options_in(example.message)

@@ -25,12 +25,14 @@ _LETTER = re.compile(
 _WORD = re.compile(r"[AI] +(?!(?:is|seems|because|since|as|and|or|fits|best)\b)[a-z]|I +[A-Z]")
 # A letter elsewhere is part of a name, as in "plan B" or "vitamin C".
 _INTRODUCED = re.compile(
-    r"(?:^|[^\w ]|\b(?:is|be|it['’]s|option|choice|letter|answer|area|category|holding|choose|pick"
+    r"(?:^|[^\w ]|\b(?-i:[A-Z])|\b(?:is|be|it['’]s|option|choice|letter|answer|area|category|holding|choose|pick"
     r"|say|with|so|thus|hence|but|and|or|either|both|maybe|perhaps|possibly|probably|likely"
     r"|clearly|definitely|think|to|under|leaves|leaving)s?) *$",
     re.I,
 )
-_JOINED = re.compile(r"(?:[\W_]|\b(?:and|or|also|maybe|perhaps|possibly|option|as well as)\b)*", re.I)
+_JOINED = re.compile(
+    r"(?:[\W_]|\b(?:and|or|also|maybe|perhaps|possibly|option|as well as)\b)*", re.I
+)
 _APPROVED = re.compile(r"[^.\n]{0,80}?\bis (?:the )?(?:correct|right|best|answer)\b", re.I)
 _POLAR = re.compile(
     r"(?:^\W*|\b(?:is|be|it['’]s|say|so|or|and) +|[,:/] *)"
@@ -65,7 +67,8 @@ class Letters:
         found = [mentions[0][0]]
         # Labels that follow the first with nothing said between are put forward with it.
         for (_, end), (mention, _) in pairwise(mentions):
-            if not _JOINED.fullmatch(text, end, mention.start):
+            listed = "\n" in text[end : mention.start]
+            if not (listed or _JOINED.fullmatch(text, end, mention.start)):
                 break
             explains = re.search(r"[.;]\s", text[end : mention.start]) and re.match(
                 r"\S+ +(?:and +\S+ +)?(?:is|are|would|does)\b", text[mention.start :]
@@ -130,7 +133,12 @@ class Letters:
                 if self.options[found.value] == self.options[before.value]:
                     found = Found(found.start, before.value)
             if is_denied(text, found.start, end):
-                if index and kept and kept[-1][0].value == found.value and found.start - before_end < 4:
+                if (
+                    index
+                    and kept
+                    and kept[-1][0].value == found.value
+                    and found.start - before_end < 4
+                ):
                     kept.pop()
             else:
                 kept.append((found, end))

@@ -4,9 +4,19 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from jaxgeom.tasks.statements import ALTERNATIVE, REASON, Found, is_denied, plain, sentences, shifted
+from jaxgeom.tasks.statements import (
+    ALTERNATIVE,
+    REASON,
+    Found,
+    is_denied,
+    plain,
+    sentences,
+    shifted,
+)
 
-_PREAMBLE = re.compile(r"\W*(?:sure|ok(?:ay)?|hmm|let|well\W*$|of course|certainly)\b|.*\?\W*$", re.I)
+_PREAMBLE = re.compile(
+    r"\W*(?:sure|ok(?:ay)?|hmm|let|well\W*$|of course|certainly)\b|.*\?\W*$", re.I
+)
 _CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in (?:conclusion|short)|actually)\b", re.I)
 _COMPARED = re.compile(r"\b(?:than|near|like|but not|(?:north|south|east|west) of) +$")
 
@@ -28,7 +38,9 @@ class Phrases:
         said = Found(start, said.value.rstrip(". ") or said.value)
         folded, gold = _fold(text), _fold(plain(self.gold)).split()
         words = r"\s+".join(map(re.escape, gold))
-        for match in re.finditer(rf"(?<![\w-])(?<!\d[.,:]){words}(?!\w|[-.,:]\d|-\w)", folded):
+        # Only scripts that are written with spaces have edges to their words.
+        pattern = rf"(?<![a-z\dа-яα-ω-])(?<!\d[.,:]){words}(?![a-z\dа-яα-ω+#]|[-.,:]\d|-\w)"
+        for match in re.finditer(pattern, folded):
             before, after = folded[: match.start()], folded[match.end() :]
             if is_denied(folded, *match.span()) or _COMPARED.search(before):
                 continue
@@ -36,8 +48,9 @@ class Phrases:
             if any(not re.search(r"\b(?:\w|dr|mr|st)\.$", before[: m.start()]) for m in reasons):
                 break
             claim = before + REASON.split(after)[0]
-            listed = re.match(r",? +and +[A-Z]", text[match.end() :]) or re.search(
-                r"[A-Z]\w*,? +and +$", text[: match.start()]
+            listed = re.match(r",? +and +[A-Z]|, [A-Z]\w*,", text[match.end() :]) or re.search(
+                r"[A-Z]\w*,? +and +$|^ *(?!(?:Yes|Well|So|Sure|\w+ly),)[A-Z]\w*, +$",
+                text[: match.start()],
             )
             found = [Found(match.start(), self.gold)]
             return [*found, said] if listed or ALTERNATIVE.search(claim) else found

@@ -38,7 +38,7 @@ _BRACKETED = r"\((?:\\[a-z]++|\((?:[^()])*+\)|(?![a-z]{2})[^(),])++\)"
 _SYMBOL = rf"\\(?!{_SIGNS})[A-Za-z]++(?:\[\d+\])?|[π√∞¼-¾⅐-⅞]"
 _ATOM = rf"(?:{UNSIGNED}(?:[eE][-+]?\d++)?|{_SYMBOL}|{BRACED}|{_BRACKETED}|{_LETTER})"
 _MIXED = rf"(?<=\d) +(?:and +)?(?=\d+/\d)| +(?={_SYMBOL})|(?<=[a-z]) +(?={BRACED})"
-_TERM = rf"(?:[-−–] {{0,2}})?{_ATOM}(?:(?:{_MIXED})?{_ATOM}|[²³]|!(?=[ ]*[-+*/=]))*+"
+_TERM = rf"(?:(?:[-−–±]|\\pm) {{0,2}})?{_ATOM}(?:(?:{_MIXED})?{_ATOM}|[²³]|!(?=[ ]*[-+*/=]))*+"
 _EXPRESSION = re.compile(
     rf"(?<![^\W_]){_TERM}(?:(?: *\\?%)?\s*{_OPERATOR}\s*{_TERM})*+"
     rf"(?: +(?:{'|'.join(_SCALES)})\b)*(?: *(?:\\?%|per ?cent\b))?"
@@ -48,7 +48,7 @@ _IN_WORDS = re.compile(
     rf"\b(?![- ](?:of|half|third|quarter|{'|'.join(_SCALES)}))",
     re.I,
 )
-_NO_VALUE = re.compile(r"\^\{?\\circ\}?|\\(?:degree|[;:])|(?<!\d)\\[, !]|\\[, ](?!\d)|~")
+_NO_VALUE = re.compile(r"\^\{?\\circ\}?|\\(?:degree|[;:])|(?<![\d,])\\[, !]|\\[, ](?!\d)|~")
 _DASH = re.compile(r"(?:^|(?<=[a-z]{2}) )[-–] (?=\S)", re.M)  # of a list or a sentence: no minus
 _UNIT_POWER = re.compile(r"(?<=[ \d][a-z]{2})\s*\^\{?[23]\}?|(?<= m)\s*\^\{?[23]\}?")
 _RESULT = re.compile(

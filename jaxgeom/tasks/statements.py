@@ -27,11 +27,15 @@ _MARKS = (
 )
 _OPENING = re.compile(r"(?:\s|[*_`#:]|>(?= ))*+")
 _BODY = re.compile(
-    r"\\\[.*?\\\][^\n]*|\$\$.*?\$\$[^\n]*|[^\n]*(?:(?::|\bis)[*_ ]*\n\s*[^\n]+|$)", re.S | re.M
+    r"(?:[^\n]*(?::|\bis)[*_ ]*\n\s*)?"  # a line that only leads to the next
+    r"(?:\\\[.*?(?:\\\]|\Z)|\$\$.*?(?:\$\$|\Z)|\(?A[.)] [^\n]*(?:\n\(?[B-Z][.)] [^\n]*)+)?[^\n]*",
+    re.S,
 )
+_BOXES = re.compile(rf"{BRACED}(?:(?:[ ,$]|\\[()]|\band\b)++\\boxed{BRACED})*")
 _TEXT_COMMAND = re.compile(r"\\(?:text[a-z]{0,2}|math(?:rm|bf|it|sf)|mbox|boxed)\{([^{}]*)\}")
 _MARKUP = re.compile(
-    r"(?<![\d)])\*{2,}|\*{2,}(?![\d(])|(?<![\w)] )(?<![\w)])\*|\*(?![\w(\s\\$])|(?<!\w)_+|_+(?!\w)"
+    r"(?!(?<=\d )\*\* \d)(?:(?<![\d)])\*{2,}|\*{2,}(?![\d(]))"  # bold, but not the power 2**4
+    r"|(?<![\w)] )(?<![\w)*])\*(?!\*)|\*(?![\w(\s\\$*])|(?<!\w)_++|_++(?!\w)"
     r"|\\?[$€£¥₹]|[`\"“”]|\\[()\[\]]|\\(?:left|right|displaystyle|q?quad)\b|</?[a-z]{2,}>|^#+",
     re.M,
 )
@@ -97,17 +101,17 @@ def statements(reply: str, delimiter: str | None) -> Iterator[Statement]:
         if mark.start() < read_to:
             continue
         if mark["box"]:
-            box = re.compile(BRACED).match(reply, mark.end())
-            assert box
-            read_to = box.end()
-            yield Statement(rank, mark.end() + 1, box[0][1:-1][:LONGEST])
+            # Boxes side by side are one list.
+            read_to = end_of(_BOXES, reply, mark.end(), len(reply))
+            boxes = re.findall(BRACED, reply[mark.end() : read_to])
+            yield Statement(rank, mark.end() + 1, ", ".join(box[1:-1] for box in boxes)[:LONGEST])
             continue
         following = marks[index + 1] if index + 1 < len(marks) else None
         limit = following.start() if following else len(reply)
         start = end_of(_OPENING, reply, mark.end(), limit)
         end = end_of(_BODY, reply, start, min(limit, start + LONGEST))
         text = reply[start:end]
-        leads_on = not (_SENTENCE_END.search(text.lstrip("\\[$ \n")) or ALTERNATIVE.search(text))
+        leads_on = not re.search(r"[.!?][*_]*\s|\bor\b", text)
         if following and not following["own"] and end == limit and leads_on:
             inherited = rank  # "Final: so the answer is 7" is one statement.
         elif text:

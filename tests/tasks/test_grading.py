@@ -27,9 +27,10 @@ DOUBLE = Example(
         ("Final: -$5", "-5", "-5", True),
         ("Final: -5", "5", "-5", False),
         ("Final: 7.5", "7", "7.5", False),
-        ("Final: 72\nFinal: 73", "72", "73", False),
+        ("Final: 72\nFinal: 73", "72", None, False),
         ("Final: unknown", "72", None, False),
-        ("The answer is 72.", "72", None, False),
+        ("The answer is 72.", "72", "72", True),
+        ("She sold 48 + 24 = 72 clips, and then", "72", None, False),
     ],
 )
 def test_numbers(reply, gold, answer, correct):
