@@ -80,9 +80,12 @@ class Workload:
                 before_answer = predicting[place - len(reply)]
             text = tasks.reply_text(self.tokenizer, reply)
             grade = tasks.assess(self.task, example, text, execute_code=self.settings.execute_code)
+            position = None
+            if grade.answer is not None and not forced:
+                position = tasks.answer_position(self.tokenizer, self.task, reply, example)
             outcome = {
                 **grade._asdict(),
-                "answer_position": None if forced or grade.answer is None else place,
+                "answer_position": position,
                 "answer_token": tasks.answer_token(self.tokenizer, self.task, reply, example),
                 "answer_forced": forced is not None,
                 "mean_logprob": float(completion.logprobs.mean()),

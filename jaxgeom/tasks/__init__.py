@@ -1,6 +1,7 @@
 """Tasks: rows become prompts, and replies become answers and grades."""
 
 from jaxgeom.tasks.answers import (
+    answer_position,
     answer_token,
     decode,
     forcing_tokens,
@@ -23,6 +24,7 @@ __all__ = [
     "Prompt",
     "Task",
     "TaskData",
+    "answer_position",
     "answer_token",
     "assess",
     "commitments",

@@ -8,14 +8,17 @@ from typing import Any
 
 from jaxgeom.tasks import thinking
 from jaxgeom.tasks.encoding import opens_thinking
-from jaxgeom.tasks.grading import commitments
+from jaxgeom.tasks.grading import Commitment, commitments
 from jaxgeom.tasks.kinds import kind_of
 from jaxgeom.tasks.numerals import respell_leading_number
-from jaxgeom.tasks.statements import Found, statements
+from jaxgeom.tasks.statements import Found, end_of, statements
 from jaxgeom.tasks.task import Example, Task
 
 _NO_EXAMPLE = Example("")
-_MARKUP = re.compile(r"(?:\s|[*_`$\"]|\\[$(\[]|\\(?:boxed|text|textbf|mathbf)\{)*")
+_DECORATION = r"\s|[*_`$\"]|\\[$(\[]|\\(?:boxed|text|textbf|mathbf|mathrm)\{"
+_MARKUP = re.compile(f"(?:{_DECORATION})*+")
+# A bracket before a label is decoration; before mathematics it belongs to the answer.
+_LABEL_MARKUP = re.compile(rf"(?:{_DECORATION}|[(\[<])*+")
 
 
 def decode(tokenizer: Any, tokens: Iterable[int]) -> str:
@@ -34,16 +37,27 @@ def reply_text(tokenizer: Any, tokens: Iterable[int]) -> str:
 def locate_answer(
     tokenizer: Any, task: Task, tokens: Iterable[int], example: Example = _NO_EXAMPLE
 ) -> int | None:
-    """The index of the generated token that holds the answer's first character, if there is one.
+    """The index of the answer token: the first that is not markup in the answer's statement.
 
     The search is made in decoded text, so it does not matter how the delimiter was tokenized.
     `example` gives the choices, and the kind of a user's own answer.
     """
     ids = [int(token) for token in tokens]
-    found = _first_answer(task, example, reply_text(tokenizer, ids))
+    found = _stated(task, example, reply_text(tokenizer, ids))
     if found is None:
         return None
     return _token_at(tokenizer, ids, found.start - len(reply_text(tokenizer, [])))
+
+
+def answer_position(
+    tokenizer: Any, task: Task, tokens: Iterable[int], example: Example = _NO_EXAMPLE
+) -> int | None:
+    """The index of the token where the answer itself begins: at 14 in "Final: Ben has 14"."""
+    ids = [int(token) for token in tokens]
+    given = _final_commitment(task, example, reply_text(tokenizer, ids))
+    if given is None:
+        return None
+    return _token_at(tokenizer, ids, given.start - len(reply_text(tokenizer, [])))
 
 
 def forcing_tokens(tokenizer: Any, task: Task, tokens: Iterable[int]) -> list[int]:
@@ -75,9 +89,7 @@ def answer_token(
 
     " B", "B" and "(B" are three tokens and one answer; all give the id of " B".
     """
-    if task.delimiter is None:
-        return None
-    found = _first_answer(task, example, reply_text(tokenizer, tokens))
+    found = _stated(task, example, reply_text(tokenizer, tokens))
     return None if found is None else _first_token(tokenizer, task, found.value)
 
 
@@ -89,17 +101,25 @@ def gold_token(tokenizer: Any, task: Task, example: Example) -> int | None:
     return _first_token(tokenizer, task, gold)
 
 
-def _first_answer(task: Task, example: Example, text: str) -> Found | None:
-    """Where the final answer is first given; failing that, whatever follows the last delimiter."""
+def _final_commitment(task: Task, example: Example, text: str) -> Commitment | None:
+    """Where the reply's last answer is first given."""
+    found = commitments(task, example, text)
+    return next((each for each in found if each.value == found[-1].value), None)
+
+
+def _stated(task: Task, example: Example, text: str) -> Found | None:
+    """How the statement of the answer begins; without an answer, what follows the delimiter."""
     start = thinking.after_thinking(text)
-    if start is None or (task.delimiter is None and example.gold is None):
+    if start is None or task.delimiter is None:
         return None
-    if found := commitments(task, example, text):
-        return next(each for each in found if each.value == found[-1].value)
-    delimited = [each for each in statements(text[start:], task.delimiter) if each.rank == 0]
-    for _, offset, written in reversed(delimited):
-        if rest := _MARKUP.sub("", written, count=1):
-            return Found(start + offset + len(written) - len(rest), rest)
+    markup = _LABEL_MARKUP if task.labels else _MARKUP
+    if given := _final_commitment(task, example, text):
+        first = end_of(markup, text, given.statement, len(text))
+        return Found(first, given.value if first == given.start else text[first:])
+    for rank, offset, _ in reversed(list(statements(text[start:], task.delimiter))):
+        first = end_of(markup, text, start + offset, len(text))
+        if rank == 0 and first < len(text):
+            return Found(first, text[first:])
     return None
 
 

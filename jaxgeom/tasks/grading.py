@@ -32,6 +32,14 @@ class Assessment(NamedTuple):
     unreadable: Literal["none", "several"] | None = None
 
 
+class Commitment(NamedTuple):
+    """An answer, with the offsets of the statement that gives it and of the answer itself."""
+
+    statement: int
+    start: int
+    value: str
+
+
 def grade(task: Task, example: Example, text: str, *, execute_code: bool = False) -> Grade:
     """Grade the reply `text`; safe to call from any thread.
 
@@ -57,21 +65,24 @@ def assess(task: Task, example: Example, text: str, *, execute_code: bool = Fals
     return Assessment(answers[0], None if gold is None else kind.same(gold, answers[0]))
 
 
-def commitments(task: Task, example: Example, text: str) -> list[Found]:
+def commitments(task: Task, example: Example, text: str) -> list[Commitment]:
     """Every answer that the reply commits to after its thinking, in order.
 
     Those are the answers under its firmest kind of mark, and any that it marks after them.
     """
     start = after_thinking(text)
-    if start is None:
+    if start is None or task.answer_kind == "code":
         return []
     reply, (kind, _) = text[start:], kind_of(task, example)
     firmest, found = 3, []
-    for statement in statements(reply, task.delimiter):
-        if answers := shifted(kind.read(statement.text), statement.start):
-            found = answers if statement.rank < firmest else found + answers
-            firmest = min(firmest, statement.rank)
-    return shifted(found or _unmarked(task, kind, reply), start)
+    for rank, offset, statement in statements(reply, task.delimiter):
+        if answers := shifted(kind.read(statement), start + offset):
+            made = [Commitment(start + offset, *answer) for answer in answers]
+            found = made if rank < firmest else found + made
+            firmest = min(firmest, rank)
+    if found:
+        return found
+    return [Commitment(at, at, value) for at, value in shifted(_unmarked(task, kind, reply), start)]
 
 
 def _unmarked(task: Task, kind: Kind, reply: str) -> list[Found]:

@@ -25,9 +25,9 @@ _LETTER = re.compile(
 _WORD = re.compile(r"[AI] +(?!(?:is|seems|because|since|as|and|or|fits|best)\b)[a-z]|I +[A-Z]")
 # A letter elsewhere is part of a name, as in "plan B" or "vitamin C".
 _INTRODUCED = re.compile(
-    r"(?:^|[^\w ]|\b(?-i:[A-Z])|\b(?:is|be|it['’]s|option|choice|letter|answer|area|category|holding|choose|pick"
-    r"|say|with|so|thus|hence|but|and|or|either|both|maybe|perhaps|possibly|probably|likely"
-    r"|clearly|definitely|think|to|under|leaves|leaving)s?) *$",
+    r"(?:^|[^\w ]|\b(?-i:[A-Z])|\b(?:is|be|it['’]s|option|choice|letter|answer|area|category"
+    r"|holding|choose|pick|say|with|so|thus|hence|but|and|or|either|both|maybe|perhaps|possibly"
+    r"|probably|likely|clearly|definitely|think|to|under|leaves|leaving)s?) *$",
     re.I,
 )
 _JOINED = re.compile(
