@@ -21,7 +21,7 @@ from jaxgeom.pipeline.job import Job, prepare
 from jaxgeom.pipeline.progress import CollectionProgress
 from jaxgeom.pipeline.settings import Collection
 from jaxgeom.store.files import require_space
-from jaxgeom.store.manifest import read_manifest
+from jaxgeom.store.manifest import begun_with
 from jaxgeom.store.results import plain
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.writer import RunWriter, sole_writer
@@ -59,7 +59,7 @@ def collect_run(settings: Collection, out: Path, watcher: AttentionWatcher | Non
     with joined, ExitStack() as held:
         hosts.require_shared(out)
         with hosts.all_or_none():
-            stored = read_manifest(out)["identity"] if shard_paths(out) else {}
+            stored = begun_with(out) if shard_paths(out) else {}
             job = prepare(settings, stored)
             if watcher:
                 watcher.check(job)
@@ -129,7 +129,7 @@ def _description(job: Job) -> dict[str, Any]:
         "data_source": job.workload.data.source,
         "rows_skipped": job.workload.data.skipped,
         "model_config": job.checkpoint.config,
-        "stop_tokens": sorted(job.checkpoint.stop_tokens()),
+        "stop_tokens": sorted(job.stop_tokens),
     }
 
 

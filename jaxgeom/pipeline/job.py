@@ -12,7 +12,8 @@ from jaxgeom.engine.placement import candidate_decoders, require_room
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.settings import Collection, mesh_shape
 from jaxgeom.pipeline.workload import Workload
-from jaxgeom.tasks import Example, load_examples
+from jaxgeom.store.manifest import same_model
+from jaxgeom.tasks import Example, TaskData, load_examples
 from jaxgeom_models.checkpoint import Checkpoint
 from jaxgeom_models.decoder import Decoder, default_dtype
 from jaxgeom_models.decoder_config import KNOWN_MODELS, DecoderConfig
@@ -28,12 +29,13 @@ class Job:
     workload: Workload
     requests: list[Request]
     identity: dict[str, Any]  # what may not change when it is resumed
+    stop_tokens: frozenset[int]
 
     def engine(self, decoder: Decoder, **options: Any) -> Engine:
         """An engine that decodes as the job's settings say, unless `options` say otherwise."""
         names = ("temperature", "seed", "batch_size", "layers", "pool_layers")
         settings = {name: getattr(self.workload.settings, name) for name in names}
-        return Engine(decoder, self.checkpoint.stop_tokens(), **settings | options)
+        return Engine(decoder, self.stop_tokens, **settings | options)
 
 
 def open_model(model: str | Path, earlier: Mapping[str, Any]) -> Checkpoint:
@@ -43,7 +45,7 @@ def open_model(model: str | Path, earlier: Mapping[str, Any]) -> Checkpoint:
 
 
 def prepare(settings: Collection, earlier: Mapping[str, Any]) -> Job:
-    """Going on from an `earlier` identity keeps its dtype, and its commit of a hub model."""
+    """Going on from an `earlier` identity keeps its dtype, revision, ids and stop tokens."""
     name = str(settings.model)
     dtype = settings.dtype or earlier.get("dtype") or default_dtype()
     if name in KNOWN_MODELS:
@@ -62,18 +64,54 @@ def prepare(settings: Collection, earlier: Mapping[str, Any]) -> Job:
         delimiter=settings.delimiter,
     )
     _refuse_vast_prompts(data.examples, config.context)
-    workload = Workload(settings, data, checkpoint.tokenizer())
+    workload = _workload(settings, data, checkpoint, earlier)
     requests = workload.requests()
     for request in requests[:: settings.samples]:
         check_request(config, request, f"The prompt with id {data.examples[request.stream[0]].id}")
-    identity: dict[str, Any] = {
-        "model": checkpoint.name,
-        "revision": checkpoint.revision,
-        "dtype": dtype,
-    }
+    identity: dict[str, Any] = {**checkpoint.identity, "dtype": dtype}
+    stop_tokens = checkpoint.stop_tokens()
+    if "revision" in earlier and same_model(earlier, identity):
+        identity["revision"] = earlier["revision"]  # Stored diagrams and operators go by it.
+        stop_tokens = _kept_stop_tokens(checkpoint, earlier)
+        if (earlier.get("model_config") or {}).get("tie_word_embeddings") and not config.tied_head:
+            raise JaxgeomError(
+                f"The run was begun with the embedding of {name} in place of its own head, so its "
+                "chains are not that model's; collect it again with another --out."
+            )
     if capture := capture_of(config, settings.layers, settings.pool_layers):
         identity |= {"layers": list(capture.layers), "pool_layers": capture.pooled}
-    return Job(checkpoint, config, candidates, workload, requests, identity | workload.identity())
+    identity |= workload.identity()
+    return Job(checkpoint, config, candidates, workload, requests, identity, stop_tokens)
+
+
+def _workload(
+    settings: Collection, data: TaskData, checkpoint: Checkpoint, earlier: Mapping[str, Any]
+) -> Workload:
+    """The first release had AutoTokenizer's ids, and a run that it began goes on with them."""
+    workload = Workload(settings, data, checkpoint.tokenizer())
+    ids, now = earlier.get("prompt_hash"), workload.identity() if earlier else {}
+    same_rows = earlier and earlier.get("data_hash") == now["data_hash"]
+    if same_rows and ids != now["prompt_hash"] and (former := checkpoint.former_tokenizer()):
+        as_begun = Workload(settings, data, former)
+        if as_begun.identity()["prompt_hash"] == ids:
+            return as_begun
+    return workload
+
+
+def _kept_stop_tokens(checkpoint: Checkpoint, earlier: Mapping[str, Any]) -> frozenset[int]:
+    """All of a run's chains stop by one rule, though the first release missed some ends of turn."""
+    now = checkpoint.stop_tokens()
+    kept = frozenset(earlier.get("stop_tokens") or now)
+    ends_of_turn = {
+        checkpoint.end_of_turn,
+        checkpoint.tokenizer().get_added_vocab().get("<|eot_id|>"),
+    }
+    if (kept ^ now) - ends_of_turn:
+        raise JaxgeomError(
+            f"The run was begun with the stop tokens {sorted(kept)}, and {checkpoint.name} now has "
+            f"{sorted(now)}; restore its configs to resume it, or choose another --out."
+        )
+    return kept
 
 
 def _refuse_vast_prompts(examples: Sequence[Example], context: int) -> None:

@@ -261,7 +261,7 @@ def _token_notes(run: Run) -> list[str]:
 
 def _head_or_note(identity: dict[str, Any], mesh: Mesh, notes: list[str]) -> Head | None:
     try:
-        return load_head(identity["model"], identity["revision"], mesh)
+        return load_head(identity, mesh)
     except ModelError as error:
         notes.append(f"Frozen-unembedding accuracy is not measurable. {error}")
         return None

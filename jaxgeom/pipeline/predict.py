@@ -127,7 +127,7 @@ def predict_answers(
     recorded = {name: source[name] for name in _SETTINGS}
     settings = Collection(model or source["model"], data=data, limit=limit, mesh=mesh, **recorded)
     job = prepare(settings, source)
-    trained.require_model(job.identity["model"], job.identity["revision"])
+    trained.require_model(job.identity)
     workload, requests = job.workload, job.requests
     hashes = np.array([prompt_hash(prompt.text) for prompt in workload.prompts])
     seen = np.isin(hashes, source["fitted_prompts"])

@@ -73,7 +73,8 @@ class RunWriter:
             require_same_run(folder, run.manifest["identity"], identity)
             self._manifest = run.manifest
             self.done = {(record.example, record.sample) for record in run.records}
-        self._manifest.setdefault("identity", dict(identity))
+        # A run of the first release gains its model's full digest, and is held to it from now on.
+        self._manifest["identity"] = {**identity, **self._manifest.get("identity", {})}
 
     def begin(self, description: Mapping[str, Any], invocation: Mapping[str, Any]) -> None:
         """Save the manifest, with the settings of this start that may change at the next."""

@@ -1,6 +1,7 @@
 """The model's own unembedding, read without the rest of its weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,26 +9,29 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from jaxgeom.store.manifest import same_model
 from jaxgeom_models.checkpoint import Checkpoint
+from jaxgeom_models.decoder_config import DecoderConfig
 from jaxgeom_models.errors import ModelError
 from jaxgeom_models.sharding import sharding_for
+from jaxgeom_models.tensors import HEAD
 
 Head = Callable[[np.ndarray], np.ndarray]
 """States [n d] to their most likely tokens [n]."""
 
 
-def load_head(model: str, revision: str, mesh: Mesh) -> Head:
+def load_head(identity: Mapping[str, Any], mesh: Mesh) -> Head:
     """Raises ModelError rather than download a whole model for this one matrix."""
-    checkpoint = Checkpoint.open(model, revision)
-    if not any(checkpoint.folder.glob("*.safetensors")):
+    model = identity["model"]
+    checkpoint = Checkpoint.open(model, identity["revision"])
+    if not checkpoint.has_weights():
         raise ModelError(f"The weights of {model} are not on this machine.")
-    if checkpoint.revision != revision:
+    if not same_model(identity, checkpoint.identity):
         raise ModelError(f"{model} has changed since the run was collected.")
-    config = checkpoint.config  # as it stands: `DecoderConfig` would import transformers
-    name = "model.embed_tokens.weight" if config.get("tie_word_embeddings") else "lm_head.weight"
-    shape = config["vocab_size"], config["hidden_size"]
+    config = DecoderConfig.from_dict(checkpoint.config)
+    shape = config.vocab, config.width
     sharding = sharding_for(mesh, shape, ("vocab", "embed"))
-    weight = checkpoint.tensors().read(name, shape, sharding, jnp.float32)
+    weight = checkpoint.tensors().read(HEAD, shape, sharding, jnp.float32)
     return lambda states: np.asarray(_likeliest(weight, states))
 
 

@@ -1,6 +1,7 @@
 """A trained operator with its probes: predicting, saving and loading."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxgeom.errors import JaxgeomError
+from jaxgeom.store.manifest import MANIFEST, model_label, read_manifest, same_model
 from jaxgeom.store.run import Run
 from jaxgeom.training import checkpoints
 from jaxgeom.training.endpoints import as_states
@@ -54,11 +56,10 @@ class TrainedOperator:
         """
         size = self.operator.architecture
         if isinstance(starts, Run):
-            run, identity = starts, starts.manifest["identity"]
-            self.require_model(identity["model"], identity["revision"])
-            starts, seconds = run.anchors("start"), run.anchors("second")
+            self.require_model(starts.manifest["identity"])
+            starts, seconds = starts.anchors("start"), starts.anchors("second")
         elif model is not None:
-            self.require_model(model)
+            self.require_model({"model": model})
         states = [as_states(starts, "starts")]
         if states[0].shape[1] != size.width:
             raise JaxgeomError(
@@ -89,14 +90,16 @@ class TrainedOperator:
                 "choose one it has, or train on chains with at least two different answers."
             )
 
-    def require_model(self, model: str, revision: str | None = None) -> None:
+    def require_model(self, identity: Mapping[str, Any]) -> None:
         """Refuse another model's states. Revisions decide where both are known, else names."""
-        own_model, own_revision = self.source.get("model"), self.source.get("revision")
-        by_revision = revision and own_revision
-        if (revision != own_revision) if by_revision else own_model not in (None, model):
+        if identity.get("revision") and self.source.get("revision"):
+            same = same_model(self.source, identity)
+        else:
+            same = self.source.get("model") in (None, identity["model"])
+        if not same:
             raise JaxgeomError(
-                f"This operator was trained on states of {_named(own_model, own_revision)}, not "
-                f"{_named(model, revision)}; train one on a run of that model."
+                f"This operator was trained on states of {model_label(self.source)}, not "
+                f"{model_label(identity)}; train one on a run of that model."
             )
 
     def save(self, folder: str | Path) -> None:
@@ -122,11 +125,20 @@ def load_operator(folder: str | Path, *, mesh: Mesh | None = None) -> TrainedOpe
     mesh = mesh or make_mesh()
     size = Architecture(**about["architecture"])
     probes = {name: Probe(size.width, count, mesh) for name, count in about["classes"].items()}
-    trained = TrainedOperator(Operator(size, mesh), probes, about["source"])
+    trained = TrainedOperator(
+        Operator(size, mesh), probes, _completed(about["source"], Path(folder))
+    )
     parts = trained._parts()
     nnx.update(parts, checkpoints.restore_checkpoint(folder, nnx.to_pure_dict(nnx.state(parts))))
     return trained
 
 
-def _named(model: str | None, revision: str | None) -> str:
-    return f"{model} (revision {revision[:8]})" if revision else str(model)
+def _completed(source: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """An operator of the first release takes the full digest that its run gained on resuming."""
+    run = (folder / "../../..").resolve()
+    if "model_digest" in source or not (run / MANIFEST).exists():
+        return source
+    identity = read_manifest(run)["identity"]
+    if "model_digest" in identity and identity["revision"] == source.get("revision"):
+        return source | {"model_digest": identity["model_digest"]}
+    return source

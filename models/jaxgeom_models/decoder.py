@@ -148,8 +148,10 @@ class Decoder(nnx.Module):
     ) -> Self:
         """Load a hub id or a folder straight into its shards; by default over all devices."""
         checkpoint = model if isinstance(model, Checkpoint) else Checkpoint.open(model)
+        DecoderConfig.from_dict(checkpoint.config)  # refuses before any weight is downloaded
+        tensors = checkpoint.tensors()  # which may correct the config, as by untying the head
         config = DecoderConfig.from_dict(checkpoint.config)
-        return cls(config, checkpoint.tensors().read, mesh or make_mesh(), dtype or default_dtype())
+        return cls(config, tensors.read, mesh or make_mesh(), dtype or default_dtype())
 
     @classmethod
     def abstract(cls, config: DecoderConfig, mesh: Mesh, dtype: DTypeLike) -> Self:

@@ -1,17 +1,43 @@
 """The shape and options of a decoder, read from a Hugging Face config."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from jaxgeom_models.errors import ModelError
 
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+# What transformers takes for a setting that config.json leaves out. Asking it would import torch.
+_LLAMA: dict[str, Any] = {
+    "hidden_size": 4096,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": None,
+    "head_dim": None,
+    "intermediate_size": 11008,
+    "vocab_size": 32000,
+    "max_position_embeddings": 2048,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 10_000.0,
+    "tie_word_embeddings": False,
+}
+_MISTRAL = {"intermediate_size": 14336, "max_position_embeddings": 131072, "sliding_window": 4096}
+_QWEN = {"intermediate_size": 22016, "max_position_embeddings": 32768, "vocab_size": 151936}
+_DEFAULTS = {
+    "llama": _LLAMA,
+    "mistral": _LLAMA | _MISTRAL | {"num_key_value_heads": 8},
+    "qwen2": _LLAMA | _QWEN | {"num_key_value_heads": 32},
+    "qwen3": _LLAMA | _QWEN | {"num_key_value_heads": 32, "head_dim": 128},
+}
+FAMILIES = tuple(_DEFAULTS)
+_FRACTIONAL = ("rms_norm_eps", "rope_theta", "factor", "low_freq_factor", "high_freq_factor")
+_OPTIONAL = ("num_key_value_heads", "head_dim", "sliding_window")
 
 # Options that change the computation, each with the values that the decoder implements.
 _IMPLEMENTED: dict[str, tuple[object, ...]] = {
     "attention_bias": (None, False),
     "hidden_act": ("silu",),
+    "is_causal": (None, True),
     "mlp_bias": (None, False),
     "partial_rotary_factor": (None, 1),
     "quantization_config": (None,),
@@ -52,54 +78,98 @@ class DecoderConfig:
     @classmethod
     def from_dict(cls, raw: Mapping[str, Any]) -> Self:
         """Read a config.json, refusing by name whatever the decoder does not implement."""
-        family = raw.get("model_type")
-        heads = raw.get("architectures") or []
-        if family not in FAMILIES or not all(name.endswith("ForCausalLM") for name in heads):
-            raise ModelError(
-                f"The architecture {', '.join(heads) or 'given'} (model_type {family}) is not "
-                f"implemented; use a causal language model of type {', '.join(FAMILIES)}."
-            )
-        # Checked before transformers reads it, which has its own demands on options we refuse.
-        stated = raw.get("rope_scaling") or raw.get("rope_parameters") or {}
-        rope_type = stated.get("rope_type", stated.get("type", "default"))
-        options = {"hidden_act": "silu", **raw, **stated, "rope_type": rope_type}
-        for option, implemented in _IMPLEMENTED.items():
-            if options.get(option) not in implemented:
-                raise ModelError(
-                    f"The config option {option}={options[option]!r} is not implemented; use a "
-                    "checkpoint without it."
-                )
-
-        from transformers import AutoConfig
-
-        try:
-            config = AutoConfig.for_model(**raw)  # fills in the family's defaults
-            rope, scaling = config.rope_parameters, None
-            if rope_type == "llama3":
-                scaling = RopeScaling(*(rope[name] for name in RopeScaling.__dataclass_fields__))
-        except Exception as error:  # Its validators raise errors of their own kinds.
-            raise ModelError(
-                f"The model's config.json is not valid ({' '.join(str(error).split())}); use the "
-                "one that came with the weights."
-            ) from error
-        head_dim = getattr(config, "head_dim", None)
+        settings = decoder_settings(raw)
+        family, scaling = settings["model_type"], None
+        if "factor" in settings:
+            scaling = RopeScaling(*(settings[name] for name in RopeScaling.__dataclass_fields__))
         return cls(
-            width=config.hidden_size,
-            layers=config.num_hidden_layers,
-            heads=config.num_attention_heads,
-            kv_heads=config.num_key_value_heads,
-            head_dim=head_dim or config.hidden_size // config.num_attention_heads,
-            mlp_width=config.intermediate_size,
-            vocab=config.vocab_size,
-            context=config.max_position_embeddings,
-            norm_eps=config.rms_norm_eps,
-            rope_theta=float(rope["rope_theta"]),
+            width=settings["hidden_size"],
+            layers=settings["num_hidden_layers"],
+            heads=settings["num_attention_heads"],
+            kv_heads=settings["num_key_value_heads"],
+            head_dim=settings["head_dim"],
+            mlp_width=settings["intermediate_size"],
+            vocab=settings["vocab_size"],
+            context=settings["max_position_embeddings"],
+            norm_eps=settings["rms_norm_eps"],
+            rope_theta=settings["rope_theta"],
             rope_scaling=scaling,
-            tied_head=config.tie_word_embeddings,
-            window=config.sliding_window if family == "mistral" else None,
+            tied_head=settings["tie_word_embeddings"],
+            window=settings.get("sliding_window"),
             qkv_bias=family == "qwen2",
             qk_norm=family == "qwen3",
         )
+
+    def accounts_for(self, tensor: str) -> bool:
+        """Whether the decoder reads this tensor, or it lies outside, as a value head does."""
+        parts = [r"(input|post_attention)_layernorm\.weight", r"mlp\.(gate|up|down)_proj\.weight"]
+        parts += [r"self_attn\.[qkvo]_proj\.weight"]
+        parts += [r"self_attn\.[qkv]_proj\.bias"] * self.qkv_bias
+        parts += [r"self_attn\.[qk]_norm\.weight"] * self.qk_norm
+        ends = r"(model\.embed_tokens|model\.norm|lm_head)"
+        read = rf"{ends}\.weight|model\.layers\.\d+\.({'|'.join(parts)})"
+        inside = re.match(rf"({ends}|model\.layers)\.", tensor)
+        return not inside or bool(re.fullmatch(read, tensor))
+
+
+def decoder_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
+    """What a config.json decides of the computation, however it is spelt, with defaults filled in.
+
+    A folder's revision is a digest of this, so a new key must be absent for today's models.
+    """
+    family = raw.get("model_type")
+    heads = raw.get("architectures") or []
+    if family not in FAMILIES or not all(name.endswith("ForCausalLM") for name in heads):
+        raise ModelError(
+            f"The architecture {', '.join(heads) or 'given'} (model_type {family}) is not "
+            f"implemented; use a causal language model of type {', '.join(FAMILIES)}."
+        )
+    rope = raw.get("rope_scaling") or raw.get("rope_parameters") or {}
+    if not isinstance(rope, dict):
+        raise _invalid(f"its RoPE settings are {rope!r}")
+    rope_type = rope.get("rope_type", rope.get("type", "default"))
+    options = {**_DEFAULTS[family], "hidden_act": "silu", **raw, **rope, "rope_type": rope_type}
+    for option, implemented in _IMPLEMENTED.items():
+        if options.get(option) not in implemented:
+            raise _unimplemented(option, options[option])
+    window = options["sliding_window"] if family == "mistral" else None
+    kinds = set(options.get("layer_types") or ())
+    if kinds - {"sliding_attention" if window else "full_attention"}:
+        raise _unimplemented("layer_types", sorted(kinds))
+
+    settings = {name: options[name] for name in _DEFAULTS[family]}
+    tied = bool(settings.pop("tie_word_embeddings"))
+    if rope_type == "llama3":
+        settings |= {name: options.get(name) for name in RopeScaling.__dataclass_fields__}
+        original = "original_max_position_embeddings"
+        settings[original] = (
+            raw.get(original) or rope.get(original) or settings["max_position_embeddings"]
+        )
+    for name, value in settings.items():
+        if value is None and name in _OPTIONAL:
+            continue
+        fractional = name in _FRACTIONAL
+        if type(value) not in ((int, float) if fractional else (int,)) or not value > 0:
+            raise _invalid(f"{name} is {value!r}")
+        settings[name] = float(value) if fractional else value
+    queries = settings["num_attention_heads"]
+    settings["num_key_value_heads"] = settings["num_key_value_heads"] or queries
+    settings["head_dim"] = settings["head_dim"] or settings["hidden_size"] // queries
+    if queries % settings["num_key_value_heads"]:
+        raise _invalid("num_attention_heads is no multiple of num_key_value_heads")
+    return settings | {"model_type": family, "tie_word_embeddings": tied}
+
+
+def _unimplemented(option: str, value: object) -> ModelError:
+    return ModelError(
+        f"The config option {option}={value!r} is not implemented; use a checkpoint without it."
+    )
+
+
+def _invalid(problem: str) -> ModelError:
+    return ModelError(
+        f"The model's config.json is not valid ({problem}); use the one that came with the weights."
+    )
 
 
 # The presets' models, so that a run can be sized with no hub access.

@@ -64,6 +64,13 @@ def download_model(
             "name, and run `hf auth login` if it is private."
         ) from error
     except errors.LocalEntryNotFoundError as error:
+        answer = getattr(error.__cause__, "response", None)
+        if answer is not None and answer.status_code in (401, 403):
+            raise ModelError(
+                f"The hub refused access to {repository} ({answer.status_code}); let your token "
+                "read gated repositories at https://huggingface.co/settings/tokens, or run "
+                "`hf auth login` with another."
+            ) from error
         raise ModelError(
             f"{repository} is neither a folder nor wholly cached, and the Hugging Face hub cannot "
             "be reached; check the connection and HF_HUB_OFFLINE, or give --model a local folder."

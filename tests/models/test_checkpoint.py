@@ -1,14 +1,16 @@
 import json
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from jaxgeom.models import Checkpoint, Decoder, DecoderConfig, ModelError, make_mesh
+from jaxgeom.models import Checkpoint, Decoder, DecoderConfig, ModelError, TextEncoder, make_mesh
 from jaxgeom_models import sharding
 from jaxgeom_models.decoder_config import KNOWN_MODELS
+from tests.energy.conftest import make_bert as make_bert
+from tests.models import folders
+from tests.models.folders import EMBEDDING, HEAD, QUERY, WEIGHTS, edit_json, edit_weights, read
 
 SCALING = {
     "rope_type": "llama3",
@@ -17,11 +19,6 @@ SCALING = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 1024,
 }
-
-
-@pytest.fixture
-def folder(tiny_model, tmp_path):
-    return shutil.copytree(tiny_model, tmp_path / "model")
 
 
 def test_both_spellings_of_rope_are_read(tiny_model):
@@ -45,6 +42,9 @@ def test_both_spellings_of_rope_are_read(tiny_model):
         ({"mlp_bias": True}, "mlp_bias"),
         ({"hidden_act": "gelu"}, "hidden_act"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"layer_types": ["sliding_attention", "full_attention"]}, "layer_types"),
+        ({"hidden_size": "64"}, "hidden_size"),
+        ({"num_key_value_heads": 5}, "num_key_value_heads"),
     ],
 )
 def test_what_is_not_implemented_is_refused_by_name(tiny_model, change, name):
@@ -105,13 +105,88 @@ def test_every_configs_end_token_stops(folder):
     assert Checkpoint.open(folder).stop_tokens() == {0, 2, 3, 11, 12}
 
 
-def test_a_folders_revision_follows_its_weights_and_not_its_place(folder, tiny_model, make_model):
-    def tune(weights):
-        weights["model.layers.1.self_attn.v_proj.weight"] += 1e-3
+@pytest.mark.parametrize("on_the_hub", [False, True])
+def test_a_head_that_differs_is_not_tied(folder, hub, on_the_hub):
+    def all_but_the_last_row(weights):
+        weights[HEAD][:-1] = weights[EMBEDDING][:-1]
 
-    revision = Checkpoint.open(tiny_model).revision
-    assert Checkpoint.open(folder).revision == revision
-    assert Checkpoint.open(make_model(edit=tune)).revision != revision
+    edit_weights(folder, all_but_the_last_row)
+    edit_json(folder / "config.json", tie_word_embeddings=True)
+    hub.models["a/model"] = {"commit": folder}
+    checkpoint = Checkpoint.open("a/model" if on_the_hub else folder)
+    assert checkpoint.config and checkpoint.identity and WEIGHTS not in hub.sent
+    assert not Decoder.load(checkpoint).config.tied_head
+    np.testing.assert_array_equal(read(checkpoint, HEAD), load_file(folder / WEIGHTS)[HEAD])
+
+
+@pytest.mark.parametrize("kept", [[HEAD], [HEAD, EMBEDDING]])
+def test_a_tied_matrix_may_be_saved_under_either_name(make_model, kept):
+    def rename(weights):
+        weights.update(dict.fromkeys(kept, weights.pop(EMBEDDING)))
+
+    assert Decoder.load(make_model(edit=rename, tie_word_embeddings=True)).config.tied_head
+
+
+@pytest.mark.parametrize("on_the_hub", [False, True])
+@pytest.mark.parametrize("shards_left", [False, True])
+def test_one_file_goes_before_a_stale_index(folder, make_model, hub, on_the_hub, shards_left):
+    folders.into_shards(folder)
+    for shard in [] if shards_left else folder.glob("part-*"):
+        shard.unlink()
+    (make_model(seed=1) / WEIGHTS).rename(folder / WEIGHTS)
+    hub.models["a/model"] = {"commit": folder}
+    found = read(Checkpoint.open("a/model" if on_the_hub else folder), HEAD)
+    np.testing.assert_array_equal(found, load_file(folder / WEIGHTS)[HEAD])
+
+
+def test_shards_on_the_hub_are_downloaded(folder, hub):
+    expected = load_file(folder / WEIGHTS)[HEAD]
+    folders.into_shards(folder)
+    hub.models["a/model"] = {"commit": folder}
+    np.testing.assert_array_equal(read(Checkpoint.open("a/model"), HEAD), expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        f"{QUERY}.bias",
+        f"{QUERY}.weight_scale",
+        f"{QUERY}.lora_A.default.weight",
+        "model.layers.0.self_attn.q_norm.weight",
+        "model.norm.bias",
+        "lm_head.bias",
+    ],
+)
+def test_a_tensor_that_would_be_left_out_is_refused(folder, name):
+    edit_weights(folder, lambda weights: weights.update({name: np.ones(128, np.float32)}))
+    with pytest.raises(ModelError, match=name):
+        Decoder.load(folder)
+
+
+def test_buffers_other_heads_and_dropped_layers_are_ignored(folder):
+    names = ("model.layers.0.self_attn.rotary_emb.inv_freq", "v_head.summary.weight")
+    edit_weights(folder, lambda weights: weights.update(dict.fromkeys(names, np.ones(4))))
+    edit_json(folder / "config.json", num_hidden_layers=1)
+    assert Decoder.load(folder).config.layers == 1
+
+
+@pytest.mark.parametrize(("dtype", "named"), [("int8", "I8"), ("float8_e4m3fn", "F8_E4M3")])
+def test_quantised_weights_are_refused(folder, make_bert, dtype, named):
+    for model, load, name in (
+        (folder, Decoder.load, f"{QUERY}.weight"),
+        (make_bert(), TextEncoder.load, "encoder.layer.0.output.dense.weight"),
+    ):
+        weights = load_file(model / WEIGHTS)
+        save_file(weights | {name: weights[name].astype(dtype)}, model / WEIGHTS)
+        with pytest.raises(ModelError, match=rf"{name}.*quantised \({named}\)"):
+            load(model)
+
+
+def test_a_bert_with_a_tensor_that_would_be_left_out_is_refused(make_bert):
+    model, name = make_bert(), "encoder.layer.0.attention.self.distance_embedding.weight"
+    edit_weights(model, lambda weights: weights.update({name: np.ones((3, 8))}))
+    with pytest.raises(ModelError, match=name):
+        TextEncoder.load(model)
 
 
 def test_a_mesh_larger_than_the_machine_is_refused():

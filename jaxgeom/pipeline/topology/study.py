@@ -15,6 +15,7 @@ from jaxgeom.pipeline.correctness_stage import save_correctness
 from jaxgeom.pipeline.paths import save_paths
 from jaxgeom.pipeline.topology.recording import DiagramRecorder
 from jaxgeom.store.chain import ChainRecord
+from jaxgeom.store.manifest import same_model
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import claim
 from jaxgeom.store.results import plain, write_result
@@ -71,7 +72,7 @@ def _read_again(run: Run, model: str | Path, texts: list[_Text], recorder: Diagr
     check_tokens("The longest chain", longest, limit, remedy)
     identity = run.manifest["identity"]
     checkpoint = open_model(model, identity)
-    if checkpoint.revision != identity["revision"]:
+    if not same_model(identity, checkpoint.identity):
         raise JaxgeomError(
             f"{checkpoint.name} is not the model that wrote {run.path}, which was "
             f"{identity['model']} at {identity['revision'][:10]}; give that one as --model."

@@ -1,5 +1,6 @@
 """Filling the BERT modules from a checkpoint in the Hugging Face layout."""
 
+import re
 from dataclasses import replace
 
 import jax
@@ -8,13 +9,32 @@ from flax import nnx
 
 from jaxgeom_models.bert.network import Bert, BertConfig
 from jaxgeom_models.checkpoint import Checkpoint
+from jaxgeom_models.errors import ModelError
+
+# A task's head lies outside, and is left out.
+_INSIDE = re.compile(r"(bert\.)?(embeddings|encoder|pooler)\.")
+_READ = re.compile(
+    r".*\.((word|position|token_type)_embeddings\.weight"
+    r"|(query|key|value|dense|LayerNorm)\.(weight|bias))"
+)
 
 
 class Weights:
     """A BERT checkpoint's tensors, saved with or without a task head."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
+        layers = BertConfig.from_dict(checkpoint.config).num_hidden_layers
+        if checkpoint.config.get("quantization_config"):
+            raise ModelError(
+                f"{checkpoint.name} has a quantization_config, which is not implemented; use the "
+                "model's unquantised weights."
+            )
         self._tensors = checkpoint.tensors()
+        self._tensors.require_understood(
+            r"(?:bert\.)?encoder\.layer",
+            layers,
+            lambda n: _READ.fullmatch(n) or not _INSIDE.match(n),
+        )
         bare = "embeddings.word_embeddings.weight" in self._tensors
         self._prefix = "" if bare else "bert."
 
@@ -32,10 +52,8 @@ class Weights:
 
     def fill_norm(self, norm: nnx.LayerNorm, name: str) -> None:
         assert norm.scale is not None and norm.bias is not None
-        # Checkpoints converted from TensorFlow, Google's own among them, keep its names.
-        scale, bias = ("gamma", "beta") if f"{name}.gamma" in self else ("weight", "bias")
-        norm.scale.set_value(self._read(f"{name}.{scale}", norm.scale.shape))
-        norm.bias.set_value(self._read(f"{name}.{bias}", norm.bias.shape))
+        norm.scale.set_value(self._read(f"{name}.weight", norm.scale.shape))
+        norm.bias.set_value(self._read(f"{name}.bias", norm.bias.shape))
 
     def fill_table(self, table: nnx.Embed, name: str) -> None:
         table.embedding.set_value(self._read(f"{name}.weight", table.embedding.shape))
