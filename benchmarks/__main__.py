@@ -3,6 +3,7 @@
 import importlib
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
@@ -10,7 +11,11 @@ import typer
 
 from benchmarks.case import Case, Size
 from benchmarks.inputs import Sources
-from benchmarks.runner import make_inputs, time_jaxgeom, time_peers
+from benchmarks.processes import drop_overrides
+from benchmarks.runner import Runner, make_inputs
+from benchmarks.summary import summary_cases
+from benchmarks.table import print_timings
+from benchmarks.timing import REPEATS
 from jaxgeom.cli.app import new_app
 
 FEATURES = (
@@ -21,6 +26,11 @@ FEATURES = (
 Rows = Annotated[Path | None, typer.Option(metavar="FILE", help="By default it is downloaded.")]
 
 
+def cases_of(features: Sequence[str]) -> list[Case]:
+    modules = [importlib.import_module(f"benchmarks.features.{name}") for name in features]
+    return [case for module in modules for case in module.CASES]
+
+
 def main(
     features: Annotated[
         list[str] | None, typer.Argument(help=f"By default all: {', '.join(FEATURES)}.")
@@ -29,6 +39,10 @@ def main(
         list[str] | None,
         typer.Option(help="small, large or target; repeat for several. By default the first two."),
     ] = None,
+    summary: Annotated[
+        bool, typer.Option(help="The manual's short table, in place of features and sizes.")
+    ] = False,
+    repeats: Annotated[int, typer.Option(min=1, help="Processes for each timing.")] = REPEATS,
     match: Annotated[str, typer.Option(help="Only cases with this text in job or input.")] = "",
     only: Annotated[
         Literal["inputs", "jaxgeom", "peers", "table"] | None,
@@ -39,31 +53,31 @@ def main(
     scotus: Rows = None,
     eobqa: Rows = None,
 ) -> None:
-    """Time the chosen cases, then print all saved timings of their features, worst ratio first."""
+    """Time the chosen cases, then print their saved timings as Markdown."""
     sizes, out = size or ["small", "large"], out.resolve()
     if unknown := set(features or ()) - set(FEATURES) | set(sizes) - set(get_args(Size)):
         raise typer.BadParameter(f"There is no feature or size {min(unknown)!r}; see --help.")
-    cases: dict[Path, Case] = {
-        out / feature / case.key: case
-        for feature in features or FEATURES
-        for case in importlib.import_module(f"benchmarks.features.{feature}").CASES
-    }
+    if summary:
+        cases = summary_cases(cases_of(FEATURES))
+    else:
+        cases = [case for case in cases_of(features or FEATURES) if case.size in sizes]
+    cases = [case for case in cases if match in case.title]
+
+    drop_overrides()
     sources = Sources(*(path and path.resolve() for path in (gsm8k, scotus, eobqa)))
-    for results, case in cases.items():
-        title, start = f"{case.job}, {case.input}", time.perf_counter()
-        if only == "table" or case.size not in sizes or match not in title:
-            continue
-        inputs = make_inputs(case, sources, out / "inputs")
-        if only in (None, "jaxgeom"):
-            time_jaxgeom(case, inputs, results)
-        if only in (None, "peers"):
-            time_peers(case, inputs, results)
-        print(f"{title}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
-
-    from benchmarks.table import print_tables  # only now, since it imports JAX
-
-    if differences := print_tables(cases):
-        sys.exit("\n".join(differences))
+    runner = Runner(out / "timings", repeats, only in (None, "jaxgeom"), only in (None, "peers"))
+    problems = []
+    for case in cases if only != "table" else ():
+        start = time.perf_counter()
+        try:
+            runner.time_case(case, make_inputs(case, sources, out / "inputs"))
+        except ChildProcessError as error:
+            problems.append(f"{case.title} failed in {error}")
+        print(f"{case.title}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
+    if only != "inputs":
+        problems += print_timings(cases, runner.store, worst_first=not summary)
+    if problems:
+        sys.exit("\n".join(problems))
 
 
 if __name__ == "__main__":

@@ -4,10 +4,15 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
 Size = Literal["small", "large", "target"]
+
+Timed = Literal["first command", "command again", "new process", "warm"]
+"""A command with an empty compilation cache or with the one it left; a new Python process up to
+its first answer, or a later call in it."""
 
 Answer = Mapping[str, Any]
 """Arrays by name. Those that a peer gives must equal jaxgeom's."""
@@ -26,17 +31,20 @@ class Peer:
     Attributes:
       function: "module:name" under `benchmarks`. It is called like `Case.python`, with that
         function's options and then `options`.
-      target: how many times as fast jaxgeom is meant to be.
-      once: it is slow and compiles nothing, so its first call also counts as the warm one.
-      share: it is too slow for more than this share of the rows, and its time is scaled up.
     """
 
     name: str
     function: str
     options: Mapping[str, Any] = field(default_factory=dict)
-    target: float | None = None
-    once: bool = False
-    share: float = 1.0
+
+
+def settings(name: str, function: str, **choices: Sequence[Any]) -> list[Peer]:
+    """A peer with every combination of the choices."""
+    combinations = product(*choices.values())
+    return [Peer(name, function, dict(zip(choices, each, strict=True))) for each in combinations]
+
+
+DTYPES = ("bfloat16", "float32")
 
 
 @dataclass(frozen=True)
@@ -49,11 +57,10 @@ class Case:
       command: the arguments of `jaxgeom`, with `{inputs}` and `{out}` for the two folders.
       saved: reads the command's answer from `{out}` or, if it `prints` it, from its output.
       tolerance: absolute and relative at once; by name, where 1e-4 does not serve.
-      agreeing: the share of each array's values that must be that close.
+      in_bfloat16: what is compared instead if a side has that `dtype`. By name, the relative
+        error of a whole array of floats, or the share of other values that may differ.
       unordered: the rows of an answer may come in any order.
-      once: there is no warm call, and targets are for the cold one, unless the job times itself.
-      tenth: the same job on a tenth of the input.
-      work: how many times as much arithmetic this is as `tenth`.
+      only: the timings to take, if not all that `python` and `command` allow.
     """
 
     job: str
@@ -66,15 +73,19 @@ class Case:
     prints: bool = False
     peers: Sequence[Peer] = ()
     tolerance: Mapping[str, float] = field(default_factory=dict)
-    agreeing: float = 1.0
+    in_bfloat16: Mapping[str, float] = field(default_factory=dict)
     unordered: bool = False
-    once: bool = False
-    tenth: "Case | None" = None
-    work: str = "10×"
+    only: Sequence[Timed] = ()
 
     @property
-    def key(self) -> str:
-        return slug(f"{self.job} {self.input}")
+    def title(self) -> str:
+        return f"{self.job}, {self.input}"
+
+    @property
+    def timed(self) -> Sequence[Timed]:
+        command: list[Timed] = ["first command", "command again"] if self.command else []
+        python: list[Timed] = ["new process", "warm"] if self.python else []
+        return self.only or command + python
 
 
 def slug(text: str) -> str:

@@ -62,15 +62,16 @@ def prompts(
     task: str = "gsm8k",
     first: int = UNSEEN,
     max_prompt_tokens: int = 7000,
+    model: str = DECODER,
 ) -> None:
     """rows.jsonl in the task's columns, and prompts.jsonl with the messages made of them."""
     from jaxgeom.models import Checkpoint
     from jaxgeom.tasks import encode_prompts, load_examples
 
-    fetch_model(DECODER)
+    fetch_model(model)
     write_lines(folder / "rows.jsonl", task_rows(task, sources, count, first))
     examples = load_examples(task, folder / "rows.jsonl").examples
-    tokenizer = Checkpoint.open(DECODER).tokenizer()
+    tokenizer = Checkpoint.open(model).tokenizer()
     encoded = encode_prompts(tokenizer, examples, max_prompt_tokens=max_prompt_tokens)
     write_lines(folder / "prompts.jsonl", [{"prompt": prompt.text} for prompt in encoded])
 

@@ -9,11 +9,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
 
-WARM_SECONDS = 0.5  # a quick call is repeated for this long, and its best time counts
+from benchmarks.case import OWN_SECONDS
+
+WARM_SECONDS = 0.5  # a quick call is repeated for this long, and its median counts
 
 
 @contextmanager
@@ -27,7 +30,7 @@ def output_folder(inputs: Path) -> Iterator[Path]:
         yield out
 
 
-def work(function: str, inputs: str, options: dict[str, Any], once: bool, start: float) -> None:
+def work(function: str, inputs: str, options: dict[str, Any], warm: bool, start: float) -> None:
     """Save the seconds and the answer in the current folder. `start` is when it was spawned."""
     call = pkgutil.resolve_name(function)(Path(inputs), **options)
     ready = time.time() - start
@@ -39,13 +42,27 @@ def work(function: str, inputs: str, options: dict[str, Any], once: bool, start:
             return time.perf_counter() - began, answer
 
     first, answer = timed()
+    answer, seconds = dict(answer), {"new process": ready + first}
+    if OWN_SECONDS in answer:
+        seconds["warm"] = float(answer.pop(OWN_SECONDS))
+    elif warm:
+        deadline, later = time.perf_counter() + WARM_SECONDS, [timed()[0]]
+        while time.perf_counter() < deadline:
+            later.append(timed()[0])
+        seconds["warm"] = median(later)
     np.savez("answer.npz", allow_pickle=False, **answer)
-    later: list[float] = []
-    deadline = time.perf_counter() + WARM_SECONDS
-    while not once and (not later or time.perf_counter() < deadline):
-        later.append(timed()[0])
-    seconds = {"cold": ready + first, "first_call": first, "warm": min(later, default=None)}
-    Path("seconds.json").write_text(json.dumps(seconds))
+    Path("run.json").write_text(json.dumps({"seconds": seconds, "blas": _blas()}))
+
+
+def _blas() -> list[str]:
+    """The BLAS libraries that this process loaded, with the kernel that each chose."""
+    from threadpoolctl import threadpool_info
+
+    return [
+        f"{each['internal_api']} {each.get('architecture', '')} on {each['num_threads']} threads"
+        for each in threadpool_info()
+        if each["user_api"] == "blas"
+    ]
 
 
 if __name__ == "__main__":

@@ -14,9 +14,18 @@ from typing import Annotated, Any
 import numpy as np
 from typer import BadParameter, Option
 
-from benchmarks.accelerator.plan import FULL, MINIATURE, KernelRun, Ours, Plan, Theirs, Workload
-from benchmarks.processes import in_new_process
-from benchmarks.timing import print_table
+from benchmarks.accelerator.plan import (
+    FULL,
+    MINIATURE,
+    KernelRun,
+    Ours,
+    Plan,
+    Theirs,
+    Workload,
+    best_batch,
+)
+from benchmarks.processes import drop_overrides, in_new_process
+from benchmarks.timing import Spread, print_table
 from jaxgeom.portability.checks import relative_error
 
 PARTS = ("short", "long", "kernels")
@@ -37,12 +46,14 @@ def main(
         raise BadParameter(f"choose from {', '.join(PARTS)}.", param_hint="--only")
     plan = MINIATURE if miniature else FULL
     plan = plan._replace(workloads=tuple(each for each in plan.workloads if each.name in parts))
+    drop_overrides()
     # Without this, a growing cache fragments torch's memory and costs it batch size.
     os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 
     device, bandwidth = _side("with_torch", "describe", plan)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("jax", "torch", "transformers"))
     print(f"{device}, copying at {bandwidth / 1e9:,.0f} GB/s; {libraries}", flush=True)
+    print("Each timing is a median, with its range.", flush=True)
     if miniature:
         print("A miniature: its figures say nothing about a GPU or a real model.", flush=True)
 
@@ -90,28 +101,30 @@ def print_generation(
     ]
 
 
-def _column(bandwidth: float, workload: Workload, ours: Ours, theirs: Theirs) -> dict[str, object]:
-    best, size = min((seconds, size) for size, seconds in theirs.seconds.items() if seconds)
-    static = theirs.compiled_seconds
-    best = min(best, static or best)
+def _column(bandwidth: float, workload: Workload, ours: Ours, theirs: Theirs) -> dict[str, str]:
+    size, static = best_batch(theirs.seconds), theirs.compiled_seconds
+    best = min(filter(None, (Spread.of(theirs.seconds[size]), static)))
     tokens = workload.examples * workload.new_tokens
     lengths = " to ".join(f"{n:,}" for n in sorted({workload.shortest, workload.longest}))
     mine, peers = theirs.our_agreement, theirs.agreement
     return {
         "Prompts": f"{workload.examples} of {lengths} tokens, {workload.new_tokens} new",
-        "jaxgeom, tokens/s": f"{tokens / ours.seconds:,.0f} at batch {ours.batch_size}",
-        "transformers, tokens/s": f"{tokens / best:,.0f} at batch {size}",
-        "jaxgeom is": f"{best / ours.seconds:.2f}×",
-        "jaxgeom is, counting its compilation": f"{best / ours.first_seconds:.2f}×",
-        "jaxgeom, seconds (of them decoding)": f"{ours.seconds:.3g} ({ours.decode_seconds:.3g})",
+        "jaxgeom, tokens/s": f"{tokens / ours.seconds.median:,.0f} at batch {ours.batch_size}",
+        "transformers, tokens/s": f"{tokens / best.median:,.0f} at batch {size}",
+        "jaxgeom is": best.over(ours.seconds).text("×"),
+        "jaxgeom is, counting its compilation": best.over(ours.first_seconds).text("×"),
+        "jaxgeom": ours.seconds.as_seconds(),
+        "jaxgeom, decoding alone": ours.decode_seconds.as_seconds(),
         "Decoding, share of the bandwidth ceiling": (
-            f"{ours.decode_bytes / bandwidth / ours.decode_seconds:.0%}"
+            f"{ours.decode_bytes / bandwidth / ours.decode_seconds.median:.0%}"
         ),
-        "transformers, seconds by batch": "; ".join(
-            f"{size}: {f'{seconds:.3g}' if seconds else 'out of memory'}"
-            for size, seconds in theirs.seconds.items()
+        "transformers, by batch (the slower ones ran once)": "; ".join(
+            f"{size}: {Spread.of(runs).as_seconds() if runs else 'out of memory'}"
+            for size, runs in theirs.seconds.items()
         ),
-        "transformers, seconds with a compiled static cache": static or "not run, or out of memory",
+        "transformers with a compiled static cache": (
+            static.as_seconds() if static else "not run, or out of memory"
+        ),
         "State error: jaxgeom, transformers": f"{mine.state_error:.2%}, {peers.state_error:.2%}",
         "Tokens as in float32: likewise": f"{mine.same_tokens:.1%}, {peers.same_tokens:.1%}",
     }
@@ -123,13 +136,12 @@ def print_kernels(ours: dict[str, KernelRun], peers: dict[str, dict[str, KernelR
     for name, run in ours.items():
         others = [peer[name] for peer in peers.values()]
         error = float(np.max([relative_error(run.value, other.value) for other in others]))
-        alone = min(other.seconds for other in others) / run.seconds
-        streamed = min(other.streamed for other in others) / run.streamed
-        times = (f"{1e3 * each.seconds:.3g}; {1e3 * each.streamed:.3g}" for each in (run, *others))
-        rows.append((name, *times, f"{alone:.2f}×; {streamed:.2f}×", f"{error:.0e}"))
+        alone = min(other.seconds for other in others).over(run.seconds).text("×")
+        streamed = min(other.streamed for other in others).over(run.streamed).text("×")
+        times = (f"{r.seconds.as_seconds()}; {r.streamed.as_seconds()}" for r in (run, *others))
+        rows.append((name, *times, f"{alone}; {streamed}", f"{error:.0e}"))
         if not error <= (D95_TOLERANCE if "d95" in name else KERNEL_TOLERANCE):
             differing.append(name)
     print("\nOne call with its result on the host; then each of many calls in a row.")
-    sides = (f"{side}, ms" for side in ("jaxgeom", *peers))
-    print_table(("", *sides, "jaxgeom is", "Difference"), rows)
+    print_table(("", "jaxgeom", *peers, "jaxgeom is", "Difference"), rows)
     return differing

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.timing import measure
+from benchmarks.timing import Spread, measure
 from jaxgeom_models.decoder_config import KNOWN_MODELS, DecoderConfig
 
 COMPARED_CHAINS = 4
@@ -62,9 +62,9 @@ class Chain(NamedTuple):
 
 
 class Ours(NamedTuple):
-    first_seconds: float  # with compilation
-    seconds: float
-    decode_seconds: float
+    first_seconds: Spread  # with compilation
+    seconds: Spread
+    decode_seconds: Spread
     batch_size: int
     decode_bytes: int  # the least that decoding at this batch size reads from memory
     chains: list[Chain]  # the first few
@@ -78,23 +78,28 @@ class Agreement(NamedTuple):
 
 
 class Theirs(NamedTuple):
-    seconds: dict[int, float | None]  # by batch size; None where it ran out of memory
+    seconds: dict[int, list[float]]  # each run, by batch size; none where it ran out of memory
     agreement: Agreement
     our_agreement: Agreement
-    compiled_seconds: float | None = None  # with a static cache, at the best of those sizes
+    compiled_seconds: Spread | None = None  # with a static cache, at the best of those sizes
 
 
 class KernelRun(NamedTuple):
-    seconds: float  # one call, until the host has its result
-    streamed: float  # each of many calls in a row, of which the host waits for the last alone
+    seconds: Spread  # one call, until the host has its result
+    streamed: Spread  # each of many calls in a row, of which the host waits for the last alone
     value: np.ndarray
 
 
+def best_batch(seconds: dict[int, list[float]]) -> int:
+    return min((Spread.of(runs).median, size) for size, runs in seconds.items() if runs)[1]
+
+
 def time_kernel(call: Callable[[], Any], fetch: Callable[[Any], np.ndarray]) -> KernelRun:
-    alone = measure(lambda: fetch(call()), 5)
-    calls = 20 if alone.best < 0.01 else 2
-    streamed = measure(lambda: fetch([call() for _ in range(calls)][-1]), 2)
-    return KernelRun(alone.best, streamed.best / calls, alone.value)
+    value = fetch(call())  # compiles
+    alone = Spread.of(measure(lambda: fetch(call()), 5))
+    calls = 20 if alone.median < 0.01 else 2
+    rows = measure(lambda: fetch([call() for _ in range(calls)][-1]), 5)
+    return KernelRun(alone, Spread.of([seconds / calls for seconds in rows]), value)
 
 
 def kernel_inputs(plan: Plan) -> dict[str, np.ndarray]:

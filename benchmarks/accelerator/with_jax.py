@@ -22,6 +22,7 @@ from benchmarks.accelerator.plan import (
     time_kernel,
 )
 from benchmarks.accelerator.weights import write_checkpoint
+from benchmarks.timing import REPEATS, Spread
 from jaxgeom import kernels
 from jaxgeom.engine import Engine, Request
 from jaxgeom_models.decoder import Decoder
@@ -49,21 +50,27 @@ def generation(plan: Plan, folder: Path) -> list[Ours]:
     """Write the checkpoint into `folder`, then decode each workload from it."""
     _start(plan)
     write_checkpoint(plan.config, folder)
-    engine = Engine(Decoder.load(folder, mesh=make_mesh(1, 1), dtype="bfloat16"))
-    jax.block_until_ready(jax.tree.leaves(engine.decoder))
-    return [_time_workload(engine, workload) for workload in plan.workloads]
+    decoder = Decoder.load(folder, mesh=make_mesh(1, 1), dtype="bfloat16")
+    jax.block_until_ready(jax.tree.leaves(decoder))
+    return [_time_workload(decoder, workload) for workload in plan.workloads]
 
 
-def _time_workload(engine: Engine, workload: Workload) -> Ours:
-    prompts = workload.prompts(engine.decoder.config.vocab)
+def _time_workload(decoder: Decoder, workload: Workload) -> Ours:
+    prompts = workload.prompts(decoder.config.vocab)
     requests = [Request(prompt, workload.new_tokens) for prompt in prompts]
-    gc.collect()
-    batch_size = engine.plan(requests).rows
-    first_seconds = _decode(engine, requests)[0]
-    seconds, decode_seconds, chains = _decode(engine, requests)
-    print(f"jaxgeom, {workload.name}: {seconds:.2f} s ({first_seconds:.2f} s at first)", flush=True)
-    least = least_bytes(engine.decoder, requests, batch_size)
-    return Ours(first_seconds, seconds, decode_seconds, batch_size, least, chains)
+    runs = []
+    for _ in range(REPEATS):
+        jax.clear_caches()
+        engine = Engine(decoder)
+        gc.collect()
+        batch_size = engine.plan(requests).rows
+        first = _decode(engine, requests)[0]
+        seconds, decoding, chains = _decode(engine, requests)
+        print(f"jaxgeom, {workload.name}: {seconds:.2f} s ({first:.2f} s at first)", flush=True)
+        runs.append((first, seconds, decoding))
+    firsts, later, steps = map(Spread.of, zip(*runs, strict=True))
+    least = least_bytes(decoder, requests, batch_size)
+    return Ours(firsts, later, steps, batch_size, least, chains)
 
 
 def _decode(engine: Engine, requests: list[Request]) -> tuple[float, float, list[Chain]]:

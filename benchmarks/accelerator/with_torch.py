@@ -22,10 +22,11 @@ from benchmarks.accelerator.plan import (
     Plan,
     Theirs,
     Workload,
+    best_batch,
     kernel_inputs,
     time_kernel,
 )
-from benchmarks.timing import measure
+from benchmarks.timing import REPEATS, Spread, measure
 
 
 def describe(plan: Plan) -> tuple[str, float]:
@@ -41,7 +42,7 @@ def describe(plan: Plan) -> tuple[str, float]:
         return target[-1].item()  # waits for the device
 
     name = "CPU" if plan.device == "cpu" else torch.cuda.get_device_name()
-    return name, 10 * 2 * plan.copy_bytes / measure(copy_ten_times).best
+    return name, 10 * 2 * plan.copy_bytes / Spread.of(measure(copy_ten_times, 5)).median
 
 
 def generation(plan: Plan, folder: Path, ours: Sequence[Ours], compiled: bool) -> list[Theirs]:
@@ -67,44 +68,49 @@ def generation(plan: Plan, folder: Path, ours: Sequence[Ours], compiled: bool) -
 
 def _search_batch_sizes(
     model: Any, workload: Workload
-) -> tuple[dict[int, float | None], list[Chain]]:
-    """Start with all the prompts in one batch, and halve it until that is slower."""
+) -> tuple[dict[int, list[float]], list[Chain]]:
+    """Start with all the prompts in one batch, halve it until that is slower, repeat the best."""
     from benchmarks.generation_torch import generate
 
-    prompts, size = workload.prompts(model.config.vocab_size), workload.examples
-    seconds: dict[int, float | None] = {}
-    best, chains = float("inf"), {}
-    while size:
+    prompts, chains = workload.prompts(model.config.vocab_size), {}
+
+    def run(size: int) -> float:
         gc.collect()
         torch.cuda.empty_cache()
+        list(generate(model, prompts[:size], 2, size))  # warms up
+        start = time.perf_counter()
+        for index, tokens, states in generate(model, prompts, workload.new_tokens, size):
+            if len(tokens) != workload.new_tokens:
+                raise RuntimeError(f"Chain {index} ended early in transformers.")
+            if index < COMPARED_CHAINS:
+                chains[index] = Chain(tokens, states.copy())
+        taken = time.perf_counter() - start
+        print(f"transformers, {workload.name}, batch {size}: {taken:.2f} s", flush=True)
+        return taken
+
+    seconds: dict[int, list[float]] = {}
+    size = workload.examples
+    while size:
         try:
-            list(generate(model, prompts[:size], 2, size))  # warms up
-            start = time.perf_counter()
-            for index, tokens, states in generate(model, prompts, workload.new_tokens, size):
-                if len(tokens) != workload.new_tokens:
-                    raise RuntimeError(f"Chain {index} ended early in transformers.")
-                if index < COMPARED_CHAINS:
-                    chains[index] = Chain(tokens, states.copy())
-            seconds[size] = taken = time.perf_counter() - start
+            seconds[size] = [run(size)]
         except torch.OutOfMemoryError:
-            seconds[size] = None
-        else:
-            print(f"transformers, {workload.name}, batch {size}: {taken:.2f} s", flush=True)
-            if taken > best:
-                break
-            best = taken
+            seconds[size] = []
+        if seconds[size] and best_batch(seconds) != size:
+            break
         size //= 2
-    if best == float("inf"):
+    if not any(seconds.values()):
         raise MemoryError(f"transformers cannot decode one {workload.name} prompt on this card.")
+    while len(seconds[size := best_batch(seconds)]) < REPEATS:
+        seconds[size].append(run(size))
     return seconds, [chains[index] for index in sorted(chains)]
 
 
 @torch.inference_mode()
 def _with_static_cache(
-    model: Any, workload: Workload, by_size: dict[int, float | None]
-) -> float | None:
+    model: Any, workload: Workload, by_size: dict[int, list[float]]
+) -> Spread | None:
     """The seconds once compiled, or None if out of memory. It keeps no states, which spares it."""
-    size = min((seconds, size) for size, seconds in by_size.items() if seconds)[1]
+    size = best_batch(by_size)
     prompts = workload.prompts(model.config.vocab_size)
     padded = [[-1] * (workload.longest - len(each)) + each for each in prompts]
     batches = torch.tensor(padded, device=model.device).split(size)
@@ -125,8 +131,8 @@ def _with_static_cache(
 
     try:
         generate(batches[0], stopping_criteria=[after_four_tokens])  # compiles
-        seconds = measure(lambda: [generate(ids) for ids in batches], 0).best
-        print(f"transformers, {workload.name}, static cache: {seconds:.2f} s", flush=True)
+        seconds = Spread.of(measure(lambda: [generate(ids) for ids in batches]))
+        print(f"transformers, {workload.name}, static cache: {seconds.as_seconds()}", flush=True)
         return seconds
     except torch.OutOfMemoryError:
         return None

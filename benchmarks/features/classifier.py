@@ -10,7 +10,7 @@ import numpy as np
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Answer, Call, Case, Peer, Size
+from benchmarks.case import DTYPES, Answer, Call, Case, Size, settings
 from jaxgeom.store.results import read_per_example
 
 SEED = 42
@@ -86,8 +86,9 @@ def _case(size: Size, questions: int, command: bool) -> Case:
         partial(train),
         arguments if command else (),
         saved,
-        peers=[Peer("transformers", "peers.bert:classifier", once=True)],
+        peers=settings("transformers", "peers.bert:classifier", dtype=DTYPES),
         tolerance={"chance": 0.002},  # each side draws its own dropout
+        in_bfloat16={"chance": 0.02},
     )
 
 

@@ -1,7 +1,6 @@
 """Collecting trajectories, from loading the model to having the states on disk."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,30 +9,37 @@ import numpy as np
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Answer, Call, Case, Peer, Size
+from benchmarks.case import Answer, Call, Case, Peer, Size, settings
+
+LARGER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+# Greedy chains in bfloat16 part at the first near tie. Until then they must agree, and in all they
+# must be about as long, or one side did less work.
+IN_BFLOAT16 = {"starts": 0.05, "openings": 0.5, "generated": 0.15}
 
 
 def padded(chains: Sequence[Any], length: int) -> np.ndarray:
     return np.array([np.pad(each, (0, length - len(each)), constant_values=-1) for each in chains])
 
 
+def answer_of(tokens: Sequence[Any], starts: Sequence[np.ndarray], limit: int) -> Answer:
+    table = padded(tokens, limit)
+    return {
+        "tokens": table,
+        "openings": table[:, :4],
+        "generated": float((table >= 0).sum()),
+        "starts": np.array(starts, np.float32),
+    }
+
+
 def saved(out: Path) -> Answer:
     run = jaxgeom.Run.open(out)
-    limit = run.manifest["identity"]["max_new_tokens"]
-    return {"tokens": padded([chain.tokens for chain in run], limit)}
+    tokens, starts = zip(*((chain.tokens, chain.states[0].copy()) for chain in run), strict=True)
+    return answer_of(tokens, starts, run.manifest["identity"]["max_new_tokens"])
 
 
-def collect(folder: Path, task: str = "prompts", **options: Any) -> Call:
-    """With a task it also forces and grades answers, which the peer does not."""
-    data = folder / ("prompts.jsonl" if task == "prompts" else "rows.jsonl")
-    options |= {"task": task, "data": data}
-    return lambda out: saved(jaxgeom.collect(inputs.DECODER, out, **options).path)
-
-
-def counting(folder: Path, sources: inputs.Sources, *, count: int) -> None:
-    inputs.fetch_model(inputs.DECODER)
-    rows = [{"prompt": f"Count up from {n}."} for n in range(count)]
-    inputs.write_lines(folder / "prompts.jsonl", rows)
+def collect(folder: Path, model: str, **options: Any) -> Call:
+    data = folder / "prompts.jsonl"
+    return lambda out: saved(jaxgeom.collect(model, out, data=data, **options).path)
 
 
 def opinions(folder: Path, sources: inputs.Sources, *, count: int) -> None:
@@ -60,36 +66,46 @@ def openings(prompts: Sequence[Any], budget: int) -> Answer:
     return {"tokens": padded([tokens[:length] for tokens in prompts], length)}
 
 
-def _peer(batch_size: int, onednn: bool, target: float | None = None) -> Peer:
-    options = {"batch_size": batch_size, "onednn": onednn}
-    name = "transformers, oneDNN" if onednn else "transformers"
-    return Peer(name, "peers.llama:collect", options, target, once=8 < batch_size < 64)
+def _cases(
+    size: Size,
+    title: str,
+    made: partial[None],
+    batch_sizes: Sequence[int],
+    model: str = inputs.DECODER,
+    **options: int,
+) -> Iterator[Case]:
+    """Each dtype against transformers in bfloat16, its default, and float32 against float32 too."""
+    peers: list[Peer] = []
+    for dtype in ("bfloat16", "float32"):
+        name, given = f"transformers, {dtype}", {"model": model, "dtype": dtype, **options}
+        peers += settings(name, "peers.llama:collect", dtype=[dtype], batch_size=batch_sizes)
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
+        yield Case(
+            f"Collect in {dtype}",
+            title,
+            size,
+            made,
+            partial(collect, **given),
+            ["collect", "--data", "{inputs}/prompts.jsonl", "--out", "{out}", *flags],
+            saved,
+            peers=tuple(peers),
+            tolerance={"starts": 2e-3},  # stored in float16
+            in_bfloat16=IN_BFLOAT16,
+            only=["first command", "command again"] if size == "target" else (),
+        )
 
 
-def _case(size: Size, count: int, tokens: int) -> Case:
-    files = ["--model", inputs.DECODER, "--data", "{inputs}/prompts.jsonl", "--out", "{out}"]
-    return Case(
-        "Collect",
-        f"{count} prompts × {tokens} tokens",
-        size,
-        partial(inputs.prompts, count=count),
-        partial(collect, max_new_tokens=tokens),
-        ["collect", *files, "--max-new-tokens", str(tokens)],
-        saved,
-        peers=[_peer(count, onednn=True)],
-    )
+def _gsm8k(
+    size: Size, count: int, tokens: int, batch_sizes: Sequence[int], note: str = "", **options: Any
+) -> Iterator[Case]:
+    made = partial(inputs.prompts, count=count, model=options.get("model", inputs.DECODER))
+    title = f"{count} of GSM8K × {tokens} tokens{note}"
+    return _cases(size, title, made, batch_sizes, max_new_tokens=tokens, **options)
 
 
-def _in_one_batch_size(count: int) -> Case:
-    python = partial(collect, max_new_tokens=8, batch_size=16)
-    made = partial(counting, count=count)
-    return Case("Collect, batch 16", f"{count} short prompts", "large", made, python)
-
-
-_SMALL, _ONE_BATCH = _case("small", 3, 48), _in_one_batch_size(16)
 CASES = [
-    _SMALL,
-    replace(_case("large", 30, 48), tenth=_SMALL),
+    *_gsm8k("small", 3, 48, [3]),
+    *_gsm8k("large", 30, 48, [15, 30]),
     Case(
         "Cutting prompts",
         "60 opinions to 5,000 tokens",
@@ -98,30 +114,15 @@ CASES = [
         partial(cut, budget=5000),
         peers=[Peer("transformers", "peers.tokens:cut")],
     ),
-    _ONE_BATCH,
-    replace(_in_one_batch_size(160), tenth=_ONE_BATCH),
-    Case(
-        "Collect",
-        "128 of GSM8K × 256 tokens",
+    *_gsm8k("target", 128, 192, [64, 128]),
+    *_gsm8k("target", 32, 192, [16], ", batch 16", batch_size=16),
+    *_gsm8k("target", 4, 192, [1], ", batch 1", batch_size=1),
+    *_gsm8k("target", 16, 64, [8, 16], ", 1.7B", model=LARGER),
+    *_cases(
         "target",
-        partial(inputs.prompts, count=128, first=0),
-        partial(collect, task="gsm8k", max_new_tokens=256),
-        peers=[
-            _peer(64, onednn=False, target=2),
-            _peer(64, onednn=True),
-            Peer(
-                "two passes (2 prompts, × 64)", "peers.llama:two_passes", {"first": 2}, share=1 / 64
-            ),
-        ],
-        once=True,
-    ),
-    Case(
-        "Collect",
         "4 opinions of 3,000 tokens × 32",
-        "target",
         partial(inputs.prompts, count=4, task="scotus", first=0, max_prompt_tokens=3000),
-        partial(collect, task="scotus", max_new_tokens=32, max_prompt_tokens=3000),
-        peers=[_peer(1, onednn=False), _peer(1, onednn=True)],
-        once=True,
+        [1, 2, 4],
+        max_new_tokens=32,
     ),
 ]

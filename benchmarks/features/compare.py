@@ -1,15 +1,14 @@
 """Comparing two sets of trajectories that have not been analysed yet."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Answer, Call, Case, Peer, Size
-from benchmarks.features.geometry import BEST, MEASURES, TOLERANCE
+from benchmarks.case import Answer, Call, Case, Size, settings
+from benchmarks.features.geometry import BEST, MEASURES, THREADS, TOLERANCE
 from jaxgeom.store.results import plain, read_result
 
 NAMES = ("first.npz", "second.npz")
@@ -42,10 +41,9 @@ def _case(size: Size, n: int) -> Case:
         partial(compare),
         ["compare", *(f"{{inputs}}/{name}" for name in NAMES), "--out", "{out}"],
         saved,
-        peers=[Peer(BEST, "peers.geometry:comparison", once=True)],
+        peers=settings(BEST, "peers.geometry:comparison", threads=THREADS),
         tolerance=TOLERANCE,
     )
 
 
-_SMALL = _case("small", 56)
-CASES = [_SMALL, replace(_case("large", 560), tenth=_SMALL, work="10–100×")]
+CASES = [_case("small", 56), _case("large", 560)]

@@ -1,7 +1,6 @@
 """The Hamiltonian analysis from text to statistics, and its embedding and kernels alone."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,17 @@ import numpy as np
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Answer, Call, Case, Peer, Size
+from benchmarks.case import Answer, Call, Case, Peer, Size, settings
 from jaxgeom.store.results import read_per_example
 
 COMPARED = ("energy_published", "relevance", "smoothness", "curvature", "length", "action")
 _TOLERANCE = dict.fromkeys(COMPARED, 2e-3)
+_IN_BFLOAT16 = dict.fromkeys(COMPARED, 0.03)
+
+
+def bert_settings(name: str, function: str) -> list[Peer]:
+    narrow = settings(name, f"peers.bert:{function}", dtype=["bfloat16"], batch_size=[16, 64])
+    return [*narrow, Peer(name, f"peers.bert:{function}", {"dtype": "float32", "batch_size": 16})]
 
 
 def eobqa(folder: Path, sources: inputs.Sources) -> None:
@@ -77,25 +82,25 @@ def _analysis(size: Size, questions: int) -> Case:
         partial(analysis),
         ["energy", "{inputs}/chains.jsonl", "--out", "{out}"],
         saved,
-        peers=[Peer("transformers, NumPy", "peers.bert:energy", {"batch_size": 16})],
+        peers=bert_settings("transformers, NumPy", "energy"),
         tolerance=_TOLERANCE,
+        in_bfloat16=_IN_BFLOAT16,
     )
 
 
-_SMALL = _analysis("small", 7)
-_MEASURES = Case("Energy kernels", "10,000 chains", "target", None, partial(measures, count=10**4))
 CASES = [
-    _SMALL,
-    replace(_analysis("large", 70), tenth=_SMALL),
+    _analysis("small", 7),
+    _analysis("large", 70),
     Case(
         "Energy",
         "eOBQA",
         "target",
         partial(eobqa),
         partial(analysis),
-        peers=[Peer("one text at a time", "peers.bert:energy", {"batch_size": 1}, target=2)],
+        peers=bert_settings("transformers, NumPy", "energy"),
         tolerance=_TOLERANCE,
-        once=True,
+        in_bfloat16=_IN_BFLOAT16,
+        only=["new process"],
     ),
     Case(
         "Embedding",
@@ -103,13 +108,11 @@ CASES = [
         "target",
         partial(eobqa),
         partial(embedding, chains=150),
-        peers=[
-            Peer(name, "peers.bert:embedding", {"batch_size": 32, "onednn": onednn}, target=1)
-            for name, onednn in (("transformers", False), ("transformers, oneDNN", True))
-        ],
+        peers=bert_settings("transformers", "embedding"),
+        in_bfloat16={"vectors": 0.03},
     ),
-    _MEASURES,
-    replace(
-        _MEASURES, input="100,000 chains", python=partial(measures, count=10**5), tenth=_MEASURES
+    *(
+        Case("Energy kernels", f"{count:,} chains", "target", None, partial(measures, count=count))
+        for count in (10**4, 10**5)
     ),
 ]

@@ -10,13 +10,14 @@ import numpy as np
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Answer, Call, Case, Peer, Size
+from benchmarks.case import Answer, Call, Case, Peer, Size, settings
 from jaxgeom.store.results import plain, read_result
 
 MEASURES = ("d_mle", "d95_global", "d95_local", "alignment", "coherence", "silhouette")
 # k-means finds other optima from other seeds, and scikit-learn's PCA is a sketch.
 TOLERANCE = {"silhouette": 0.01}
 BEST, USUAL = "best tools", "usual stack"
+THREADS = ("own threads", "no BLAS threads", "thread pool")  # see `peers.geometry.loops`
 
 
 def start_states(folder: Path, sources: inputs.Sources, *, n: int, d: int, decay: float) -> None:
@@ -46,6 +47,9 @@ def suite(folder: Path, controls: bool, streamed: bool = False) -> Call:
     return call
 
 
+_BEST = settings(BEST, "peers.geometry:suite", threads=THREADS)
+
+
 def _case(size: Size, n: int, longest: int, controls: bool) -> Case:
     flags = [] if controls else ["--no-controls"]
     return Case(
@@ -56,27 +60,21 @@ def _case(size: Size, n: int, longest: int, controls: bool) -> Case:
         partial(suite, controls=controls, streamed=controls),
         ["analyze", "{inputs}/chains.npz", "--out", "{out}", *flags],
         saved,
-        peers=[Peer(BEST, "peers.geometry:suite", once=controls and size == "large")],
+        peers=_BEST,
         tolerance=TOLERANCE,
     )
 
 
 def _target(title: str, made: partial[None]) -> Case:
-    peers = [
-        Peer(BEST, "peers.geometry:suite", target=2),
-        Peer(USUAL, "peers.geometry:suite", {"usual": True}, target=10, once="128" not in title),
-    ]
+    peers = [*_BEST, Peer(USUAL, "peers.geometry:suite", {"usual": True})]
     python = partial(suite, controls=False)
     return Case("Geometry suite", title, "target", made, python, peers=peers, tolerance=TOLERANCE)
 
 
-_PLAIN, _CONTROLLED = (_case("small", 90, 110, controls) for controls in (False, True))
 CASES = [
-    _PLAIN,
-    _CONTROLLED,
-    replace(_case("large", 900, 110, False), tenth=_PLAIN, work="10–100×"),
-    replace(_case("large", 900, 110, True), tenth=_CONTROLLED, work="10–100×"),
-    replace(_case("large", 90, 1100, True), command=(), peers=(), tenth=_CONTROLLED, work="≥ 100×"),
+    *(_case("small", 90, 110, controls) for controls in (False, True)),
+    *(_case("large", 900, 110, controls) for controls in (False, True)),
+    replace(_case("large", 90, 1100, True), command=(), peers=()),
     _target("128 chains ≤ 129 × 576", partial(inputs.chains, n=128, longest=129, d=576, decay=1.2)),
     _target(
         "500 chains ≤ 513 × 4,096", partial(inputs.chains, n=500, longest=513, d=4096, decay=1.2)

@@ -1,7 +1,6 @@
 """Topology-guided decoding, and what watching the attention adds to plain decoding."""
 
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,26 @@ import numpy as np
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import OWN_SECONDS, Answer, Call, Case, Peer, Size
+from benchmarks.case import DTYPES, OWN_SECONDS, Answer, Call, Case, Peer, Size, settings
 from jaxgeom.store.results import read_per_example
 
 
+def answer_of(texts: list[str]) -> Answer:
+    return {
+        "texts": texts,
+        "openings": [text[:8] for text in texts],
+        "characters": float(sum(map(len, texts))),
+    }
+
+
 def saved(out: Path) -> Answer:
-    return {"texts": read_per_example(out, "guided").query("arm == 'guided'")["text"].tolist()}
+    return answer_of(read_per_example(out, "guided").query("arm == 'guided'")["text"].tolist())
 
 
 def guided(folder: Path, interval: int, **options: Any) -> Call:
     options |= {"interval": interval, "window": interval, "max_rewrites": 1}
     generate = partial(jaxgeom.guided_generate, inputs.DECODER, inputs.messages(folder), **options)
-    return lambda out: {"texts": [each.text for each in generate()]}
+    return lambda out: answer_of([each.text for each in generate()])
 
 
 def decoding(folder: Path, length: int, watched: bool) -> Call:
@@ -61,7 +68,6 @@ def decoding(folder: Path, length: int, watched: bool) -> Call:
 def _guided(size: Size, count: int) -> Case:
     files = ["--model", inputs.DECODER, "--data", "{inputs}/prompts.jsonl", "--out", "{out}"]
     options = ["--max-new-tokens", "24", "--tau", "1000", "--interval", "12", "--window", "12"]
-    peer = Peer("transformers, oneDNN, GUDHI", "peers.attention:guided", once=size == "large")
     return Case(
         "Guided decoding",
         f"{count} × 24 tokens, one rewrite",
@@ -70,7 +76,9 @@ def _guided(size: Size, count: int) -> Case:
         partial(guided, max_new_tokens=24, interval=12, tau=1000),
         ["guide", *files, *options, "--max-rewrites", "1", "--no-controls"],
         saved,
-        peers=[peer],
+        peers=settings("transformers, GUDHI", "peers.attention:guided", dtype=DTYPES),
+        # Rounding can choose another beam. The same code in float32 must give every text.
+        in_bfloat16={"openings": 0.5, "characters": 0.3},
     )
 
 
@@ -81,15 +89,14 @@ def _monitoring(count: int, length: int) -> Case:
         "target",
         partial(inputs.prompts, count=count, first=0),
         partial(decoding, length=length, watched=True),
-        peers=[Peer("plain decoding", "features.guided:decoding", {"watched": False}, 0.8)],
-        once=True,
+        peers=[Peer("plain decoding", "features.guided:decoding", {"watched": False})],
+        only=["warm"],
     )
 
 
-_SMALL = _guided("small", 1)
 CASES = [
-    _SMALL,
-    replace(_guided("large", 10), tenth=_SMALL),
+    _guided("small", 1),
+    _guided("large", 10),
     _monitoring(1, 256),
     _monitoring(32, 128),
 ]

@@ -1,7 +1,6 @@
 """Single kernels beside their fastest peers, each given arrays in its own memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import jaxgeom
-from benchmarks.case import Call, Case, Peer, Size
+from benchmarks.case import Call, Case, Peer, Size, settings
+from benchmarks.features.geometry import THREADS
 from benchmarks.inputs import Sources, states
 
 
@@ -81,7 +81,8 @@ def many_points(folder: Path, n: int) -> Call:
 
 
 def _many(n: int) -> Case:
-    return Case("d_mle", f"{n:,} × 1,024", "target", None, partial(many_points, n=n), once=True)
+    python = partial(many_points, n=n)
+    return Case("d_mle", f"{n:,} × 1,024", "target", None, python, only=["new process"])
 
 
 def _cases(
@@ -90,7 +91,8 @@ def _cases(
     shapes = {"x": f"{n:,} × {d:,}", "scores": f"{n:,} × 50", "batch": f"32 × {t} × {d:,}"}
     for name in names:
         about = KERNELS[name]
-        peers = [Peer(about.peer, "peers.geometry:kernel", target=1 if size == "target" else None)]
+        threads = THREADS if about.arrays == ["batch"] else THREADS[:2]
+        peers = settings(about.peer, "peers.geometry:kernel", threads=threads)
         if (name, size) == ("mle_dimension", "large"):
             peers.append(Peer("FAISS", "peers.geometry:with_faiss"))
         yield Case(
@@ -109,5 +111,5 @@ CASES = [
     *_cases("large", 3300, 3072, 210, 1.1),
     *_cases("target", 200, 576, 60, 1.35, ["mle_dimension", "linear_cka", "alignment"]),
     _many(10_000),
-    replace(_many(100_000), tenth=_many(10_000), work="100×"),
+    _many(100_000),
 ]

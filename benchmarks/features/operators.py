@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import jaxgeom
-from benchmarks.case import OWN_SECONDS, Answer, Call, Case, Peer, Size
+from benchmarks.case import DTYPES, OWN_SECONDS, Answer, Call, Case, Peer, Size, settings
 from benchmarks.inputs import Sources, write_run
 from jaxgeom.store.chain import Chain, ChainRecord
 from jaxgeom.store.results import read_result
@@ -77,7 +76,7 @@ def stage(folder: Path, epochs: int) -> Call:
 
 
 class EpochClock:
-    """Adds up the fastest epoch of each network. The first is left out, since it compiles."""
+    """Adds up the median epoch of each network. The first is left out, since it compiles."""
 
     def __init__(self) -> None:
         self._ends: dict[str, list[float]] = {}
@@ -86,7 +85,7 @@ class EpochClock:
         self._ends.setdefault(kind, []).append(time.perf_counter())
 
     def answer(self) -> Answer:
-        return {OWN_SECONDS: sum(np.diff(ends).min() for ends in self._ends.values())}
+        return {OWN_SECONDS: sum(np.median(np.diff(ends)) for ends in self._ends.values())}
 
 
 def epoch(folder: Path, epochs: int, learning_rate: float = 1e-4) -> Call:
@@ -108,6 +107,7 @@ def epoch(folder: Path, epochs: int, learning_rate: float = 1e-4) -> Call:
 
 
 _TOLERANCE = dict.fromkeys(KINDS, 5e-4)
+_IN_BFLOAT16 = dict.fromkeys(KINDS, 0.01)
 
 
 def _stage(size: Size, chains: int) -> Case:
@@ -120,28 +120,29 @@ def _stage(size: Size, chains: int) -> Case:
         partial(stage, epochs=20),
         ["train-operators", "{out}", *options],
         saved,
-        peers=[Peer("PyTorch", "peers.operators:stage")],
+        peers=settings("PyTorch", "peers.operators:stage", dtype=DTYPES),
         tolerance=_TOLERANCE,
+        in_bfloat16=_IN_BFLOAT16,
     )
 
 
-def _epoch(width: int, epochs: int, compiling: list[bool]) -> Case:
+def _epoch(width: int, epochs: int, *more: Peer) -> Case:
     return Case(
         "Operators, one epoch",
         f"1,000 chains × {width:,}",
         "target",
         partial(planted, chains=1000, width=width),
         partial(epoch, epochs=epochs),
-        peers=[Peer("PyTorch", "peers.operators:epoch", {"compiled": c}, 2) for c in compiling],
+        peers=[*settings("PyTorch", "peers.operators:epoch", dtype=DTYPES), *more],
         tolerance=_TOLERANCE,
-        once=True,
+        in_bfloat16=_IN_BFLOAT16,
+        only=["warm"],
     )
 
 
-_SMALL = _stage("small", 160)
 CASES = [
-    _SMALL,
-    replace(_stage("large", 1600), tenth=_SMALL),
-    _epoch(576, 20, [False, True]),
-    _epoch(4096, 2, [False]),
+    _stage("small", 160),
+    _stage("large", 1600),
+    _epoch(576, 20, *settings("PyTorch", "peers.operators:epoch", dtype=DTYPES, compiled=[True])),
+    _epoch(4096, 4),
 ]

@@ -1,6 +1,5 @@
 """Amortised inference: answers from the prefill, a saved operator and its probe."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Answer, Call, Case, Peer, Size
+from benchmarks.case import DTYPES, Answer, Call, Case, Size, settings
 
 OPERATOR = Path("trained", "operators", "end", "ridge")
 
@@ -54,9 +53,9 @@ def _case(size: Size, count: int) -> Case:
         partial(predict),
         ["predict", f"{{inputs}}/{OPERATOR}", *files],
         saved,
-        peers=[Peer("transformers, oneDNN", "peers.llama:predict", {"batch_size": 8})],
+        peers=settings("transformers", "peers.llama:predict", dtype=DTYPES, batch_size=[8, 32]),
+        in_bfloat16={"tokens": 0.35},
     )
 
 
-_SMALL = _case("small", 3)
-CASES = [_SMALL, replace(_case("large", 30), tenth=_SMALL)]
+CASES = [_case("small", 3), _case("large", 30)]

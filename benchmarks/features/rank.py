@@ -1,13 +1,13 @@
 """Ranking candidate chains by their energy."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Answer, Call, Case, Peer, Size
+from benchmarks.case import Answer, Call, Case, Size
+from benchmarks.features.energy import bert_settings
 
 
 def _in_input_order(rows: list[dict[str, Any]]) -> Answer:
@@ -33,9 +33,9 @@ def _case(size: Size, questions: int) -> Case:
         ["rank", "{inputs}/chains.jsonl"],
         saved,
         prints=True,
-        peers=[Peer("transformers, NumPy", "peers.bert:rank", {"batch_size": 16})],
+        peers=bert_settings("transformers, NumPy", "rank"),
+        in_bfloat16={"energy": 0.02},
     )
 
 
-_SMALL = _case("small", 4)
-CASES = [_SMALL, replace(_case("large", 40), tenth=_SMALL)]
+CASES = [_case("small", 4), _case("large", 40)]

@@ -49,8 +49,7 @@ def _case(size: Size, n: int) -> Case:
     return Case("Report", title, size, made, partial(report), ["report", "{out}"])
 
 
-_SMALL = _case("small", 150)
 _RUN = replace(
     _case("target", 7473), input="a run of 7,473 chains", inputs=partial(whole_split, n=7473)
 )
-CASES = [_SMALL, replace(_case("large", 1500), tenth=_SMALL), _RUN]
+CASES = [_case("small", 150), _case("large", 1500), _RUN]

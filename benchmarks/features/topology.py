@@ -1,7 +1,6 @@
 """Persistence of real attention, and the topology stage of a run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Answer, Call, Case, Peer, Size
+from benchmarks.case import DTYPES, Answer, Call, Case, Peer, Size, settings
 from jaxgeom.store.results import read_per_example
 
 COMPARED = ("total_persistence", "persistence_gain", "total_persistence_without_first")
@@ -69,15 +68,15 @@ def stage(folder: Path) -> Call:
 
 def _persistence(size: Size, tokens: int) -> Case:
     aim = size == "target"
-    peers = [Peer("GUDHI", "peers.persistence:gudhi", {"collapses": n}, 2 * aim) for n in (1, 2, 3)]
+    peers = settings("GUDHI", "peers.persistence:gudhi", collapses=[1, 2, 3])
     if aim:
-        peers.append(Peer("ripser.py", "peers.persistence:ripser", target=6, once=tokens > 256))
+        peers.append(Peer("ripser.py", "peers.persistence:ripser"))
     made = partial(attention, first=0 if aim else inputs.UNSEEN)
     python, title = partial(persistence, tokens=tokens), f"30 layers × {tokens} tokens"
     return Case("Rips persistence", title, size, made, python, peers=peers, unordered=True)
 
 
-def _stage(size: Size, count: int) -> Case:
+def _stage(size: Size, count: int, batch_sizes: Sequence[int]) -> Case:
     return Case(
         "Topology of a run",
         f"{count} chains",
@@ -86,15 +85,18 @@ def _stage(size: Size, count: int) -> Case:
         partial(stage),
         ["topology", "{out}", "--rips-chains", "0"],
         saved,
-        peers=[Peer("transformers, oneDNN, GUDHI", "peers.attention:stage")],
+        peers=settings(
+            "transformers, GUDHI", "peers.attention:stage", dtype=DTYPES, batch_size=batch_sizes
+        ),
+        # Rounding moves a few weights across the threshold, and the gain is a small difference.
+        in_bfloat16=dict.fromkeys(COMPARED, 0.05) | {"persistence_gain": 0.2},
     )
 
 
-_SMALL = _stage("small", 2)
 CASES = [
     _persistence("small", 90),
     _persistence("large", 350),
-    _SMALL,
-    replace(_stage("large", 20), tenth=_SMALL),
+    _stage("small", 2, [2]),
+    _stage("large", 20, [1, 4, 10]),
     *(_persistence("target", tokens) for tokens in (128, 256, 512)),
 ]

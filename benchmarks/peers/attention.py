@@ -1,5 +1,7 @@
 """The layer filtration and guided decoding, from transformers' eager attention and GUDHI."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,23 +10,25 @@ import torch
 from gudhi.sklearn.rips_persistence import RipsPersistence
 
 from benchmarks.case import Answer, Call
+from benchmarks.features.guided import answer_of
 from benchmarks.inputs import read_lines
 from benchmarks.peers import llama
 from jaxgeom.analysis.topology.diagram import Diagram  # NumPy and SciPy alone
 
 THRESHOLD = 0.05
 BEAMS = 4
+_POOL = ThreadPoolExecutor(len(os.sched_getaffinity(0)))  # GUDHI gives a diagram one core
 
 
-def _load(folder: Path) -> tuple[Any, Any, list[list[int]]]:
-    model, tokenizer, prompts = llama.load(folder, onednn=True)
+def _load(folder: Path, dtype: str) -> tuple[Any, Any, list[list[int]]]:
+    model, tokenizer, prompts = llama.load(folder, dtype)
     model.set_attn_implementation("eager")
     return model, tokenizer, prompts
 
 
 def _head_means(output: Any) -> np.ndarray:
     """[batch layers queries keys]"""
-    return torch.stack([layer.mean(1) for layer in output.attentions], 1).numpy()
+    return torch.stack([layer.mean(1) for layer in output.attentions], 1).float().numpy()
 
 
 def layer_diagram(attention: np.ndarray) -> Diagram:
@@ -36,23 +40,24 @@ def layer_diagram(attention: np.ndarray) -> Diagram:
     return Diagram(*(bars.reshape(-1, 2) for bars in solver.fit_transform([entries])[0]))
 
 
-def stage(folder: Path) -> Call:
+def stage(folder: Path, batch_size: int, dtype: str) -> Call:
     """The four diagrams of each chain, without the statistics over chains."""
 
     @torch.inference_mode()
     def call(out: Path) -> Answer:
-        model, rows, totals = _load(folder)[0], read_lines(folder / "tokens.jsonl"), {}
+        model, rows, totals = _load(folder, dtype)[0], read_lines(folder / "tokens.jsonl"), {}
         texts = [row["prompt"] + row["reply"] for row in rows]
-        for places, ids in llama.length_sorted(texts, 4):
+        for places, ids in llama.length_sorted(texts, batch_size):
             batch = _head_means(model.model(ids, output_attentions=True, use_cache=False))
             for place, weights in zip(places, batch, strict=True):
                 rest = weights[:, 1:, 1:] / weights[:, 1:, 1:].sum(-1, keepdims=True)
                 totals[place] = [
-                    layer_diagram(each[:, : n - dropped, : n - dropped]).total_persistence
+                    _POOL.submit(layer_diagram, each[:, : n - dropped, : n - dropped])
                     for dropped, each in enumerate((weights, rest))
                     for n in (len(texts[place]), len(rows[place]["prompt"]))
                 ]
-        whole, prompt, without_first, _ = np.array([totals[i] for i in range(len(rows))]).T
+        found = [[job.result().total_persistence for job in totals[i]] for i in range(len(rows))]
+        whole, prompt, without_first, _ = np.array(found).T
         return {
             "total_persistence": whole,
             "persistence_gain": (whole - prompt) / [len(row["reply"]) for row in rows],
@@ -84,7 +89,7 @@ class _Beam(NamedTuple):
 def _extend(model: Any, cache: Any, choices: list[tuple[_Beam, int]]) -> list[_Beam]:
     ids = torch.tensor([[token] for _, token in choices])
     output = model(ids, past_key_values=cache, output_attentions=True)
-    parts = choices, _head_means(output)[:, :, 0], output.logits[:, 0].log_softmax(-1)
+    parts = choices, _head_means(output)[:, :, 0], output.logits[:, 0].float().log_softmax(-1)
     return [
         _Beam(
             [*beam.tokens, token],
@@ -116,8 +121,8 @@ def _rewrite(model: Any, cache: Any, chain: _Beam, window: int, stop: int) -> _B
         beams = _extend(model, cache, [(beams[index], token) for _, index, token in chosen])
     before, end, candidates = prefix.diagram(), len(chain.rows[0]) + 1, beams + stopped
     merits = [
-        np.mean(beam.logprobs[len(prefix.tokens) :]) - before.wasserstein(beam.diagram(), end)
-        for beam in candidates
+        np.mean(beam.logprobs[len(prefix.tokens) :]) - before.wasserstein(diagram, end)
+        for beam, diagram in zip(candidates, _POOL.map(_Beam.diagram, candidates), strict=True)
     ]
     best = int(np.argmax(merits))
     if best < len(beams):
@@ -125,13 +130,13 @@ def _rewrite(model: Any, cache: Any, chain: _Beam, window: int, stop: int) -> _B
     return candidates[best]
 
 
-def guided(folder: Path, max_new_tokens: int, interval: int, tau: float) -> Call:
+def guided(folder: Path, max_new_tokens: int, interval: int, tau: float, dtype: str) -> Call:
     """Algorithm 1 with one rewrite, a prompt at a time with its beams in one batch."""
 
     def decode(model: Any, prompt: list[int], stop: int) -> list[int]:
         output = model(torch.tensor([prompt]), output_attentions=True, logits_to_keep=1)
         rows, cache = list(_head_means(output)[0].swapaxes(0, 1)), output.past_key_values
-        chain, rewritten = _Beam([], [], rows, [output.logits[0, 0].log_softmax(-1)]), False
+        chain, rewritten = _Beam([], [], rows, [output.logits[0, 0].float().log_softmax(-1)]), False
         at_first = chain.diagram().total_persistence
         while (count := len(chain.tokens)) < max_new_tokens and chain.tokens[-1:] != [stop]:
             due = count and not count % interval and not rewritten
@@ -143,8 +148,8 @@ def guided(folder: Path, max_new_tokens: int, interval: int, tau: float) -> Call
 
     @torch.inference_mode()
     def call(out: Path) -> Answer:
-        model, tokenizer, prompts = _load(folder)
+        model, tokenizer, prompts = _load(folder, dtype)
         chains = [decode(model, prompt, tokenizer.eos_token_id) for prompt in prompts]
-        return {"texts": tokenizer.batch_decode(chains, skip_special_tokens=True)}
+        return answer_of(tokenizer.batch_decode(chains, skip_special_tokens=True))
 
     return call

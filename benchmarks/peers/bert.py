@@ -18,10 +18,10 @@ from benchmarks.peers.onednn import with_onednn
 class Encoder:
     """Mean pooling, on batches sorted by token count."""
 
-    def __init__(self, batch_size: int, onednn: bool = True) -> None:
+    def __init__(self, batch_size: int, dtype: str) -> None:
         self.tokenizer, self.batch_size = AutoTokenizer.from_pretrained(ENCODER), batch_size
-        network = AutoModel.from_pretrained(ENCODER, add_pooling_layer=False)
-        self.network = with_onednn(network, onednn)
+        network = AutoModel.from_pretrained(ENCODER, add_pooling_layer=False, dtype=dtype)
+        self.network = with_onednn(network)
 
     @torch.inference_mode()
     def embed(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
@@ -29,25 +29,25 @@ class Encoder:
         order, vectors = np.argsort([len(each) for each in ids]), dict[str, np.ndarray]()
         for rows in np.split(order, range(self.batch_size, len(order), self.batch_size)):
             batch = self.tokenizer.pad({"input_ids": [ids[i] for i in rows]}, return_tensors="pt")
-            states, mask = self.network(**batch)[0], batch["attention_mask"][..., None]
+            states, mask = self.network(**batch)[0].float(), batch["attention_mask"][..., None]
             pooled = ((states * mask).sum(1) / mask.sum(1)).numpy()
             vectors |= {texts[row]: vector for row, vector in zip(rows, pooled, strict=True)}
         return vectors
 
 
-def embedding(folder: Path, chains: int, batch_size: int, onednn: bool) -> Call:
-    encoder = Encoder(batch_size, onednn)
+def embedding(folder: Path, chains: int, batch_size: int, dtype: str) -> Call:
+    encoder = Encoder(batch_size, dtype)
     texts = distinct_texts(read_lines(folder / "chains.jsonl")[:chains])
     return lambda out: {"vectors": [*map(encoder.embed(texts).get, texts)]}
 
 
-def energy(folder: Path, batch_size: int) -> Call:
+def energy(folder: Path, batch_size: int, dtype: str) -> Call:
     """The paper's tables, without jaxgeom's cross-validation, controls and intervals."""
     from benchmarks.peers.energy import measure_chains
     from jaxgeom.analysis.energy.embedding import EmbeddedChains
     from jaxgeom.analysis.energy.statistics import paper_protocol  # SciPy and scikit-learn alone
 
-    encoder = Encoder(batch_size)
+    encoder = Encoder(batch_size, dtype)
 
     def call(out: Path) -> Answer:
         rows = read_lines(folder / "chains.jsonl")
@@ -65,8 +65,8 @@ def energy(folder: Path, batch_size: int) -> Call:
     return call
 
 
-def rank(folder: Path, batch_size: int) -> Call:
-    encoder = Encoder(batch_size)
+def rank(folder: Path, batch_size: int, dtype: str) -> Call:
+    encoder = Encoder(batch_size, dtype)
 
     def call(out: Path) -> Answer:
         rows = read_lines(folder / "chains.jsonl")
@@ -82,14 +82,15 @@ def rank(folder: Path, batch_size: int) -> Call:
     return call
 
 
-def classifier(folder: Path) -> Call:
+def classifier(folder: Path, dtype: str) -> Call:
     """One epoch from the same head, on the same batches already tokenised; then the test rows."""
     plan = json.loads((folder / "plan.json").read_text())
     tokenizer = AutoTokenizer.from_pretrained(ENCODER)
 
     def logits(model: Any, rows: list[dict[str, Any]]) -> torch.Tensor:
         columns = {key: [row[key] for row in rows] for key in ("input_ids", "token_type_ids")}
-        return model(**tokenizer.pad(columns, return_tensors="pt")).logits[:, 0]
+        with torch.autocast("cpu", enabled=dtype == "bfloat16"):
+            return model(**tokenizer.pad(columns, return_tensors="pt")).logits[:, 0].float()
 
     def call(out: Path) -> Answer:
         torch.manual_seed(0)

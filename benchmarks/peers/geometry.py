@@ -1,6 +1,10 @@
 """The geometry kernels and suite in NumPy, SciPy, FAISS, scikit-learn and scikit-dimension."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +19,36 @@ HALVES = 20
 PREFIXES = (8, 16, 32, 64, 128, 256)
 # Below this many points, products are faster without BLAS threads.
 THREADED = 1000
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+
+@cache
+def _libraries() -> Any:
+    """Found once, since that takes longer than a small kernel."""
+    import scipy.linalg  # noqa: F401 (its BLAS must be loaded before it is limited)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def loops(threads: str) -> Iterator[Map]:
+    """A `map` for many small problems. Each way to use the cores is tried, and the fastest counts.
+
+    BLAS threads can cost small problems more than they gain, so the last two ways turn them off:
+    one leaves the cores to scikit-learn's threads, and one gives each core a problem of its own.
+    """
+    if threads == "own threads":
+        yield map
+        return
+    with _libraries().limit(limits=1, user_api="blas"):
+        if threads == "no BLAS threads":
+            yield map
+            return
+        alone = partial(_libraries().select(user_api="openmp").limit, limits=1)
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0)), initializer=alone) as pool:
+            yield pool.map
 
 
 def _nearest_squares(x: np.ndarray) -> np.ndarray:
@@ -54,8 +88,12 @@ def eigenvalues(x: np.ndarray) -> np.ndarray:
 
     centred = x.astype(np.float32)
     centred -= centred.mean(0)
-    # SciPy stays in float32, and using its BLAS too keeps NumPy's threads from competing with it.
-    gram = linalg.blas.ssyrk(1, centred.T, trans=len(x) <= x.shape[1], lower=True)
+    wide = len(x) <= x.shape[1]
+    if len(x) < THREADED:  # NumPy's product lets other Python threads run meanwhile
+        gram = (centred @ centred.T if wide else centred.T @ centred).T
+    else:  # SciPy's keeps NumPy's BLAS threads from competing with its own
+        gram = linalg.blas.ssyrk(1, centred.T, trans=wide, lower=True)
+    # SciPy stays in float32, where NumPy would widen.
     return linalg.eigvalsh(gram, driver="evd", overwrite_a=True, check_finite=False)[::-1]
 
 
@@ -88,8 +126,8 @@ def silhouette(x: np.ndarray, labels: np.ndarray) -> float:
     return silhouette_score(x, labels)
 
 
-def best_silhouette(scores: np.ndarray) -> float:
-    return max(silhouette(scores, fit_kmeans(scores, k).labels_) for k in range(2, 11))
+def best_silhouette(scores: np.ndarray, each: Map = map) -> float:
+    return max(each(lambda k: silhouette(scores, fit_kmeans(scores, k).labels_), range(2, 11)))
 
 
 def coherence(states: np.ndarray) -> float:
@@ -139,75 +177,90 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "spectrum": lambda x: eigenvalues(x) / (len(x) - 1),
     "pca": lambda x: scores_of(x).var(0, ddof=1).sum(),
     "kmeans": lambda x: fit_kmeans(x, 10).inertia_,
-    "local_pca_dimension": lambda batch: [*map(pca_dimension, batch)],
-    "local_coherence": lambda batch: [*map(coherence, batch)],
     **{f.__name__: f for f in (mle_dimension, pca_dimension, participation_ratio)},
     **{f.__name__: f for f in (linear_cka, alignment, silhouette)},
 }
 
 
-def kernel(folder: Path, name: str) -> Call:
+def kernel(folder: Path, name: str, threads: str) -> Call:
     given = load(folder, name)
-    return lambda out: {"value": _KERNELS[name](*given)}
+    per_chain = {"local_pca_dimension": pca_dimension, "local_coherence": coherence}.get(name)
+
+    def call(out: Path) -> Answer:
+        with loops(threads) as each:
+            return {"value": [*each(per_chain, *given)] if per_chain else _KERNELS[name](*given)}
+
+    return call
 
 
-def measure(chains: Sequence[np.ndarray], controls: bool, usual: bool = False) -> Answer:
+def measure(
+    chains: Sequence[np.ndarray], controls: bool, threads: str, usual: bool = False
+) -> Answer:
     """The paper's measures, from the fastest tool for each or from the usual ones."""
     import sklearn.cluster  # noqa: F401 (its thread pools must exist before they are limited)
-    from threadpoolctl import threadpool_limits
 
     mle, d95 = (usual_mle, usual_d95) if usual else (mle_dimension, pca_dimension)
     starts, ends = (np.array([states[t] for states in chains], np.float32) for t in (0, -1))
-    with threadpool_limits(None if usual or len(starts) >= THREADED else 1, "blas"):
-        found: dict[str, Any] = {"d_mle": mle(starts), "d95_global": d95(starts)}
-        scores, aligned = scores_of(starts), alignment(starts, ends)
-    with threadpool_limits(None if usual else 1, "blas"):
-        found |= {"silhouette": best_silhouette(scores), "alignment": aligned.mean()}
+    with loops("own threads" if len(starts) >= THREADED else threads) as each:
+        d_mle, d95_global, scores = each(lambda f: f(starts), (mle, d95, scores_of))
+        aligned = alignment(starts, ends)
+    found = {"d_mle": d_mle, "d95_global": d95_global, "alignment": aligned.mean()}
+    with loops(threads) as each:
+        found["silhouette"] = best_silhouette(scores, each)
         if min(map(len, chains)) >= 10:
-            local, coherent = ([*map(f, chains)] for f in (d95, coherence))
+            local, coherent = ([*each(f, chains)] for f in (d95, coherence))
             found |= {"d95_local": np.median(local), "coherence": np.mean(coherent)}
         if controls:
-            _start_controls(starts, scores)
-            _chain_controls(chains, ends - starts, np.array([local, coherent, aligned]))
+            list(each(partial(_half_sample, starts, scores), range(HALVES)))
+            list(each(_chain_controls, chains))
+            _intervals(ends - starts, np.array([local, coherent, aligned]))
     return found
 
 
-def _start_controls(starts: np.ndarray, scores: np.ndarray) -> None:
-    rng, half = np.random.default_rng(0), len(starts) // 2
-    for rows in (rng.permutation(len(starts))[:half] for _ in range(HALVES)):
-        mle_dimension(starts[rows])
-        pca_dimension(starts[rows])
-        best_silhouette(scores[rows])
-        best_silhouette(rng.normal(0, scores.std(0), (half, 50)).astype(np.float32))
+def _half_sample(starts: np.ndarray, scores: np.ndarray, seed: int) -> None:
+    rng, half = np.random.default_rng(seed), len(starts) // 2
+    rows = rng.permutation(len(starts))[:half]
+    mle_dimension(starts[rows])
+    pca_dimension(starts[rows])
+    best_silhouette(scores[rows])
+    best_silhouette(rng.normal(0, scores.std(0), (half, 50)).astype(np.float32))
 
 
-def _chain_controls(chains: Sequence[np.ndarray], moves: np.ndarray, values: np.ndarray) -> None:
+def _chain_controls(states: np.ndarray) -> None:
+    rng, wide = np.random.default_rng(0), states.astype(np.float32)
+    for _ in range(2):
+        coherence(rng.permutation(wide))
+    for prefix in PREFIXES:
+        if len(states) >= prefix:
+            pca_dimension(wide[:prefix])
+
+
+def _intervals(moves: np.ndarray, values: np.ndarray) -> None:
     from scipy.stats import bootstrap
 
     rng = np.random.default_rng(0)
-    for states in chains:
-        wide = states.astype(np.float32)
-        for _ in range(2):
-            coherence(rng.permutation(wide))
-        for prefix in PREFIXES:
-            if len(states) >= prefix:
-                pca_dimension(wide[:prefix])
     alignment(np.zeros_like(moves), rng.permutation(moves))
     bootstrap((values,), np.mean, n_resamples=2000, axis=1, method="percentile", rng=rng)
 
 
-def comparison(folder: Path) -> Call:
+def comparison(folder: Path, threads: str) -> Call:
     """Each set with its controls, whose half-samples also serve the differences."""
     sets = [load_chains(folder / f"{name}.npz") for name in ("first", "second")]
 
     def call(out: Path) -> Answer:
-        first, second = (measure(chains, controls=True) for chains in sets)
+        first, second = (measure(chains, True, threads) for chains in sets)
         return {name: np.array([first[name], second[name]], float) for name in first}
 
     return call
 
 
-def suite(folder: Path, controls: bool, usual: bool = False, streamed: bool = False) -> Call:
+def suite(
+    folder: Path,
+    controls: bool,
+    threads: str = "own threads",
+    usual: bool = False,
+    streamed: bool = False,
+) -> Call:
     """The controls are random, so they are computed and not compared."""
     chains = load_chains(folder / "chains.npz")
-    return lambda out: measure(chains, controls, usual)
+    return lambda out: measure(chains, controls, threads, usual)

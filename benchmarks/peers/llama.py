@@ -10,44 +10,30 @@ from transformers import AutoTokenizer
 
 from benchmarks import generation_torch
 from benchmarks.case import Answer, Call
-from benchmarks.features.collect import padded
+from benchmarks.features.collect import answer_of
 from benchmarks.inputs import DECODER, messages
 from benchmarks.peers.onednn import with_onednn
 
 
-def load(folder: Path, onednn: bool) -> tuple[Any, Any, list[list[int]]]:
+def load(folder: Path, dtype: str, name: str = DECODER) -> tuple[Any, Any, list[list[int]]]:
     """The model, its tokenizer and the prompts in `folder` as tokens."""
-    model = with_onednn(generation_torch.load(Path(DECODER), "float32"), onednn)
-    tokenizer = AutoTokenizer.from_pretrained(DECODER)
+    model = with_onednn(generation_torch.load(Path(name), dtype))
+    tokenizer = AutoTokenizer.from_pretrained(name)
     chats = [[{"role": "user", "content": message}] for message in messages(folder)]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
     return model, tokenizer, prompts
 
 
-def collect(folder: Path, max_new_tokens: int, batch_size: int, onednn: bool, **_: Any) -> Call:
+def collect(folder: Path, model: str, max_new_tokens: int, batch_size: int, dtype: str) -> Call:
     def call(out: Path) -> Answer:
-        model, tokenizer, prompts = load(folder, onednn)
+        network, tokenizer, prompts = load(folder, dtype, model)
         stops, generated = [tokenizer.eos_token_id], {}
-        chains = generation_torch.generate(model, prompts, max_new_tokens, batch_size, stops)
+        chains = generation_torch.generate(network, prompts, max_new_tokens, batch_size, stops)
         for index, tokens, states in chains:
-            generated[index] = tokens
+            generated[index] = tokens, states[0].copy()
             np.save(out / f"{index}.npy", states)
-        return {"tokens": padded([generated[i] for i in range(len(prompts))], max_new_tokens)}
-
-    return call
-
-
-def two_passes(folder: Path, max_new_tokens: int, first: int, **_: Any) -> Call:
-    """The paper's protocol: generate one chain, then read it again for its states."""
-    model, tokenizer, prompts = load(folder, onednn=False)
-
-    def call(out: Path) -> Answer:
-        stops, generated = [tokenizer.eos_token_id], []
-        for index, prompt in enumerate(prompts[:first]):
-            ((_, tokens, _),) = generation_torch.generate(model, [prompt], max_new_tokens, 1, stops)
-            np.save(out / f"{index}.npy", generation_torch.teacher_force(model, prompt, tokens))
-            generated.append(tokens)
-        return {"tokens": padded(generated, max_new_tokens)}
+        replies, starts = zip(*(generated[index] for index in range(len(prompts))), strict=True)
+        return answer_of(replies, starts, max_new_tokens)
 
     return call
 
@@ -60,15 +46,15 @@ def length_sorted(prompts: list[list[int]], batch_size: int) -> Iterator[tuple[n
         yield rows, torch.nn.utils.rnn.pad_sequence(batch, batch_first=True)
 
 
-def predict(folder: Path, batch_size: int) -> Call:
+def predict(folder: Path, batch_size: int, dtype: str) -> Call:
     """The operator and its probe are one affine map here, which is handed over ready made."""
 
     @torch.inference_mode()
     def call(out: Path) -> Answer:
-        model, _, prompts = load(folder, onednn=True)
+        model, _, prompts = load(folder, dtype)
         starts = np.empty((len(prompts), model.config.hidden_size), np.float32)
         for rows, ids in length_sorted(prompts, batch_size):
-            states = model.model(ids, use_cache=False).last_hidden_state
+            states = model.model(ids, use_cache=False).last_hidden_state.float()
             starts[rows] = states[range(len(rows)), [len(prompts[row]) - 1 for row in rows]]
         with np.load(folder / "readout.npz") as saved:
             return {"tokens": saved["tokens"][(starts @ saved["weight"] + saved["bias"]).argmax(1)]}

@@ -55,6 +55,7 @@ def train(
     learning_rate: float = 1e-4,
     compiled: bool = False,
     on_epoch: Callable[[], None] = lambda: None,
+    dtype: str = "float32",
 ) -> tuple[np.ndarray, list[torch.Tensor]]:
     """Fused AdamW. Gives each epoch's validation MSE, and the weights of the best."""
     pairs, widths, variance = load_pairs(folder, kind)
@@ -66,7 +67,8 @@ def train(
     best = [weight.detach().clone() for weight in model.parameters()]
 
     def eager_loss(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return nn.functional.mse_loss(model(inputs), targets)
+        with torch.autocast("cpu", enabled=dtype == "bfloat16"):
+            return nn.functional.mse_loss(model(inputs), targets)
 
     if compiled:
         torch.compiler.reset()
@@ -99,13 +101,15 @@ def ridge(folder: Path, kind: str) -> tuple[float, list[torch.Tensor]]:
     return variance * min(errors), [(right.T * factors[np.argmin(errors)] @ turned).float()]
 
 
-def stage(folder: Path, epochs: int) -> Call:
+def stage(folder: Path, epochs: int, dtype: str) -> Call:
     """It is handed the features, and computes no test scores or intervals."""
 
     def call(out: Path) -> Answer:
         errors: dict[str, float | np.ndarray] = {}
         for kind in RIDGES + KINDS:
-            fit = ridge(folder, kind) if kind in RIDGES else train(folder, kind, epochs)
+            fit = (
+                ridge(folder, kind) if kind in RIDGES else train(folder, kind, epochs, dtype=dtype)
+            )
             errors[kind], weights = fit
             torch.save(weights, out / f"{kind}.pt")
         return errors
@@ -113,11 +117,19 @@ def stage(folder: Path, epochs: int) -> Call:
     return call
 
 
-def epoch(folder: Path, epochs: int, learning_rate: float = 1e-4, compiled: bool = False) -> Call:
+def epoch(
+    folder: Path,
+    epochs: int,
+    learning_rate: float = 1e-4,
+    compiled: bool = False,
+    dtype: str = "float32",
+) -> Call:
     def call(out: Path) -> Answer:
         clock = EpochClock()
         curves = {
-            kind: train(folder, kind, epochs, learning_rate, compiled, partial(clock.tick, kind))[0]
+            kind: train(
+                folder, kind, epochs, learning_rate, compiled, partial(clock.tick, kind), dtype
+            )[0]
             for kind in KINDS
         }
         return curves | dict(clock.answer())

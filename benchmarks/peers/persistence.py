@@ -1,6 +1,7 @@
 """Rips persistence of each layer's attention in GUDHI and in ripser.py."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +25,10 @@ def gudhi(folder: Path, tokens: int, collapses: int) -> Call:
 
 
 def ripser(folder: Path, tokens: int) -> Call:
+    """ripser.py uses one core, so the layers are shared among processes."""
+    from joblib import Parallel, delayed
     from ripser import ripser
 
     attention = load_attention(folder, tokens)
-    return lambda out: bars_of(
-        [ripser(layer, 2, distance_matrix=True)["dgms"] for layer in distances(attention)]
-    )
+    solve, pool = delayed(partial(ripser, maxdim=2, distance_matrix=True)), Parallel(-1)
+    return lambda out: bars_of([each["dgms"] for each in pool(map(solve, distances(attention)))])

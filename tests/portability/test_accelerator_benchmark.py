@@ -8,6 +8,7 @@ import pytest
 from benchmarks.accelerator.compare import print_generation, print_kernels
 from benchmarks.accelerator.plan import FULL, Agreement, KernelRun, Ours, Theirs
 from benchmarks.accelerator.with_jax import least_bytes
+from benchmarks.timing import Spread
 from jaxgeom.engine import Request
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.sharding import make_mesh
@@ -23,25 +24,30 @@ def test_the_ceiling_counts_the_8b_weights_and_the_live_cache():
 
 @pytest.mark.parametrize("error", [0.03, np.nan])
 def test_the_peers_best_batch_counts_and_wrong_states_are_named(error, capsys):
-    ours = Ours(8.0, 2.0, 1.0, 512, 1500, [])
-    sound = Theirs({512: None, 256: 6.0, 128: 9.0}, Agreement(0.01, 1), Agreement(0.01, 1))
+    ours = Ours(Spread(8, 8, 8), Spread(2, 1, 4), Spread(1, 1, 1), 512, 1500, [])
+    sound = Theirs({512: [], 256: [6, 4, 12], 128: [9]}, Agreement(0.01, 1), Agreement(0.01, 1))
     wrong = sound._replace(our_agreement=Agreement(error, 1))
     assert print_generation(FULL, 3000, [ours, ours], [sound, wrong]) == ["long prompts"]
     printed = capsys.readouterr().out
-    assert all(part in printed for part in ("3.00×", "0.75×", "at batch 256", "50%", "512: out of"))
-    print_generation(FULL, 3000, [ours, ours], [sound._replace(compiled_seconds=5.0)] * 2)
+    assert all(
+        part in printed
+        for part in ("3.00× (1.00–12.00)", "0.75×", "at batch 256", "50%", "512: out of")
+    )
+    print_generation(
+        FULL, 3000, [ours, ours], [sound._replace(compiled_seconds=Spread(5, 5, 5))] * 2
+    )
     assert "2.50×" in capsys.readouterr().out
 
 
 def test_the_fastest_torch_counts_and_a_wrong_kernel_is_named(capsys):
     def runs(seconds, second_value):
         return {
-            "a": KernelRun(seconds, 1, np.ones(2)),
-            "b": KernelRun(seconds, 1, np.full(2, second_value)),
+            "a": KernelRun(Spread.of([seconds]), Spread.of([1]), np.ones(2)),
+            "b": KernelRun(Spread.of([seconds]), Spread.of([1]), np.full(2, second_value)),
         }
 
     assert print_kernels(runs(1, 1.0), {"eager": runs(5, 1.0), "compiled": runs(3, 1.1)}) == ["b"]
-    assert "3.00×; 1.00×" in capsys.readouterr().out
+    assert "3.00× (3.00–3.00); 1.00×" in capsys.readouterr().out
 
 
 @pytest.mark.parity

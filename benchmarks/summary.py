@@ -1,0 +1,36 @@
+"""The short table of docs/performance.md: a few cases, each with the timing that suits it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from benchmarks.case import Case, Timed
+from benchmarks.features.geometry import BEST, USUAL
+
+# A case's title, what is timed, and its peers if not all.
+ROWS: list[tuple[str, Sequence[Timed], Sequence[str]]] = [
+    (
+        "Collect in float32, 128 of GSM8K × 192 tokens",
+        ["first command"],
+        ["transformers, bfloat16"],
+    ),
+    ("Collect in bfloat16, 128 of GSM8K × 192 tokens", ["first command"], []),
+    ("Geometry suite, 5,000 × 4,096 starts", ["warm", "new process"], [BEST, USUAL]),
+    ("Geometry suite, 5,000 × 4,096, flat", ["warm"], [BEST]),
+    ("Geometry suite, 500 chains ≤ 513 × 4,096", ["warm"], [BEST]),
+    ("Operators, one epoch, 1,000 chains × 576", ["warm"], []),
+    ("Energy, 140 chains", ["warm"], []),
+    ("Rips persistence, 30 layers × 256 tokens", ["warm"], []),
+    ("Compare, 2 × 560 chains ≤ 80 × 640", ["command again"], []),
+    ("Geometry with controls, 90 chains ≤ 110 × 960", ["first command", "command again"], []),
+    ("Energy, 14 chains", ["command again"], []),
+    ("Topology of a run, 2 chains", ["command again"], []),
+    ("Guided decoding, 1 × 24 tokens, one rewrite", ["command again"], []),
+]
+
+
+def summary_cases(cases: Sequence[Case]) -> list[Case]:
+    by_title, chosen = {case.title: case for case in cases}, []
+    for title, only, names in ROWS:
+        peers = [peer for peer in by_title[title].peers if not names or peer.name in names]
+        chosen.append(replace(by_title[title], only=only, peers=peers))
+    return chosen
