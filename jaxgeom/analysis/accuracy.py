@@ -11,14 +11,18 @@ FEWEST = 10
 
 
 def accuracy_interval(correct: ArrayLike, problems: ArrayLike) -> Interval:
-    """Wilson's interval, with each problem as one trial. A bootstrap would call 0 of 50 certain."""
+    """Wilson's interval, with each problem as one trial. A bootstrap would call 0 of 50 certain.
+
+    Problems with unequally many chains count as fewer trials, since a few then carry the mean.
+    """
     from statsmodels.stats.proportion import proportion_confint
 
     grades = np.asarray(correct, float)
     graded = np.isfinite(grades)
     if not graded.any():
         return Interval(math.nan, math.nan, math.nan, 0, len(grades))
-    mean, trials = float(grades[graded].mean()), len(np.unique(np.asarray(problems)[graded]))
+    sizes = np.unique(np.asarray(problems)[graded], return_counts=True)[1]
+    mean, trials = float(grades[graded].mean()), sizes.sum() ** 2 / (sizes @ sizes)
     low, high = proportion_confint(mean * trials, trials, 1 - LEVEL, "wilson")
     return Interval(mean, float(low), float(high), int(graded.sum()), int((~graded).sum()))
 

@@ -58,6 +58,8 @@ def measure_layers(run: Run, *, seed: int = 0) -> Layers:
     usable = [i for i, record in enumerate(run.records) if record.stop_reason != "non_finite"]
     if not usable:
         raise JaxgeomError(f"{run.path} has no finite chain; collect it again in float32.")
+    # The shuffles are drawn chain after chain, so the chains take an order of their own.
+    usable.sort(key=lambda index: (run.records[index].prompt_hash, run.records[index].text))
     run.layer_states(usable[0])  # refuses a run without layers
     layers = identity["layers"]
     records = [run.records[index] for index in usable]
@@ -104,7 +106,8 @@ def measure_layers(run: Run, *, seed: int = 0) -> Layers:
         auroc = {name: auroc_interval(score, correct, prompts) for name, score in scores.items()}
     keys = {name: np.array([getattr(r, name) for r in records]) for name in ("example", "sample")}
     excluded = len(run) - len(usable)
-    return Layers(profiles, len(distinct), len(usable), excluded, per_token, auroc, keys | scores)
+    per_chain = {name: column[np.argsort(usable)] for name, column in (keys | scores).items()}
+    return Layers(profiles, len(distinct), len(usable), excluded, per_token, auroc, per_chain)
 
 
 @jax.jit

@@ -16,14 +16,14 @@ from jaxgeom.chains.text import TextChains
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.statistics.auroc import auroc_difference, auroc_interval
 from jaxgeom.statistics.intervals import Interval
+from jaxgeom.statistics.verdict import Evidence, Verdict, decide
 from jaxgeom.store.earlier import keep_earlier
 from jaxgeom.store.origin import Input, Origin, checksum_of
 from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.results import write_result
 from jaxgeom.store.run import Run
-from jaxgeom.training.classifier import FINE_TUNING, fine_tune
+from jaxgeom.training.classifier import FINE_TUNING, fine_tune, split_chains
 from jaxgeom.training.recipe import Recipe
-from jaxgeom.training.splits import split_by_group
 from jaxgeom_models.bert.encoder import DEFAULT_ENCODER
 from jaxgeom_models.checkpoint import Checkpoint
 
@@ -35,6 +35,8 @@ class ClassifierScore:
     auroc: dict[str, Interval]
     """Of the classifier, and of the untuned encoder's relevance and −H."""
     gain_over_relevance: Interval
+    verdict: Verdict
+    """On that gain."""
     accuracy: float
     majority_rate: float
     train_loss: list[float]
@@ -66,7 +68,7 @@ def train_classifier(
     chains = TextChains([chain for chain in loaded if chain.label is not None], loaded.source)
     if not len(chains):
         raise JaxgeomError(f"No chain in {loaded.source} has a label; add a column 'label'.")
-    parts = split_by_group(chains.groups, seed=seed)
+    parts = split_chains(chains.chains, seed)
     train, validation, test = ([chains.chains[row] for row in part] for part in parts)
     checkpoint, folder = Checkpoint.open(model or DEFAULT_ENCODER), Path(out)
     choices = {"revision": checkpoint.revision, "seed": seed, "split": split, "limit": limit}
@@ -101,7 +103,7 @@ def train_classifier(
         options = {"source": chains.source, "model": checkpoint.name, "seed": seed, "split": split}
         score = ClassifierScore(
             {name: auroc_interval(values, labels, groups) for name, values in scores.items()},
-            auroc_difference(chance, scores["relevance"], labels, groups),
+            *judge_classifier(chance, scores["relevance"], labels, groups),
             float(np.mean((chance > 0.5) == labels)),
             majority_rate(labels),
             fitted.train_loss,
@@ -119,6 +121,14 @@ def _input(source: ChainSource, chains: TextChains) -> Input:
     if isinstance(source, Run | str | Path):
         return Input.of(source)
     return Input("memory", chains.source, content_crc32=checksum_of(list(chains)))
+
+
+def judge_classifier(
+    chance: np.ndarray, relevance: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> tuple[Interval, Verdict]:
+    """The classifier's gain in AUROC over relevance on the test chains, and the verdict on it."""
+    gain = auroc_difference(chance, relevance, labels, groups)
+    return gain, decide("classifier.relevance", Evidence(gain, limits=(-1, 1)))
 
 
 def _print_epoch(epoch: int, train: float, validation: float) -> None:

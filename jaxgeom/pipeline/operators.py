@@ -166,7 +166,8 @@ def train_operators(
         if saved is None and not replace and saved_origin(run.path, STAGE):
             keep_earlier(run.path, STAGE)
         other = saved not in (None, job["options"])
-        if saved is None or (replace if other else not _is_whole(run.path)):
+        renew = replace and saved is not None and (other or _lacks_verdicts(run.path))
+        if saved is None or renew or not (other or _is_whole(run.path)):
             _train_stage(run, data, options, mesh or make_mesh(), job, verbose)
         elif other:
             found = f"{run.path} already has operators trained with other options"
@@ -274,6 +275,10 @@ def _saved_options(folder: Path, data: str) -> dict[str, Any] | None:
     except DamagedFile:
         return None
     return saved["options"] if saved["data"] == data else None
+
+
+def _lacks_verdicts(folder: Path) -> bool:
+    return any("verdicts" not in each for each in read_result(folder, STAGE)["targets"].values())
 
 
 def _is_whole(folder: Path) -> bool:

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from jaxgeom.report.blocks import Plot, Table, Text, new_figure
-from jaxgeom.report.wording import Saved, interval, verdict
+from jaxgeom.report.wording import Saved, interval
+from jaxgeom.statistics.reproduced import reproduces_nearly_all
+from jaxgeom.statistics.verdict import Verdict
 from jaxgeom.store.results import read_result
 
 TITLE = "Valid-chain classifier"
@@ -32,7 +34,7 @@ def tables(folder: Path) -> list[Text | Table]:
             "auroc",
         ),
         Text(
-            f"{_against_relevance(result['gain_over_relevance'])} The classifier's accuracy is "
+            f"{_against_relevance(result)} The classifier's accuracy is "
             f"{result['accuracy']:.1%}; always naming the larger class scores "
             f"{result['majority_rate']:.1%}."
         ),
@@ -44,10 +46,15 @@ def tables(folder: Path) -> list[Text | Table]:
     ]
 
 
-def _against_relevance(gain: Saved) -> str:
-    if gain["estimate"] is None:
+def _against_relevance(result: Saved) -> str:
+    if result["gain_over_relevance"]["estimate"] is None:
         return "AUROCs need test chains of both kinds; label more chains, or try another --seed."
-    return f"The classifier's AUROC {verdict(gain)} that of relevance ({interval(gain, '+.3f')})."
+    verdict = Verdict.read(result.get("verdict"))
+    sentence = verdict.sentence("the classifier's AUROC", "that of relevance", ".3f")
+    tuned, relevance = (result["auroc"][name]["estimate"] for name in ("classifier", "relevance"))
+    if tuned > 0.5 and reproduces_nearly_all(relevance, tuned, 0.5):
+        return f"Untuned relevance reproduces all or nearly all of the AUROC. {sentence}"
+    return sentence
 
 
 def plots(folder: Path) -> list[Plot]:

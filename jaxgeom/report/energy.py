@@ -4,8 +4,10 @@ from pathlib import Path
 
 from jaxgeom.report.blocks import Number, Plot, Table, Text
 from jaxgeom.report.energy_titles import TITLES
-from jaxgeom.report.wording import Saved, interval, number, verdict
-from jaxgeom.store.results import read_per_example, read_result
+from jaxgeom.report.wording import Saved, interval, number
+from jaxgeom.statistics.reproduced import reproduces_nearly_all
+from jaxgeom.statistics.verdict import Verdict
+from jaxgeom.store.results import plain, read_per_example, read_result
 
 TITLE = "Energy"
 
@@ -91,23 +93,28 @@ def _means(result: Saved) -> Table:
 
 
 def _conservation(result: Saved) -> Blocks:
-    rows = [
-        (TITLES[f"{name}_change"], x["within"], x["across"], interval(x["difference"], "+.2f"))
-        for name, x in result["conservation"].items()
-    ]
-    caption = "Conservation: from a chain's first step to its last, and to another chain's last"
-    return (
-        [Table(caption, ("", "Own", "Another", "Difference [95%]"), rows, "conservation")]
-        if rows
-        else []
+    rows = []
+    for name, each in result["conservation"].items():
+        verdict = Verdict.read(each.get("verdict"))
+        difference = interval(plain(verdict.effect) or each["difference"], "+.2f")
+        finding = verdict.brief(".2g", ("own is larger", "own is smaller"))
+        if verdict.direction < 0 and reproduces_nearly_all(each["within"], each["across"]):
+            finding = f"nearly the same, though {finding}"
+        rows.append((TITLES[f"{name}_change"], each["within"], each["across"], difference, finding))
+    caption = (
+        "Conservation: from a chain's first step to its last, and to another chain's last. "
+        "A conserved quantity would not change at all"
     )
+    columns = ("", "Own", "Another", "Difference [95%]", "Verdict")
+    return [Table(caption, columns, rows, "conservation")] if rows else []
 
 
 def _paper(paper: Saved) -> Blocks:
     fields = ("valid_mean", "invalid_mean", "t", "p", "cohens_d")
     blocks: Blocks = [
         Table(
-            "The paper's protocol: Student's t, with p not corrected for the number of tests",
+            "The paper's protocol, which gives no verdict here: Student's t, with every chain "
+            "taken as independent and p not corrected for the number of tests",
             ("Measure", "Valid", "Invalid", "t", "p", "d"),
             [
                 (title, *(paper["t_tests"][name][x] for x in fields))
@@ -117,7 +124,7 @@ def _paper(paper: Saved) -> Blocks:
             detail=True,
         ),
         Table(
-            "Correlations",
+            "The paper's correlations",
             ("Between", "r"),
             [
                 (title, paper["correlations"][name])
@@ -138,9 +145,8 @@ def _paper(paper: Saved) -> Blocks:
             for test, values in tests.items()
         ]
         columns = ("Term", "Test", "Value", "DF", "Error DF", "F", "p")
-        blocks.append(
-            Table("MANOVA of a chain's mean in three PCs", columns, rows, "manova", detail=True)
-        )
+        caption = "The paper's MANOVA of a chain's mean in three PCs"
+        blocks.append(Table(caption, columns, rows, "manova", detail=True))
     else:
         blocks.append(Text("No MANOVA: the chains span under three PCs, or an effect is zero."))
     return [*blocks, _classification(paper["classification"])]
@@ -150,7 +156,7 @@ def _classification(scores: Saved) -> Table:
     columns = ("precision", "recall", "f1-score")
     called = dict(zip(("invalid", "valid"), scores["confusion"], strict=True))
     return Table(
-        "Valid if the action changes by less than 0.5, on a random 20% of the chains",
+        "The paper's rule: valid if the action changes by less than 0.5, on its 20% of the rows",
         ("Truth", "Called invalid", "Called valid", "Precision", "Recall", "F1", "Chains"),
         [
             (name, *called.get(name, ("", "")), *(row[x] for x in columns), round(row["support"]))
@@ -165,8 +171,9 @@ def _sound(result: Saved) -> Blocks:
     sound = result["sound"]
     blocks: Blocks = [
         Table(
-            "The sound protocol: AUROC for validity, resampling questions. 0.5 is chance; "
-            "higher values count as valid, but lower ones for H",
+            "The sound protocol: AUROC for validity, with each question as one draw. 0.5 is "
+            "chance; higher values count as valid, but lower ones for H. The intervals do not "
+            "allow for their number",
             ("Measure", "AUROC [95%]"),
             [(title, interval(sound["auroc"][name])) for name, title in TITLES.items()],
             "auroc",
@@ -180,6 +187,8 @@ def _sound(result: Saved) -> Blocks:
         for name, scores in sound["cross_validation"]["models"].items()
     ]
     rows.append(("majority class", 0.5, number(sound["majority_rate"], ".2%")))
+    gain = interval(sound["cross_validation"]["energy_gain"], "+.3f")
+    rows.append(("gain from adding energy to relevance", gain, None))
     caption = "Logistic regression, in five folds grouped by question"
     return [*blocks, Table(caption, ("Features", "AUROC [95%]", "Accuracy"), rows, "regression")]
 
@@ -207,22 +216,25 @@ def _digits(row: Saved) -> object:
 
 def _findings(result: Saved) -> Blocks:
     paper, sound = result["paper"], result["sound"]
-    energy, gap = (
-        sound["auroc"][f"energy_{result['options']['variant']}"],
-        sound["energy_minus_relevance"],
+    energy = sound["auroc"][f"energy_{result['options']['variant']}"]
+    relevance, saved = sound["auroc"]["relevance"], sound.get("verdicts", {})
+    chance, against_relevance, choice = (
+        Verdict.read(saved.get(name)) for name in ("chance", "relevance", "first_choice")
     )
     scores, first = paper["classification"], sound["first_choice"]
     lines = [
-        f"The AUROC of −H, {interval(energy)}, {verdict(energy, 0.5)} chance. It {verdict(gap)} "
-        f"that of plain cosine relevance, {interval(sound['auroc']['relevance'])}: "
-        f"the difference is {interval(gap, '+.3f')}."
+        f"The AUROC of −H is {interval(energy)}, and that of plain cosine relevance "
+        f"{interval(relevance) or 'undefined'}."
     ]
+    if chance.found and reproduces_nearly_all(relevance["estimate"], energy["estimate"], 0.5):
+        lines[0] = f"Relevance alone reproduces all or nearly all of what energy finds. {lines[0]}"
+    lines.append(chance.sentence("the AUROC of −H", "chance", ".3f"))
+    if saved:
+        lines.append(against_relevance.sentence("the AUROC of −H", "that of relevance", ".3f"))
     if sound["cross_validation"]:
-        gain = sound["cross_validation"]["energy_gain"]
-        lines.append(
-            f"On held-out questions, relevance with energy {verdict(gain)} relevance alone "
-            f"(AUROC {interval(gain, '+.3f')})."
-        )
+        if added := sound["cross_validation"].get("verdict"):
+            subject = "the held-out AUROC of relevance with energy"
+            lines.append(Verdict.read(added).sentence(subject, "that of relevance alone", ".3f"))
         if steps := sound["cross_validation"]["models"].get("number of steps"):
             lines.append(f"The number of steps alone has an AUROC of {interval(steps['auroc'])}.")
     if first["energy"]["n"]:
@@ -232,6 +244,8 @@ def _findings(result: Saved) -> Blocks:
             f"relevance in {interval(first['relevance'], '.0%')} and chance in "
             f"{first['chance']['estimate']:.0%}."
         )
+        if saved:
+            lines[-1] += " " + choice.sentence("energy's rate", "chance", ".0%")
     lines.append(
         f"The paper's logistic regression scores {paper['logistic_accuracy']:.2%} where the "
         f"majority class scores {sound['majority_rate']:.2%}; its action rule scores "

@@ -9,7 +9,9 @@ from jaxgeom.report.topology_text import (
     TASKS,
 )
 from jaxgeom.report.wording import Saved, interval, number
-from jaxgeom.store.results import read_per_example, read_result
+from jaxgeom.statistics.reproduced import reproduces_nearly_all
+from jaxgeom.statistics.verdict import Verdict
+from jaxgeom.store.results import plain, read_per_example, read_result
 
 TITLE = "Topology-guided decoding"
 
@@ -96,11 +98,12 @@ def _accuracy(result: Saved) -> Table:
 def _improvement(result: Saved) -> list[Text | Table]:
     if result["not_measurable"]:
         return [Text(f"The effect on accuracy is not measurable: {result['not_measurable']}.")]
-    improvements = result["improvements"]
+    improvements, saved = result["improvements"], result.get("verdicts", {})
+    verdicts = {name: Verdict.read(saved.get(name)) for name in improvements}
     rows = [
         (
             _ARMS[name],
-            interval(each["mean"], "+.1%"),
+            interval(plain(verdicts[name].effect) or each["mean"], "+.1%"),
             number(each["sd"], ".1%"),
             each["gained"],
             each["lost"],
@@ -111,31 +114,29 @@ def _improvement(result: Saved) -> list[Text | Table]:
     ]
     columns = ("Against", "Improvement", "SD", "Gained", "Lost", "p, paired t", "p, McNemar")
     findings = [
-        f"{_verdict(each)} that of {_ARMS[name].lower()}" for name, each in improvements.items()
+        each.sentence("guided accuracy", f"that of {_ARMS[name].lower()}", ".1%")
+        for name, each in verdicts.items()
     ]
-    summary = f"By McNemar's exact test, guided accuracy {'; '.join(findings)}."
+    accuracy = {name: arm["accuracy"]["estimate"] for name, arm in result["arms"].items()}
+    if verdicts["greedy"].direction > 0 and reproduces_nearly_all(
+        accuracy.get("random"), accuracy["guided"], accuracy["greedy"]
+    ):
+        findings.insert(0, "Rewrites at random places reproduce all or nearly all of the gain.")
+    summary = " ".join(findings)
     if voting := result["arms"].get("voting"):
         samples = voting["samples_per_problem"]
         summary += f" Self-consistency had {samples:.1f} samples per problem"
         summary += ", and under three there is no real vote." if samples < 3 else "."
     return [
         Table(
-            "Table 3: guided accuracy minus each other arm's, paired by problem",
+            "Table 3: guided accuracy minus each other arm's, paired by problem. The paired t is "
+            "the paper's test; the verdicts rest on McNemar's exact one",
             columns,
             rows,
             "improvement",
         ),
         Text(summary),
     ]
-
-
-def _verdict(improvement: Saved) -> str:
-    """Not from the interval, which is too narrow when few answers differ."""
-    if improvement["p_mcnemar"] is None:
-        return "differs on no problem from"
-    if improvement["p_mcnemar"] >= 0.05:
-        return "cannot be told from"
-    return "is above" if improvement["gained"] > improvement["lost"] else "is below"
 
 
 def _published() -> list[Table]:

@@ -51,13 +51,16 @@ def tables(folder: Path) -> list[Text | Table]:
     if not result["per_token"]:
         blocks.append(Text("Turning is not measurable: this run pooled its layers over tokens."))
     if not result["auroc"]:
-        reason = "it needs ten correct and ten wrong chains"
+        reason = "it needs ten prompts with a correct chain and ten with a wrong one"
         return [
             *blocks,
             Text(f"Whether the scores predict correctness is not measurable: {reason}."),
         ]
     scores = [(title, interval(result["auroc"][key])) for key, title in _SCORES.items()]
-    caption = "Chain-of-Embedding scores as predictors of a correct answer; 0.5 is chance"
+    caption = (
+        "AUROC of the Chain-of-Embedding scores for a correct answer; 0.5 is chance. The section "
+        "on correctness has the verdicts, with length held fixed"
+    )
     return [*blocks, Table(caption, ("Score", "AUROC [95%]"), scores, "auroc")]
 
 

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxgeom.report.blocks import PALETTE, Plot, Table, Text, new_figure
-from jaxgeom.report.wording import Saved, ends, interval, number, verdict
+from jaxgeom.report.wording import Saved, ends, interval, number
+from jaxgeom.statistics.reproduced import reproduces_nearly_all
+from jaxgeom.statistics.verdict import Verdict
 from jaxgeom.store.results import read_result
 
 if TYPE_CHECKING:
@@ -40,22 +42,58 @@ CONTROL_COLOUR = "#555555"
 
 def verdicts(comparison: Saved) -> list[str]:
     """Sentences on one operator, chosen on validation rows so that its intervals hold."""
-    name = comparison["best"]
-    score = comparison["scores"][name]
-    gain = score["gain"]
-    lines = [
-        f"{NAMES[name]} has the least validation error. On the test rows it is "
-        f"{_against(gain['mean'], 'the mean', 'gain', '%')} and "
-        f"{_against(gain['ridge'], 'ridge', 'gain', '%')}."
-    ]
-    lines += [
-        f"Its probe reads the first token of {ANSWERS[label]} in "
-        f"{probe['accuracy']['estimate']:.1%} of them: "
-        f"{_against(probe['lift_over_majority'], 'the majority token', 'lift', ' points')} and "
-        f"{_against(probe['lift_over_inputs'], 'a probe on its raw inputs', 'lift', ' points')}."
-        for label, probe in score["probes"].items()
-    ]
+    name, saved = comparison["best"], comparison.get("verdicts")
+    score, mean = comparison["scores"][name], comparison["scores"]["mean"]
+
+    def finding(key: str, subject: str, control: str) -> list[str]:
+        return (
+            [Verdict.read(saved[key]).sentence(subject, control, ".1%")]
+            if key in (saved or ())
+            else []
+        )
+
+    lines = []
+    cosine, ignoring = score["cosine"]["estimate"], mean["cosine"]["estimate"]
+    if cosine and cosine > 0 and reproduces_nearly_all(ignoring, cosine):
+        lines.append(
+            "Ignoring the prompt reproduces all or nearly all of the cosine to the true state: "
+            f"{ignoring:.3f} against {cosine:.3f}."
+        )
+    gain = score["gain"]["mean"]["estimate"]
+    chosen = [f"{NAMES[name]} has the least validation error."]
+    if gain is not None:
+        change = f"removes {gain:.1%} of" if gain >= 0 else f"adds {-gain:.1%} to"
+        chosen.append(f"On the test rows it {change} the mean's error.")
+    chosen += finding("mean", "its fit", "the mean's") + finding("ridge", "its fit", "ridge's")
+    lines.append(" ".join(chosen))
+    for label, probe in score["probes"].items():
+        accuracy = probe["accuracy"]["estimate"]
+        sentences = [
+            *_reproduced_by(probe),
+            f"Its probe reads the first token of {ANSWERS[label]} in {accuracy:.1%} of the rows.",
+            *finding(f"{label}.majority", "its accuracy", "the majority token's"),
+            *finding(f"{label}.inputs", "its accuracy", "that of a probe on its raw inputs"),
+        ]
+        lines.append(" ".join(sentences))
+    if saved is None:
+        lines.append(
+            f"{Verdict.read(None).sentence('these scores', 'their controls')} "
+            "`jaxgeom train-operators --replace` does that."
+        )
     return lines + comparison["notes"]
+
+
+def _reproduced_by(probe: Saved) -> list[str]:
+    """The simplest control that reproduces nearly all of a probe's accuracy, if one does."""
+    accuracy = probe["accuracy"]["estimate"]
+    for lift, control in (
+        ("majority", "The majority token"),
+        ("inputs", "A probe on the raw inputs"),
+    ):
+        theirs = accuracy - probe[f"lift_over_{lift}"]["estimate"]
+        if reproduces_nearly_all(theirs, accuracy):
+            return [f"{control}, at {theirs:.1%}, reproduces all or nearly all of the accuracy."]
+    return []
 
 
 def tables(folder: Path) -> list[Text | Table]:
@@ -91,14 +129,6 @@ def plots(folder: Path) -> list[Plot]:
 
 def _cell(saved: Saved | None, spec: str = ".1f", scale: float = 100) -> str | None:
     return interval(saved, spec, scale)
-
-
-def _against(saved: Saved, control: str, measure: str, unit: str) -> str:
-    if saved["estimate"] is None:
-        return f"not comparable with {control}, which makes no error"
-    relations = {"is above": "better than", "is below": "worse than"}
-    relation = relations.get(verdict(saved), "no different from")
-    return f"{relation} {control} ({measure} {_cell(saved)}{unit})"
 
 
 def _summary_table(comparisons: dict[str, Saved]) -> Table:

@@ -9,12 +9,16 @@ from jaxgeom.report.topology_text import (
     TASKS,
     TITLES,
 )
-from jaxgeom.report.wording import Saved, interval, number, verdict
+from jaxgeom.report.wording import Saved, interval, number
+from jaxgeom.statistics.reproduced import reproduces_nearly_all
+from jaxgeom.statistics.verdict import Verdict
 from jaxgeom.store.results import read_per_example, read_result
 
 TITLE = "Attention topology"
 
 Blocks = list[Text | Table]
+
+_CLAIMED = {"accuracy": "accuracy", "total_persistence": "total persistence", "betti_1": "β1"}
 
 
 def tables(folder: Path) -> Blocks:
@@ -102,19 +106,36 @@ def _correlations(result: Saved) -> Blocks:
     if constants := [TITLES[name] for name in found if name not in varying]:
         blocks.append(Text(f"Constant, so correlated with nothing: {'; '.join(constants)}."))
     if any(each["pearson"]["low"] is None for each in varying.values()):
-        blocks.append(
-            Text("A measure has no interval where the right or the wrong chains all tie.")
+        blocks.append(Text("A measure has no interval where it varies too little."))
+    if "total_persistence" in varying:
+        blocks.append(Text(" ".join(_persistence_findings(result))))
+    note = (
+        "The tables' intervals do not allow for their number: expect one in twenty to miss zero "
+        "by chance."
+    )
+    return [*blocks, Text(note)]
+
+
+def _persistence_findings(result: Saved) -> list[str]:
+    raw, fixed = (
+        Verdict.read(result.get("verdicts", {}).get(name))
+        for name in ("pearson", "pearson_fixed_length")
+    )
+    total, length = (
+        result["correlations"][name]["pearson"]["estimate"]
+        for name in ("total_persistence", "tokens")
+    )
+    lines = [
+        raw.sentence("the correlation of total persistence with correctness", "zero", ".2f"),
+        fixed.sentence("the correlation with length held fixed", "zero", ".2f"),
+    ]
+    if raw.found and reproduces_nearly_all(length, total):
+        lines.insert(
+            0,
+            "Length alone reproduces all or nearly all of persistence's correlation: "
+            f"{length:.2f} against {total:.2f}.",
         )
-    if total := varying.get("total_persistence"):
-        blocks.append(
-            Text(
-                f"The correlation of total persistence with correctness {verdict(total['pearson'])}"
-                f" zero; with length held fixed it {verdict(total['pearson_fixed_length'])} zero. "
-                "The intervals are not adjusted for their number: expect one in twenty to miss "
-                "zero by chance."
-            )
-        )
-    return blocks
+    return lines
 
 
 def _published() -> Table:
@@ -135,8 +156,25 @@ def _published() -> Table:
     )
 
 
+def _drop_findings(collapse: Saved) -> list[str]:
+    published = "Published: accuracy, persistence and β1 fall together, at 8 steps for LLaMA-70B."
+    if "verdicts" not in collapse:
+        return [Verdict.read(None).sentence("each length", "the shorter ones"), published]
+    lines = ["A measure drops at the first length where it is below a shorter length's."]
+    for name, steps in collapse["drops"].items():
+        verdict = Verdict.read(collapse["verdicts"][name])
+        spec = ".0%" if name == "accuracy" else ".3g"
+        if verdict.found:
+            lines.append(f"{TITLES[name]} drops at {steps} steps, by {verdict.effect:{spec}}.")
+        elif name in _CLAIMED and verdict.tested:
+            lines.append(f"A drop in {_CLAIMED[name]} was {verdict.brief(spec)}.")
+        elif name in _CLAIMED and name != "accuracy":
+            lines.append(f"A drop in {_CLAIMED[name]} was not tested: {verdict.reason}.")
+    return [*lines, "The tests allow for the search over lengths and measures.", published]
+
+
 def _collapse(collapse: Saved) -> Blocks:
-    curves, drops = collapse["curves"], collapse["drops"]
+    curves = collapse["curves"]
     shown = {"accuracy": ".0%", "total_persistence": ".0f", "persistence_gain": ".2f"}
 
     def row(index: int) -> list[object]:
@@ -149,7 +187,6 @@ def _collapse(collapse: Saved) -> Blocks:
             *betti,
         ]
 
-    falls = [f"{TITLES[name]} at {steps} steps" for name, steps in drops.items() if steps]
     blocks: Blocks = [
         Table(
             "Collapse: by the number of steps that a problem needs",
@@ -157,16 +194,11 @@ def _collapse(collapse: Saved) -> Blocks:
             [row(index) for index in range(len(collapse["steps"]))],
             "collapse",
         ),
-        Text(
-            "A measure drops at the first length whose interval lies below a shorter length's. "
-            f"Drops: {'; '.join(falls) or 'none'}. "
-            + ("" if drops["total_persistence"] else "Total persistence does not drop. ")
-            + "Published: accuracy, persistence and β1 fall together, at 8 steps for LLaMA-70B."
-        ),
+        Text(" ".join(_drop_findings(collapse))),
     ]
     if collapse["not_measurable"]:
         blocks.append(Text(f"A fall in accuracy is not measurable: {collapse['not_measurable']}."))
-    elif collapse["c"]:
+    elif collapse["c"] and "verdicts" in collapse:
         blocks.append(
             Text(
                 f"The estimate c·Π/log Π equals the last length before accuracy drops, "

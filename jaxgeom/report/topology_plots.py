@@ -121,7 +121,7 @@ def _collapse(collapse: Saved) -> Plot:
     profile.set(title="Homology, first token kept", ylim=(-0.2, 20 * profile.dataLim.y1 + 10))
     for axes in figure.axes:
         axes.set(xlabel="Steps", xticks=steps)
-        if fall := collapse["drops"]["accuracy"]:
+        if "verdicts" in collapse and (fall := collapse["drops"]["accuracy"]):
             axes.axvline(fall, color=PALETTE[7], lw=0.8, ls=":")
     persistence.legend()
     profile.legend(loc="upper left", ncols=2, columnspacing=0.8)

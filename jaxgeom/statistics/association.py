@@ -5,12 +5,16 @@ Unlike a bootstrap's, they stay wide when one class has few rows or lacks a rare
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from jaxgeom.statistics.intervals import LEVEL, Interval, finite_rows
+from jaxgeom.statistics.intervals import LEVEL, RESAMPLES, Interval, finite_rows
+from jaxgeom.statistics.permutations import permutation_p, permuted_labels
+
+_DRAWN_ROWS, _ROWS_AT_ONCE, _FEWEST_RESAMPLES = 20_000_000, 2_000_000, 200
 
 
 def chance_reach(x: np.ndarray, y: np.ndarray, members: np.ndarray, fitted: int = 1) -> float:
@@ -41,6 +45,28 @@ def chance_reach(x: np.ndarray, y: np.ndarray, members: np.ndarray, fitted: int 
 def _reach(variance: float, groups: float) -> float:
     student = float(special.stdtrit(groups - 1, (1 + LEVEL) / 2))
     return student * math.sqrt(variance * groups / (groups - 1))
+
+
+def resamples_for(rows: int) -> int:
+    """Past 10,000 rows an interval is narrow, and fewer resamples place its ends well enough."""
+    return int(np.clip(_DRAWN_ROWS // max(rows, 1), _FEWEST_RESAMPLES, RESAMPLES))
+
+
+def permutations(labels: np.ndarray, groups: np.ndarray) -> Iterator[np.ndarray]:
+    """`permuted_labels` for any number of rows, in batches that fit in memory."""
+    draws, step = resamples_for(len(labels)), max(_ROWS_AT_ONCE // len(labels), 1)
+    for done in range(0, draws, step):
+        yield permuted_labels(labels, groups, draws=min(step, draws - done), seed=done)
+
+
+def product_p(values: ArrayLike, labels: ArrayLike, groups: ArrayLike) -> float:
+    """The permutation p-value of the correlation of two columns; for an AUROC, give ranks."""
+    columns = [np.asarray(column, float) for column in (values, labels)]
+    (x, y), members, _ = finite_rows(columns, groups)
+    if not len(x):
+        return math.nan
+    x = x - x.mean()
+    return permutation_p(y @ x, np.concatenate([each @ x for each in permutations(y, members)]))
 
 
 def bounded_ends(estimate: float, reach: float) -> tuple[float, float]:

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgeom.statistics.association import bounded_ends, chance_reach
-from jaxgeom.statistics.intervals import RESAMPLES, Interval, finite_rows
+from jaxgeom.statistics.intervals import Interval, finite_rows
 
-_DRAWN_ROWS, _FEWEST_RESAMPLES = 20_000_000, 200
 _floats = partial(np.asarray, dtype=float)
 
 
@@ -69,8 +68,3 @@ def _lead(
         return math.nan, math.nan, len(known), excluded
     reach = chance_reach(x[varies], y[varies], members[varies], fitted)
     return float(round(2 * x @ y) / 2 / pairs), float(reach / pairs), len(known), excluded
-
-
-def resamples_for(rows: int) -> int:
-    """Past 10,000 rows an interval is narrow, and fewer resamples place its ends well enough."""
-    return int(np.clip(_DRAWN_ROWS // max(rows, 1), _FEWEST_RESAMPLES, RESAMPLES))

@@ -20,8 +20,21 @@ QUESTIONS = {
     # Comparison
     #
     # Energy and the classifier
+    "energy.chance": "The AUROC of −H for validity against chance",
+    "energy.relevance": "The AUROC of −H against that of cosine relevance",
+    "energy.added": "The held-out AUROC of relevance with energy against relevance alone",
+    "energy.first_choice": "How often a question's lowest energy is valid, against chance",
+    "energy.conservation": "The change within a chain against that to another chain's last step",
+    "classifier.relevance": "The classifier's AUROC against that of cosine relevance",
     #
     # Topology and guided decoding
+    "topology.correlation": "The correlation of total persistence with correctness",
+    "topology.correlation_fixed_length": "The same with length held fixed",
+    "topology.accuracy_drop": "Whether accuracy falls at any number of steps",
+    "topology.measure_drop": "Whether any topological measure falls at any number of steps",
+    "guided.improvement": "Guided accuracy against that of each other arm",
     #
     # Operators and layers
+    "operators.gain": "The chosen operator's test error against the mean's and ridge's",
+    "operators.lift": "Its probes against the majority token and a probe on its raw inputs",
 }

@@ -20,6 +20,7 @@ from jaxgeom.store.files import atomic_write, remove, write_json
 from jaxgeom.training.checkpoints import has_checkpoint, restore_checkpoint
 from jaxgeom.training.loop import Fit, fit
 from jaxgeom.training.recipe import Recipe
+from jaxgeom.training.splits import Split, split_by_group
 from jaxgeom_models.bert.classifier import BertClassifier
 from jaxgeom_models.bert.encoder import map_sequences
 from jaxgeom_models.bert.network import Bert, BertConfig
@@ -72,6 +73,20 @@ class ChainClassifier:
         return map_sequences(
             lambda batch: jax.nn.sigmoid(self.network(batch)), self.encode(chains), 1
         )[:, 0]
+
+
+def split_chains(chains: Sequence[TextChain], seed: int) -> Split:
+    """Divide the chains by question. The sets, and the order in each, follow from the texts."""
+
+    def content(row: int) -> tuple[object, ...]:
+        chain = chains[row]
+        return chain.question, chain.answer, tuple(chain.steps), bool(chain.label)
+
+    # Numbered in Python, since NumPy would pad every question to the longest.
+    questions = [chain.question.strip() for chain in chains]
+    numbers = {question: number for number, question in enumerate(sorted(set(questions)))}
+    parts = split_by_group([numbers[question] for question in questions], seed=seed)
+    return Split(*(np.array(sorted(part, key=content)) for part in parts))
 
 
 def fine_tune(

@@ -9,12 +9,22 @@ from jax.sharding import Mesh
 
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.statistics.intervals import Interval, mean_interval
+from jaxgeom.statistics.verdict import Verdict
 from jaxgeom.training import fitting
 from jaxgeom.training.endpoints import NO_TOKEN, Endpoints
 from jaxgeom.training.head import Head
 from jaxgeom.training.loop import Fit
 from jaxgeom.training.recipe import Recipe
-from jaxgeom.training.scores import Outcomes, ProbeScore, Score, hits_of, score, score_probe
+from jaxgeom.training.scores import (
+    Outcomes,
+    ProbeScore,
+    Score,
+    hits_of,
+    judge_gains,
+    judge_lifts,
+    score,
+    score_probe,
+)
 from jaxgeom.training.splits import split_of_usable
 from jaxgeom.training.trained import TrainedOperator
 from jaxgeom_models.operators import OPERATORS, RIDGES, Architecture, Operator
@@ -68,6 +78,8 @@ class Comparison:
         "start_and_second" and on the "true_target".
       frozen_on_true_target: the most that the frozen head could be expected to read.
       best: the requested operator of least validation error.
+      verdicts: on `best` against the "mean" and "ridge", and on its probes against their controls,
+        such as "own.majority" and "gold.inputs".
       notes: what could not be measured, and why.
     """
 
@@ -78,6 +90,7 @@ class Comparison:
     controls: dict[str, dict[str, ProbeScore]]
     frozen_on_true_target: Interval | None
     best: str
+    verdicts: dict[str, Verdict]
     notes: list[str]
 
 
@@ -149,6 +162,10 @@ class Bench:
     def comparison(self) -> Comparison:
         """The scores of all that has been fitted."""
         groups, frozen = self.test.groups, self._frozen_hits(self.test.targets).get("frozen")
+        best = min(
+            self.options.kinds,
+            key=lambda kind: np.mean([t.validation_mse for t in self.trainings[kind]]),
+        )
         return Comparison(
             {name: len(rows) for name, rows in self.split._asdict().items()}
             | {"excluded": self.excluded},
@@ -163,10 +180,8 @@ class Bench:
                 for label, controls in self.controls.items()
             },
             None if frozen is None else mean_interval(frozen, groups),
-            min(
-                self.options.kinds,
-                key=lambda kind: np.mean([t.validation_mse for t in self.trainings[kind]]),
-            ),
+            best,
+            self._verdicts(best),
             self.notes + self._undertrained(),
         )
 
@@ -177,7 +192,9 @@ class Bench:
         def table(name: str, outcomes: Outcomes) -> pd.DataFrame:
             columns = dataclasses.asdict(outcomes)
             hits = {f"{label}_hit": values for label, values in columns.pop("hits").items()}
-            return pd.DataFrame({"predictor": name, "row": self.test.rows, **columns, **hits})
+            return pd.DataFrame(
+                {"predictor": name, "row": self.test.rows, **columns, **hits}
+            ).sort_values("row")
 
         return pd.concat([table(*item) for item in self.outcomes.items()], ignore_index=True)
 
@@ -262,13 +279,32 @@ class Bench:
         if name in baselines:
             return score(outcomes, baselines, {}, groups)
         size = self._architecture(name)
-        inputs = "start_and_second" if size.uses_velocity else "start"
+        inputs = _inputs_of(size)
         probes = {
             label: score_probe(outcomes.hits[label], hits["majority"], hits[inputs], groups)
             for label, hits in self.controls.items()
         }
         baselines["ridge"] = self.outcomes[_ridge_for(size)]
         return score(outcomes, baselines, probes, groups)
+
+    def _verdicts(self, name: str) -> dict[str, Verdict]:
+        """For an operator that was chosen without the test rows, or they would not hold."""
+        outcomes, size, groups = self.outcomes[name], self._architecture(name), self.test.groups
+        baselines = {
+            key: self.outcomes[baseline].squared_error
+            for key, baseline in (("mean", "mean"), ("ridge", _ridge_for(size)))
+            if baseline != name
+        }
+        probes = {
+            f"{label}.{key}": (outcomes.hits[label], hits[control])
+            for label, hits in self.controls.items()
+            for key, control in (("majority", "majority"), ("inputs", _inputs_of(size)))
+        }
+        return judge_gains(outcomes.squared_error, baselines, groups) | judge_lifts(probes, groups)
+
+
+def _inputs_of(architecture: Architecture) -> str:
+    return "start_and_second" if architecture.uses_velocity else "start"
 
 
 def _ridge_for(architecture: Architecture) -> str:

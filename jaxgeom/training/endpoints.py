@@ -47,8 +47,9 @@ class Endpoints:
         """Without `groups`, rows with the same start state count as one question."""
         starts = as_states(starts, "starts")
         if groups is None:
-            first_row: dict[bytes, int] = {}
-            groups = [first_row.setdefault(row.tobytes(), i) for i, row in enumerate(starts)]
+            contents = [row.tobytes() for row in starts]
+            numbers = {content: i for i, content in enumerate(sorted(set(contents)))}
+            groups = [numbers[content] for content in contents]
         tokens = {
             name: _per_row(values, argument, len(starts))
             for name, argument, values in [("own", "answers", answers), ("gold", "gold", gold)]
@@ -94,9 +95,12 @@ class Endpoints:
         )
 
     def complete(self) -> Self:
-        """The rows whose states are all there and finite."""
+        """The rows whose states are all there and finite, in an order that their content gives."""
         states = [s for s in (self.starts, self.seconds, self.targets) if s is not None]
-        return self[np.all([np.isfinite(s).all(axis=1) for s in states], axis=0)]
+        rows = np.flatnonzero(np.all([np.isfinite(s).all(axis=1) for s in states], axis=0))
+        with np.errstate(invalid="ignore"):
+            keys = *(s.sum(axis=1, dtype=float) for s in states), *self.tokens.values(), self.groups
+        return self[rows[np.lexsort([key[rows] for key in keys])]]
 
 
 def as_states(values: ArrayLike, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:

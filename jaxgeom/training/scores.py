@@ -10,12 +10,24 @@ from jaxgeom import kernels
 from jaxgeom.statistics.intervals import (
     Interval,
     OfWeights,
-    difference_interval,
     mean_interval,
     ratios,
     weighted_interval,
 )
+from jaxgeom.statistics.permutations import sign_flip_test
+from jaxgeom.statistics.rates import rate_difference
+from jaxgeom.statistics.verdict import (
+    FEWEST_PROMPTS,
+    Evidence,
+    Verdict,
+    decide_family,
+    not_applicable,
+    too_little_data,
+)
 from jaxgeom.training.endpoints import NO_TOKEN
+
+GAIN, LIFT = "operators.gain", "operators.lift"
+_ROUNDING = 1e-5  # of a gain, from predictions in float32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,8 +98,8 @@ def score_probe(
 ) -> ProbeScore:
     return ProbeScore(
         mean_interval(hits, groups),
-        difference_interval(hits, majority, groups),
-        None if inputs is None else difference_interval(hits, inputs, groups),
+        rate_difference(hits, majority, groups),
+        None if inputs is None else rate_difference(hits, inputs, groups),
     )
 
 
@@ -109,6 +121,42 @@ def score(
         probes,
         None if frozen is None else mean_interval(frozen, groups),
     )
+
+
+def judge_gains(
+    errors: np.ndarray, baselines: Mapping[str, np.ndarray], groups: np.ndarray
+) -> dict[str, Verdict]:
+    """One family of verdicts on a predictor's squared errors against each baseline's."""
+
+    def test(baseline: np.ndarray) -> Evidence | Verdict:
+        if not baseline.any():
+            return not_applicable(GAIN, "the baseline makes no error")
+        if reason := _why_too_few(groups):
+            return too_little_data(GAIN, reason)
+        gain = weighted_interval(_gain, errors, baseline, groups=groups)
+        p = sign_flip_test(baseline - errors, groups).p
+        return Evidence(gain, p, limits=(-np.inf, 1), rounding=_ROUNDING)
+
+    return decide_family(GAIN, {name: test(each) for name, each in baselines.items()})
+
+
+def judge_lifts(
+    pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], groups: np.ndarray
+) -> dict[str, Verdict]:
+    """One family of verdicts, each on a probe's hits against a control's."""
+
+    def test(hits: np.ndarray, control: np.ndarray) -> Evidence | Verdict:
+        if reason := _why_too_few(groups[np.isfinite(hits)]):
+            return too_little_data(LIFT, reason)
+        p = sign_flip_test(hits - control, groups).p
+        return Evidence(rate_difference(hits, control, groups), p, limits=(-1, 1))
+
+    return decide_family(LIFT, {name: test(*pair) for name, pair in pairs.items()})
+
+
+def _why_too_few(groups: np.ndarray) -> str | None:
+    enough = len(np.unique(groups)) >= FEWEST_PROMPTS
+    return None if enough else f"it needs {FEWEST_PROMPTS} test prompts"
 
 
 def _gain(errors: np.ndarray, baseline_errors: np.ndarray) -> OfWeights:

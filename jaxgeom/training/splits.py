@@ -16,7 +16,7 @@ class TooFewExamples(JaxgeomError):
 
 
 class Split(NamedTuple):
-    """Row numbers, ascending."""
+    """Row numbers."""
 
     train: np.ndarray
     validation: np.ndarray

@@ -2,6 +2,7 @@ import dataclasses
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from filelock import FileLock
 from typer.testing import CliRunner
@@ -17,7 +18,7 @@ from jaxgeom.report import energy as section
 from jaxgeom.report.blocks import Table, Text
 from jaxgeom.report.energy_paths import flow_field
 from jaxgeom.report.energy_titles import TITLES
-from jaxgeom.store.results import read_per_example, read_result
+from jaxgeom.store.results import plain, read_per_example, read_result
 from jaxgeom_models.errors import ModelError
 
 AWKWARD = [
@@ -63,6 +64,21 @@ def test_every_measure_of_ragged_chains_equals_numpy_loops(ends):
     np.testing.assert_allclose(found.variance_shares, expected.variance_shares, rtol=1e-4)
 
 
+def test_row_order_and_exact_copies_change_no_control():
+    rng = np.random.default_rng(0)
+    steps, goals, labels = rng.normal(size=(24, 2, 8)), rng.normal(size=(24, 8)), np.arange(24) % 2
+
+    def summary(rows):
+        chains = jaxgeom.EmbeddedChains.from_arrays(steps[rows], goals[rows], labels=labels[rows])
+        saved = plain(jaxgeom.measure_energy(chains).summary)
+        return pd.json_normalize({name: saved[name] for name in ("sound", "conservation", "means")})
+
+    once = summary(np.arange(24))
+    pd.testing.assert_frame_equal(summary(rng.permutation(24)), once, atol=1e-4)
+    ends = once.filter(regex=r"sound\.auroc.*(low|high)").columns
+    pd.testing.assert_frame_equal(summary(np.arange(192) % 24)[ends], once[ends], atol=1e-4)
+
+
 def test_awkward_chains_get_a_counted_outcome(tmp_path, tiny_bert):
     data = write_rows(tmp_path / "chains.jsonl", AWKWARD)
     arguments = ["energy", str(data), "--model", str(tiny_bert), "--out", str(tmp_path)]
@@ -106,7 +122,7 @@ def test_a_planted_difference_is_found_and_set_beside_the_paper(
     entropy = next(row for row in saved["published"] if row["quantity"] == "Mean entropy")
     assert entropy["computed"] == pytest.approx(rows.entropy.mean())
     assert not all(row["reproduced"] for row in saved["published"])
-    assert "is above chance" in sentences(tmp_path) and "not known to" in sentences(tmp_path)
+    assert "is higher than chance" in sentences(tmp_path) and "not known to" in sentences(tmp_path)
     assert "AUROC of plain relevance" in repr(result)
     assert len(section.plots(tmp_path)) == 11
 

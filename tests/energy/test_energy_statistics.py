@@ -52,7 +52,7 @@ def test_cross_validation_cannot_be_fooled_by_remembering_questions():
     valid = groups % 2 == 0
     grouped = controls.cross_validate(values, valid, groups, "energy")
     leaking = controls.cross_validate(values, valid, np.arange(240), "energy")
-    assert not grouped.models["all measures"].auroc.excludes(0.5)
+    assert grouped.models["all measures"].auroc.low < 0.5
     assert leaking.models["all measures"].auroc.estimate > 0.95
     assert controls.cross_validate(values, groups < 4, groups, "energy") is None
 
@@ -69,4 +69,27 @@ def test_the_conservation_control_tells_an_oscillator_from_independent_points():
     first, last = np.random.default_rng(4).normal(size=(2, 300, 3))
     turned = controls.conservation(first, first[:, [1, 0, 2]] * [1, -1, 1], np.arange(300))
     assert turned["action"].within < 1e-6 and turned["action"].difference.high < -0.5
-    assert not controls.conservation(first, last, np.arange(300))["action"].difference.excludes(0)
+    assert turned["action"].verdict.direction == -1
+    apart = controls.conservation(first, last, np.arange(300))["angular_momentum"]
+    changes = np.abs(np.subtract.outer(*(x[:, 0] * x[:, 1] for x in (first, last))))
+    assert apart.across == pytest.approx(changes[~np.eye(300, dtype=bool)].mean())
+    assert apart.difference.estimate == pytest.approx(apart.within - apart.across)
+    assert apart.verdict.outcome == "not detected"
+
+
+def test_an_auroc_interval_on_independent_rows_is_no_bolder_than_mann_and_whitney():
+    rng, alarms = np.random.default_rng(5), []
+    for _ in range(200):
+        scores, labels = rng.normal(size=60), np.arange(60) < 6
+        found = auroc_interval(scores, labels)
+        theirs = stats.mannwhitneyu(scores[labels], scores[~labels], method="exact").pvalue
+        alarms.append([not found.low < 0.5 < found.high, theirs < 0.05])
+    ours, exact = np.transpose(alarms)
+    assert 0.6 * exact.sum() <= ours.sum() and not (ours & ~exact).any()
+
+
+@pytest.mark.parametrize("shift", [0.5, 2])
+def test_an_auroc_interval_covers_a_planted_value(shift):
+    rng, labels = np.random.default_rng(6), np.arange(128) < 13
+    found = [auroc_interval(rng.normal(shift * labels), labels) for _ in range(200)]
+    assert sum(x.low < stats.norm.cdf(shift / 2**0.5) < x.high for x in found) >= 185

@@ -21,7 +21,13 @@ def chains():
     example = np.repeat(np.arange(40), 6)
     prompt, new = rng.integers(50, 60, 40)[example], rng.integers(20, 200, 240)
     correct = new + rng.normal(0, 30, 240) < 100
-    columns = {"example": example, "prompt_tokens": prompt, "new_tokens": new, "correct": correct}
+    columns = {
+        "prompt_hash": example,
+        "tokens": prompt + new,
+        "prompt_tokens": prompt,
+        "new_tokens": new,
+        "correct": correct,
+    }
     columns["total_persistence"] = 1.5 * (prompt + new) + rng.normal(0, 10, 240)
     columns["mean_persistence"] = correct + rng.normal(0, 1, 240)
     return pd.DataFrame(columns | {"betti_0": 1.0})
@@ -32,14 +38,17 @@ def found(chains):
     return correlation.correlate(chains)
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank")
 def test_correlations_equal_scipys_and_statsmodels(chains, found):
     def partial(table):
-        lengths = add_constant(table[correlation.LENGTHS])
+        p, n = table.prompt_tokens, table.new_tokens
+        terms = np.column_stack([p, n, table.tokens, p * p, p * n, n * n, np.log1p(n)])
+        lengths = add_constant(terms / terms.std(0))
         left = [OLS(table[name], lengths).fit().resid for name in ("mean_persistence", "correct")]
         return stats.pearsonr(*left).statistic
 
     table, ours = chains.astype(float), found["mean_persistence"]
-    problems = table.groupby("example").mean()
+    problems = table.groupby("prompt_hash").mean()
     expected = {
         "pearson": stats.pearsonr(table.mean_persistence, table.correct).statistic,
         "spearman": stats.spearmanr(table.mean_persistence, table.correct).statistic,
@@ -51,28 +60,31 @@ def test_correlations_equal_scipys_and_statsmodels(chains, found):
     assert {name: getattr(ours, name).estimate for name in expected} == pytest.approx(expected)
 
 
-def test_holding_length_fixed_removes_only_what_length_explains(found):
+def test_holding_length_fixed_removes_only_what_length_explains(chains, found):
     assert found["total_persistence"].pearson.high < -0.5
-    assert not found["total_persistence"].pearson_fixed_length.excludes(0)
+    verdicts = correlation.judge_persistence(chains)
+    assert verdicts["pearson"].direction == -1
+    assert verdicts["pearson_fixed_length"].outcome == "not detected"
+    assert verdicts["pearson"].p == correlation.judge_persistence(chains[::-1])["pearson"].p
     assert found["mean_persistence"].pearson_fixed_length.low > 0.1
     assert found["betti_0"].constant == 1 and np.isnan(found["betti_0"].pearson.estimate)
 
 
-def test_a_rare_feature_that_no_correct_chain_has_gets_no_interval(chains):
-    rare = (~chains.correct & (chains.index % 20 == 0)).astype(float)
-    known = chains[["example", "correct", *correlation.LENGTHS]]
+def test_a_rare_feature_that_no_correct_chain_has_is_no_finding(chains):
+    rare = (~chains.correct & (chains.index % 60 == 0)).astype(float)
+    known = chains[["prompt_hash", "correct", "tokens", *correlation.LENGTHS]]
     found = correlation.correlate(known.assign(betti_2=rare))["betti_2"]
     assert found.pearson.estimate < 0
-    assert not found.pearson.excludes(0) and not found.auroc.excludes(0.5)
+    assert found.pearson.high > 0 and found.auroc.high > 0.5
 
 
 def test_copies_of_a_problem_do_not_narrow_the_interval(chains):
-    once = chains.drop_duplicates("example")
+    once = chains.drop_duplicates("prompt_hash")
     single, copied = (
-        correlation.correlation_interval(rows, "mean_persistence", [])
+        correlation.correlate(rows)["mean_persistence"].pearson
         for rows in (once, pd.concat([once] * 10))
     )
-    assert copied.high - copied.low == pytest.approx(single.high - single.low, rel=0.15)
+    assert (copied.low, copied.high) == pytest.approx((single.low, single.high))
 
 
 def test_under_ten_correct_chains_is_not_measurable():
@@ -87,7 +99,8 @@ def test_under_ten_correct_chains_is_not_measurable():
 def test_a_planted_collapse_is_found_where_it_is():
     rng, steps = np.random.default_rng(0), np.repeat([3, 5, 7, 10, 12], 40)
     table = pd.DataFrame(dict.fromkeys(collapse.MEASURES, 1.0) | {"steps": steps})
-    table["example"], table["correct"] = range(200), rng.random(200) < np.where(steps < 7, 0.8, 0.1)
+    table["prompt_hash"] = range(200)
+    table["correct"] = rng.random(200) < np.where(steps < 7, 0.8, 0.1)
     table["total_persistence"] = np.where(steps < 10, 100, 60) + rng.normal(0, 5, 200)
     found = collapse.measure_collapse(table)
     assert {name: at for name, at in found.drops.items() if at} == {
@@ -95,7 +108,11 @@ def test_a_planted_collapse_is_found_where_it_is():
         "total_persistence": 10,
     }
     assert found.longest_solved == 5 and found.c == pytest.approx(5 * np.log(100) / 100, rel=0.03)
-    few = collapse.measure_collapse(table.assign(correct=table.example < 9))
+    assert found.verdicts["betti_1"].outcome == "not applicable"
+    assert found.verdicts["total_persistence"].effect.estimate == pytest.approx(40, abs=3)
+    copied = pd.concat([table, table[:50]])[::-1]
+    assert plain(collapse.measure_collapse(copied).verdicts) == plain(found.verdicts)
+    few = collapse.measure_collapse(table.assign(correct=table.prompt_hash < 9))
     assert few.not_measurable and few.drops["accuracy"] is None and np.isnan(few.c)
 
 
@@ -108,28 +125,29 @@ def test_improvements_are_paired():
     greedy, guided = np.arange(60) < 30, (np.arange(60) > 1) & (np.arange(60) < 40)
     arms = {"greedy": greedy, "guided": guided}
     arms = {arm: [attempt(*each) for each in enumerate(grades)] for arm, grades in arms.items()}
-    result = evaluate_arms(arms, {})
+    result = evaluate_arms(arms, range(60), {})
     found = result.improvements["greedy"]
     assert (found.gained, found.lost, result.not_measurable) == (10, 2, None)
     assert found.mean.estimate == pytest.approx(8 / 60)
     assert found.p_paired_t == pytest.approx(stats.ttest_rel(guided * 1.0, greedy * 1.0).pvalue)
     assert found.p_mcnemar == pytest.approx(2 * (1 + 12 + 66) / 2**12)
+    copies = evaluate_arms({arm: 8 * each for arm, each in arms.items()}, [*range(60)] * 8, {})
+    assert copies.improvements == result.improvements
 
 
 @pytest.mark.parametrize(
     ("gained", "finding"),
-    [(0, "differs on no problem from"), (4, "cannot be told from"), (8, "is above")],
+    [(0, "one over 2.8% is ruled out"), (5, "was not detected"), (8, "is higher than that of")],
 )
 def test_the_report_needs_the_exact_test_to_claim_a_gain(tmp_path, gained, finding):
     correct = {"greedy": 50, "guided": 50 + gained}
     arms = {arm: [attempt(i, i < count) for i in range(100)] for arm, count in correct.items()}
     about = dict.fromkeys(["model", "dtype", "revision", "task_title", "data_source"], "")
     about |= plain(GuideOptions(tau=1)) | {"examples": 100, "max_new_tokens": 5}
-    result = evaluate_arms(arms, about | {"held_out": 0, "rows_skipped": 0})
+    result = evaluate_arms(arms, range(100), about | {"held_out": 0, "rows_skipped": 0})
     write_result(tmp_path, "guided", result.summary())
     (summary,) = [block.text for block in guided_report.tables(tmp_path) if hasattr(block, "text")]
-    assert f"{finding} that of greedy" in summary
-    assert np.isnan(result.improvements["greedy"].mean.low) == (gained == 0)
+    assert finding in summary
 
 
 def test_the_vote_prefers_the_majority_then_the_likelier_chain():

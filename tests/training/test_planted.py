@@ -7,6 +7,7 @@ from flax import nnx
 from sklearn.linear_model import Ridge
 
 from jaxgeom import JaxgeomError, Recipe, fit_operator
+from jaxgeom.store.results import plain
 from jaxgeom.training.comparison import Bench, Options
 from jaxgeom.training.endpoints import Endpoints
 from jaxgeom.training.ridge import fit_ridge
@@ -69,7 +70,8 @@ def test_test_rows_influence_nothing_that_is_fitted():
 
 def test_scores_equal_their_definitions():
     targets, answers = 3 + PLANTED["velocity"][0] + NOISE, np.where(VELOCITY[:, 0] > 0.5, 4, 9)
-    fitted = fit_operator(STARTS, targets, "turbo", seconds=SECONDS, answers=answers, recipe=RECIPE)
+    given = {"seconds": SECONDS, "answers": answers, "groups": np.arange(ROWS)}
+    fitted = fit_operator(STARTS, targets, "turbo", recipe=RECIPE, **given)
     train, _, test = split_by_group(np.arange(ROWS))
     predicted, true = fitted.predict(STARTS[test], SECONDS[test]), targets[test]
     mean, error = targets[train].mean(0), np.mean((predicted - true) ** 2)
@@ -97,7 +99,8 @@ def test_scores_equal_their_definitions():
     assert lifted == {"start_and_second", "true_target"}
     training = fitted.comparison.trainings["turbo"][0]
     assert training.validation_mse == pytest.approx(min(training.validation_curve), rel=1e-4)
-    assert "better than the mean" in str(fitted)
+    assert "Its fit is higher than the mean's" in str(fitted)
+    assert "A probe on the raw inputs, at" in str(fitted)
     assert fitted.to_frame().loc["turbo", "mse.estimate"] == score.mse.estimate
 
 
@@ -116,9 +119,18 @@ def test_ridge_equals_scikit_learn_at_the_best_penalty(features):
     assert np.argmin(errors) == 0
 
 
+def test_the_order_of_the_rows_changes_no_score():
+    starts, targets = np.repeat(STARTS[:100], 2, axis=0), NOISE[:200]
+    forwards, backwards = (
+        fit_operator(starts[::step], targets[::step], "linear", recipe=Recipe(epochs=2)).comparison
+        for step in (1, -1)
+    )
+    assert plain(forwards) == plain(backwards)
+
+
 def test_rows_with_missing_states_are_counted_and_copies_stay_together():
     starts, targets = np.repeat(STARTS[:40], 3, axis=0), NOISE[:120].copy()
-    split = split_by_group(np.arange(120) // 3)
+    split = split_by_group(Endpoints.from_arrays(starts, targets).groups)
     targets[split.train[:3]] = np.nan
     fitted = fit_operator(starts, targets, "ridge")
     assert fitted.comparison.rows == {"train": 81, "validation": 18, "test": 18, "excluded": 3}

@@ -81,7 +81,7 @@ def principal_coordinates(chains: EmbeddedChains) -> tuple[np.ndarray, np.ndarra
             f"The vectors have {width} dimensions; the analysis needs three or more."
         )
     size = max(1, BLOCK_VALUES // width)
-    parts = np.split(chains.steps, range(size, len(chains.steps), size))
+    parts = np.split(np.sort(chains.steps), range(size, len(chains.steps), size))
     mean = sum(vectors[part].sum(0, dtype=float) for part in parts) / len(chains.steps)
     mean = np.asarray(mean, np.float32)
     scatter = np.zeros((width, width))

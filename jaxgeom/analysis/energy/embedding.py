@@ -65,17 +65,20 @@ class EmbeddedChains:
         labels: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Chains from any embedding: `steps` are [t d] arrays, and the other vectors [n d]."""
+        """Chains from any embedding: `steps` are [t d] arrays, and the other vectors [n d].
+
+        Without `groups`, chains with the same question, or else the same goal, form a group.
+        """
         count = len(steps)
         chains = [np.asarray(chain) for chain in steps]
         ends = [None if end is None else np.asarray(end) for end in (questions, answers, goals)]
         given = [end for end in ends if end is not None]
         labels = np.full(count, np.nan) if labels is None else np.asarray(labels, float)
-        groups = np.arange(count) if groups is None else np.asarray(groups)
+        named = np.arange(count) if groups is None else np.asarray(groups)
         if (
             not count
             or any(x.ndim != 2 or x.shape[1:] != given[-1].shape[1:] for x in (*chains, *given))
-            or any(x.shape[:1] != (count,) for x in (*given, labels, groups))
+            or any(x.shape[:1] != (count,) for x in (*given, labels, named))
         ):
             raise JaxgeomError(
                 f"Give one or more chains of shape [t d] (got {count}), and for each chain one "
@@ -86,12 +89,15 @@ class EmbeddedChains:
             raise JaxgeomError("The vectors hold NaN or infinity; remove those chains first.")
         if not np.isin(labels[~np.isnan(labels)], (0, 1)).all():
             raise JaxgeomError("Labels must be 1 (valid), 0 (invalid) or NaN (unknown).")
+        if groups is None:
+            asked, first = given[-1] if ends[0] is None else ends[0], dict[bytes, int]()
+            named = np.array([first.setdefault(row.tobytes(), len(first)) for row in asked])
         offsets = np.cumsum([0, *map(len, chains)])
         rows = iter(np.arange(offsets[-1], len(vectors)).reshape(-1, count))
         question, answer, goal = (np.full(count, ABSENT) if x is None else next(rows) for x in ends)
         ids = [str(number) for number in range(count)]
         step_rows = np.arange(offsets[-1])
-        return cls(vectors, step_rows, offsets, question, answer, goal, labels, groups, ids)
+        return cls(vectors, step_rows, offsets, question, answer, goal, labels, named, ids)
 
 
 def embed_chains(
@@ -112,20 +118,22 @@ def embed_chains(
 
     if goal not in get_args(Goal):
         raise JaxgeomError(f"There is no goal {goal!r}; choose both, question or answer.")
-    rows: dict[str, int] = {}
-
-    def rows_of(texts: Sequence[str]) -> np.ndarray:
-        found = [rows.setdefault(text, len(rows)) if text.strip() else ABSENT for text in texts]
-        return np.array(found, int)
-
     written = [chain.written_steps for chain in chains]
-    steps = rows_of([step for chain in written for step in chain])
-    goals = rows_of([_goal_text(chain, goal) for chain in chains])
-    questions = rows_of([chain.question if with_ends else "" for chain in chains])
-    answers = rows_of([chain.answer if with_ends else "" for chain in chains])
+    parts = (
+        [step for chain in written for step in chain],
+        [_goal_text(chain, goal) for chain in chains],
+        [chain.question if with_ends else "" for chain in chains],
+        [chain.answer if with_ends else "" for chain in chains],
+    )
+    # Sorted, so that the same texts share a batch, and its rounding, in any order of the chains.
+    texts = sorted({text for part in parts for text in part if text.strip()})
+    rows = {text: row for row, text in enumerate(texts)}
+    steps, goals, questions, answers = (
+        np.array([rows.get(text, ABSENT) for text in part], int) for part in parts
+    )
     if not isinstance(model, TextEncoder):
         model = TextEncoder.load(model or DEFAULT_ENCODER)
-    vectors, cut = model.embed(list(rows), pooling=pooling, on_batch=on_batch)
+    vectors, cut = model.embed(texts, pooling=pooling, on_batch=on_batch)
     counts = {
         "blank_rows": chains.blank_rows,
         "blank_steps": sum(len(chain.steps) for chain in chains) - len(steps),

@@ -11,15 +11,21 @@ from jaxgeom.analysis.energy.controls import (
     Conservation,
     SoundProtocol,
     conservation,
+    independent_draws,
     sound_protocol,
 )
 from jaxgeom.analysis.energy.embedding import EmbeddedChains, Goal, embed_chains
 from jaxgeom.analysis.energy.measures import ChainMeasures, check_variant, measure_chains
-from jaxgeom.analysis.energy.statistics import PaperProtocol, paper_protocol, predicted_valid
+from jaxgeom.analysis.energy.statistics import (
+    Columns,
+    PaperProtocol,
+    paper_protocol,
+    predicted_valid,
+)
 from jaxgeom.chains.sources import ChainSource, load_chains
 from jaxgeom.chains.splitting import Split
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.statistics.auroc import resamples_for
+from jaxgeom.statistics.association import resamples_for
 from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom_kernels.energy import Variant
 
@@ -154,21 +160,32 @@ def summarise(chains: EmbeddedChains, measures: ChainMeasures, variant: Variant)
         "repeated_steps": int(values["repeated_steps"].sum()),
         **chains.counts,
     }
-    paper = sound = None
-    if min(counts["valid"], counts["invalid"]) >= 2:
-        known = ~np.isnan(labels)
-        labelled, valid = {name: x[known] for name, x in values.items()}, labels[known] == 1
-        paper = paper_protocol(labelled, valid)
-        sound = sound_protocol(labelled, valid, groups[known], f"energy_{variant}")
-    resamples = resamples_for(len(groups))
-    means = {name: mean_interval(x, groups, resamples=resamples) for name, x in values.items()}
+    comparable = min(counts["valid"], counts["invalid"]) >= 2
+    paper = paper_protocol(*_labelled(values, labels)) if comparable else None
+    order, draws = independent_draws(values, labels, groups)
+    values, labels, ends = (
+        {name: x[order] for name, x in values.items()},
+        labels[order],
+        ends[order],
+    )
+    sound = None
+    if comparable:
+        labelled = draws[~np.isnan(labels)]
+        sound = sound_protocol(*_labelled(values, labels), labelled, f"energy_{variant}")
+    resamples = resamples_for(len(draws))
+    means = {name: mean_interval(x, draws, resamples=resamples) for name, x in values.items()}
     return EnergySummary(
         {**chains.options, "variant": variant},
         counts,
         {name: mean.excluded for name, mean in means.items() if mean.excluded},
         means,
         measures.variance_shares.tolist(),
-        conservation(ends[:, 0], ends[:, 1], groups),
+        conservation(ends[:, 0], ends[:, 1], draws),
         paper,
         sound,
     )
+
+
+def _labelled(values: Columns, labels: np.ndarray) -> tuple[Columns, np.ndarray]:
+    known = ~np.isnan(labels)
+    return {name: x[known] for name, x in values.items()}, labels[known] == 1

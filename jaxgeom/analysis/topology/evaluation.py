@@ -11,10 +11,14 @@ from scipy import stats
 
 from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology.options import GuideOptions
-from jaxgeom.statistics.intervals import Interval, difference_interval
+from jaxgeom.statistics.intervals import Interval
+from jaxgeom.statistics.rates import rate_difference
+from jaxgeom.statistics.verdict import Evidence, Verdict, decide_family, too_little_data
 
 if TYPE_CHECKING:
     import pandas as pd
+
+IMPROVEMENT = "guided.improvement"
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,11 @@ class Arm(NamedTuple):
 
 
 class Improvement(NamedTuple):
-    """Guided accuracy minus that of another arm."""
+    """Guided accuracy minus that of another arm. Copies of a prompt count as one problem."""
 
     mean: Interval
     sd: float
-    p_paired_t: float
+    p_paired_t: float  # the paper's test
     p_mcnemar: float  # exact, and so the one to trust when few answers differ
     gained: int
     lost: int
@@ -61,6 +65,7 @@ class Improvement(NamedTuple):
 class GuidedEvaluation:
     arms: dict[str, Arm]
     improvements: dict[str, Improvement]
+    verdicts: dict[str, Verdict]  # one family
     not_measurable: str | None
     options: dict[str, Any] = field(repr=False)
     attempts: Mapping[str, Sequence[Attempt]] = field(repr=False)
@@ -77,12 +82,13 @@ class GuidedEvaluation:
 
 
 def evaluate_arms(
-    attempts: Mapping[str, Sequence[Attempt]], options: Mapping[str, Any]
+    attempts: Mapping[str, Sequence[Attempt]], prompts: Sequence[str], options: Mapping[str, Any]
 ) -> GuidedEvaluation:
+    """Each arm has one attempt at each of `prompts`, which are told apart by being unequal."""
     grades = {arm: np.array([a.correct for a in each], float) for arm, each in attempts.items()}
     arms = {
         arm: Arm(
-            accuracy_interval(grades[arm], [attempt.example for attempt in each]),
+            accuracy_interval(grades[arm], prompts),
             sum(attempt.spent for attempt in each),
             sum(bool(attempt.rewritten_at) for attempt in each),
             sum(bool(attempt.changes) for attempt in each),
@@ -93,9 +99,16 @@ def evaluate_arms(
         for arm, each in attempts.items()
     }
     others = [arm for arm in attempts if arm != "guided"]
-    improvements = {arm: _improvement(grades["guided"], grades[arm]) for arm in others}
+    improvements = {arm: _improvement(grades["guided"] - grades[arm], prompts) for arm in others}
     reason = why_not_measurable(grades["guided"]) and why_not_measurable(grades["greedy"])
-    return GuidedEvaluation(arms, improvements, reason, dict(options), attempts)
+    tests = {
+        arm: too_little_data(IMPROVEMENT, reason)
+        if reason
+        else Evidence(each.mean, float(np.nan_to_num(each.p_mcnemar, nan=1)), limits=(-1, 1))
+        for arm, each in improvements.items()
+    }
+    verdicts = decide_family(IMPROVEMENT, tests)
+    return GuidedEvaluation(arms, improvements, verdicts, reason, dict(options), attempts)
 
 
 def random_places(
@@ -128,13 +141,14 @@ def vote(samples: Sequence[Attempt]) -> Attempt:
     return replace(max(samples, key=standing), spent=spent, samples=len(samples))
 
 
-def _improvement(guided: np.ndarray, other: np.ndarray) -> Improvement:
-    change = (guided - other)[np.isfinite(guided - other)]
+def _improvement(changes: np.ndarray, prompts: Sequence[str]) -> Improvement:
+    graded = np.isfinite(changes)
+    problem = np.unique(np.asarray(prompts)[graded], return_inverse=True)[1]
+    change = np.bincount(problem, changes[graded]) / np.bincount(problem)
     gained, lost = int((change > 0).sum()), int((change < 0).sum())
     sd = float(change.std(ddof=1)) if len(change) > 1 else math.nan
-    mean = difference_interval(guided, other)
     return Improvement(
-        mean if gained + lost else replace(mean, low=math.nan, high=math.nan),
+        rate_difference(change, np.zeros(len(change)), None),
         sd,
         float(stats.ttest_1samp(change, 0).pvalue) if sd > 0 else math.nan,
         float(stats.binomtest(gained, gained + lost).pvalue) if gained + lost else math.nan,

@@ -8,10 +8,11 @@ import numpy as np
 
 from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology.collapse import Collapse, measure_collapse
-from jaxgeom.analysis.topology.correlation import Correlation, correlate
+from jaxgeom.analysis.topology.correlation import Correlation, correlate, judge_persistence
 from jaxgeom.analysis.topology.measures import VARIANTS, Families, chain_measures
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.statistics.intervals import Interval, mean_interval
+from jaxgeom.statistics.verdict import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +27,7 @@ class Topology:
     betti_curves: dict[str, np.ndarray] = field(repr=False)  # the mean, [3 layers+1]
     not_measurable: str | None  # why there are no correlations
     correlations: dict[str, Correlation] = field(repr=False)
+    verdicts: dict[str, Verdict] = field(repr=False)  # on total persistence and correctness
     collapse: Collapse | None = field(repr=False)
     first_chain: dict[str, Any] = field(repr=False)  # its id and diagrams, for the figures
     options: dict[str, Any] = field(repr=False)
@@ -60,21 +62,22 @@ def summarise_topology(
         raise JaxgeomError("The run has no finite chain to measure; collect some first.")
     table = pd.DataFrame(rows)
     measured = table[table.total_persistence.notna()]
-    reason = why_not_measurable(measured.correct, measured.example)
+    reason = why_not_measurable(measured.correct, measured.prompt_hash)
     return Topology(
         counts={
             "chains": len(table),
-            "problems": measured.example.nunique(),
+            "problems": measured.prompt_hash.nunique(),
             "non_finite": len(table) - len(measured),
             "rips": int(measured.rips_persistence.notna().sum()),
             "rips_without_first": int(measured.rips_persistence_without_first.notna().sum()),
         },
-        accuracy=accuracy_interval(measured.correct, measured.example),
-        means={n: mean_interval(measured[n], measured.example) for n in ("tokens", *measures)},
+        accuracy=accuracy_interval(measured.correct, measured.prompt_hash),
+        means={n: mean_interval(measured[n], measured.prompt_hash) for n in ("tokens", *measures)},
         constants=[name for name in measures if len(measured) > 1 == measured[name].nunique()],
         betti_curves={name: total / len(measured) for name, total in curves.items()},
         not_measurable=reason,
         correlations={} if reason else correlate(measured),
+        verdicts={} if reason else judge_persistence(measured),
         collapse=measure_collapse(measured) if measured.steps.nunique() > 1 else None,
         first_chain=first,
         options=dict(options),

@@ -26,6 +26,7 @@ from jaxgeom.pipeline.progress import CollectionProgress
 from jaxgeom.pipeline.settings import Collection
 from jaxgeom.pipeline.topology.recording import check_job_length
 from jaxgeom.pipeline.topology.steering import calibrate, steer
+from jaxgeom.pipeline.workload import prompt_hash
 from jaxgeom.store.journal import Journal, journal_identity
 from jaxgeom.store.origin import Origin
 from jaxgeom.store.provenance import claim
@@ -100,7 +101,8 @@ def guided_study(
         data = job.workload.data
         about = job.identity | choices | {"tau": tau, "task_title": data.task.title}
         about |= {"data_source": data.source, "rows_skipped": data.skipped}
-        result = evaluate_arms(attempts, about)
+        prompts = [prompt.text for prompt in job.workload.prompts[:count]]
+        result = evaluate_arms(attempts, list(map(prompt_hash, prompts)), about)
         write_result(out, "guided", result.summary(), result.to_frame(), Origin(options=about))
     return result
 

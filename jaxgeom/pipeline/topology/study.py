@@ -93,7 +93,7 @@ def _described(
     steps = _steps(run)
     for text in texts:
         record, prompt, tokens = text
-        names = ("example", "sample", "id", "stop_reason", "correct", "mean_logprob")
+        names = ("example", "sample", "id", "prompt_hash", "stop_reason", "correct", "mean_logprob")
         known = {name: getattr(record, name) for name in names}
         known |= {"prompt_tokens": len(prompt), "new_tokens": len(tokens)}
         known |= {"tokens": len(prompt) + len(tokens), "steps": steps.get(record.example)}
