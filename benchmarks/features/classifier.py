@@ -22,15 +22,14 @@ def labelled(folder: Path, sources: inputs.Sources, *, questions: int) -> None:
 
     from jaxgeom.chains.sources import load_chains
     from jaxgeom.models import Checkpoint
-    from jaxgeom.training.classifier import FINE_TUNING, ChainClassifier
+    from jaxgeom.training.classifier import FINE_TUNING, ChainClassifier, split_chains
     from jaxgeom.training.loop import epoch_order
-    from jaxgeom.training.splits import split_by_group
     from jaxgeom_models.bert.classifier import BertClassifier
     from jaxgeom_models.bert.packing import pack, row_width
 
     inputs.solutions(folder, sources, questions=questions)
     chains, checkpoint = load_chains(folder / "chains.jsonl"), Checkpoint.open(inputs.ENCODER)
-    train, validation, test = split_by_group(chains.groups, seed=SEED)
+    train, validation, test = split_chains(chains.chains, SEED)
     base_rate = chains.labels[train].mean()
     network = BertClassifier.from_pretrained(checkpoint, base_rate=base_rate, seed=SEED)
     encoded = ChainClassifier(network, checkpoint.tokenizer()).encode(chains)

@@ -70,7 +70,7 @@ def verdicts(comparison: Saved) -> list[str]:
         accuracy = probe["accuracy"]["estimate"]
         sentences = [
             *_reproduced_by(probe),
-            f"Its probe reads the first token of {ANSWERS[label]} in {accuracy:.1%} of the rows.",
+            f"The probe reads the first token of {ANSWERS[label]} in {accuracy:.1%} of the rows.",
             *finding(f"{label}.majority", "its accuracy", "the majority token's"),
             *finding(f"{label}.inputs", "its accuracy", "that of a probe on its raw inputs"),
         ]

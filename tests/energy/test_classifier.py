@@ -15,7 +15,7 @@ from jaxgeom.report import classifier as section
 from jaxgeom.report.page import write_report
 from jaxgeom.store.results import read_per_example, read_result, write_result
 from jaxgeom.training import loop
-from jaxgeom.training.classifier import ChainClassifier
+from jaxgeom.training.classifier import ChainClassifier, split_chains
 from jaxgeom.training.recipe import Recipe
 
 RECIPE = Recipe(learning_rate=5e-3, batch_size=16, epochs=6, warmup=0.1, clip_norm=1.0)
@@ -41,6 +41,14 @@ def test_learns_a_planted_rule_and_scores_it_on_new_questions(trained, planted_c
     tested = {int(name) for name in rows.id}
     questions = {planted_chains[i].question for i in tested}
     assert {i for i, c in enumerate(planted_chains) if c.question in questions} == tested
+
+
+def test_the_split_and_its_order_follow_from_the_texts(planted_chains):
+    forwards, backwards = (
+        [[chains[row] for row in part] for part in split_chains(chains, 42)]
+        for chains in (planted_chains, planted_chains[::-1])
+    )
+    assert forwards == backwards
 
 
 def test_the_saved_classifier_predicts_the_same_alone_or_packed(trained, planted_chains):

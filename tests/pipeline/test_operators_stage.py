@@ -8,6 +8,8 @@ from typer.testing import CliRunner
 
 from jaxgeom import JaxgeomError, Recipe, Run, load_operator, train_operators, write_report
 from jaxgeom.cli.app import app
+from jaxgeom.store.provenance import saved_origin
+from jaxgeom.store.results import read_per_example, read_result, write_result
 from jaxgeom.training import checkpoints, fitting, loop
 from jaxgeom.training.splits import split_by_group
 from jaxgeom_models.checkpoint import Checkpoint
@@ -143,6 +145,18 @@ def test_other_options_replace_trained_operators_only_on_request(results, tmp_pa
         train_operators(folder)
     train_operators(folder, **other, replace=True)
     assert [path.name for path in folder.glob("operators/*/*")] == ["ridge_velocity"]
+
+
+def test_operators_saved_without_verdicts_are_kept_until_replaced(planted, tmp_path):
+    folder, options = planted(tmp_path).path, OPTIONS | {"kinds": ["ridge_velocity"]}
+    assert "Its fit is higher than the mean's" in repr(train_operators(folder, **options))
+    saved, origin = read_result(folder, "operators"), saved_origin(folder, "operators")
+    for comparison in saved["targets"].values():
+        del comparison["verdicts"]
+    write_result(folder, "operators", saved, read_per_example(folder, "operators"), origin)
+    kept = repr(train_operators(folder, **options))
+    assert "run the stage again" in kept and "higher than" not in kept
+    assert "higher than" in repr(train_operators(folder, **options, replace=True))
 
 
 def test_answers_that_share_a_token_or_miss_the_test_rows_are_pointed_out(planted, tmp_path):
