@@ -129,7 +129,7 @@ def _modules(folder: Path, stages: Iterable[str]) -> tuple[dict[str, ModuleType]
     if not held:
         raise JaxgeomError(f"{folder} holds no run and no results; run `jaxgeom analyze` first.")
     modules = {stage: importlib.import_module(f"jaxgeom.report.{stage}") for stage in held}
-    return modules, standing and standing.note()
+    return modules, standing.note() if standing else None
 
 
 def _section(

@@ -49,8 +49,8 @@ def write_answers(path: Path, content: bytes) -> None:
 
 
 def _share(source: str, copy: str) -> None:
-    """A checkpoint's arrays are large and never change, so a link does where the disk has links."""
+    """Orbax's data files, in d/, are large and never change, so a link does if the disk has any."""
     try:
-        (os.link if "arrays" in Path(source).parts[-5:] else shutil.copy)(source, copy)
+        (os.link if Path(source).parent.name == "d" else shutil.copy)(source, copy)
     except OSError:
         shutil.copy(source, copy)

@@ -239,6 +239,7 @@ def test_leaving_out_the_controls_loses_nothing(collect):
         read_result(kept, "geometry")["controls"] and read_result(kept, "correctness") == verdicts
     )
     assert list(Standing(run.path, run).stale) == ["correctness"]
+    assert list(page._modules(kept, page.STAGES)[0]) == ["geometry", "correctness"]
 
 
 @pytest.mark.slow
@@ -334,6 +335,7 @@ def test_weights_of_other_options_or_fewer_chains_are_kept(collect, tiny_bert): 
     collect(range(40, 48))
     assert not np.allclose(train(), before)
     (kept,) = run.path.glob("earlier/operators-*/operators/end/ridge")
+    page.print_results(kept.parents[2], "operators")
     np.testing.assert_array_equal(jaxgeom.load_operator(kept).predict(STATES[:2, 0]), before)
 
 
