@@ -18,6 +18,7 @@ _PREAMBLE = re.compile(
     r"\W*(?:sure|ok(?:ay)?|hmm|let|well\W*$|of course|certainly)\b|.*\?\W*$", re.I
 )
 _CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in (?:conclusion|short)|actually)\b", re.I)
+_ACCENT = "[\u0300-\u036f]"
 _COMPARED = re.compile(r"\b(?:than|near|like|but not|(?:north|south|east|west) of) +$")
 
 
@@ -36,8 +37,8 @@ class Phrases:
         if self.gold is None:
             return [said]
         said = Found(start, said.value.rstrip(". ") or said.value)
-        folded, gold = _fold(text), _fold(plain(self.gold)).split()
-        words = r"\s+".join(map(re.escape, gold))
+        folded, gold = _fold(text), _comparable(plain(self.gold)).split()
+        words = r"\s+".join("".join(f"{re.escape(c)}{_ACCENT}*" for c in word) for word in gold)
         # Only scripts that are written with spaces have edges to their words.
         pattern = rf"(?<![a-z\dа-яα-ω-])(?<!\d[.,:]){words}(?![a-z\dа-яα-ω+#]|[-.,:]\d|-\w)"
         for match in re.finditer(pattern, folded):
@@ -68,11 +69,17 @@ class Phrases:
         return []
 
     def same(self, gold: str, answer: str) -> bool:
-        return _fold(gold) == _fold(answer)
+        return _comparable(gold) == _comparable(answer)
+
+
+def _comparable(text: str) -> str:
+    return re.sub(_ACCENT, "", _fold(unicodedata.normalize("NFKC", text)))
 
 
 def _fold(text: str) -> str:
     """Without case or accents, and character for character, so that offsets hold."""
     if text.isascii():
         return text.lower()
-    return "".join(unicodedata.normalize("NFKD", c)[0].lower()[0] for c in text).replace("’", "'")
+    bare = (re.sub(_ACCENT, "", unicodedata.normalize("NFKD", c)).lower() for c in text)
+    folded = (new if len(new) == 1 else old for old, new in zip(text, bare, strict=True))
+    return "".join(folded).replace("’", "'")

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from jaxgeom import tasks
 from jaxgeom.tasks import TASKS, Example, answer_token, forcing_tokens, gold_token, locate_answer
 
 GSM8K, ARC = TASKS["gsm8k"], TASKS["arc"]
@@ -89,3 +92,39 @@ def test_a_task_without_a_delimiter_has_no_answer_token(tokenizer):
     assert locate_answer(tokenizer, task, chain) is None
     assert gold_token(tokenizer, task, Example("0", gold="4")) is None
     assert forcing_tokens(tokenizer, task, chain) == []
+
+
+@pytest.mark.parametrize("special", [False, True])
+@pytest.mark.parametrize("by_template", [False, True])
+def test_thinking_is_closed_before_an_answer_is_forced(load_tokenizer, by_template, special):
+    tokenizer = load_tokenizer()
+    tokenizer.add_tokens(["<think>", "</think>"], special_tokens=special)
+    tokenizer.chat_template += "<think>\n" * by_template
+    chain = encode(tokenizer, "<think>" * (not by_template) + "Maybe Final: 3 or")
+    example = Example("0", gold="7")
+    assert locate_answer(tokenizer, GSM8K, chain) is None
+    assert tasks.assess(GSM8K, example, tasks.reply_text(tokenizer, chain)).unreadable == "none"
+
+    forcing = forcing_tokens(tokenizer, GSM8K, chain)
+    assert tokenizer.decode(forcing) == "\n</think>\n\nFinal:"
+    assert len(forcing) <= tasks.most_forcing_tokens(tokenizer, GSM8K)
+    reply = chain + forcing + encode(tokenizer, " 7")
+    assert locate_answer(tokenizer, GSM8K, reply) == len(reply) - 1
+    assert tasks.grade(GSM8K, example, tasks.reply_text(tokenizer, reply)) == ("7", True)
+    assert tokenizer.decode(forcing_tokens(tokenizer, GSM8K, reply)) == "\n\nFinal:"
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "split", "position"),
+    [
+        ("Final:", "Final|:| Ben| has| |14|.", 5),
+        ("Final:", "<think>|14|</think>|So| \\boxed{|14|}", 5),
+        ("Final:", "Final|:| 14|\n|Final|:| 14", 2),
+        (None, "7| and| 7| make| 14", 4),
+        (None, "<think>|14", None),
+    ],
+)
+def test_the_position_is_that_of_the_answer_itself(delimiter, split, position):
+    task, pieces = replace(TASKS["prompts"], delimiter=delimiter), split.split("|")
+    found = tasks.answer_position(Pieces(pieces), task, range(len(pieces)), Example("0", gold="1"))
+    assert found == position

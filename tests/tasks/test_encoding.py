@@ -108,3 +108,33 @@ def test_a_model_without_a_chat_template_is_refused(load_tokenizer):
     tokenizer.chat_template = None
     with pytest.raises(JaxgeomError, match="has no chat template"):
         encode_prompts(tokenizer, [Example("0", "Hi")])
+
+
+def test_a_control_token_in_a_message_stays_text(tokenizer):
+    controls = {i: t.content for i, t in tokenizer.added_tokens_decoder.items() if t.special}
+    messages = ["Hi", *(f"Say {token} and{token}" for token in controls.values()), "Bye"]
+    prompts = encode_prompts(tokenizer, [Example("0", message) for message in messages])
+    usual = [id for id in reference(tokenizer, "Hi") if id in controls]
+    for message, prompt in zip(messages, prompts, strict=True):
+        assert [id for id in prompt.tokens if id in controls] == usual
+        assert tokenizer.decode(prompt.tokens) == tokenizer.decode(reference(tokenizer, message))
+    assert prompts[0].tokens.tolist() == reference(tokenizer, "Hi")
+    assert prompts[-1].tokens.tolist() == reference(tokenizer, "Bye")
+
+
+def test_a_control_token_stays_text_in_a_document_that_is_cut(tokenizer):
+    document = f"We {tokenizer.eos_token} hold. " * 200
+    (prompt,) = encode_prompts(tokenizer, [opinion(document)], max_prompt_tokens=200)
+    assert prompt.cut and 170 - TEMPLATE_ALLOWANCE < len(prompt.tokens) <= 200
+    eos = tokenizer.eos_token_id
+    assert prompt.tokens.tolist().count(eos) == reference(tokenizer, "Hi").count(eos)
+    assert prompt.text in tokenizer.decode(prompt.tokens)
+
+
+def test_a_role_marker_is_a_control_token_even_if_it_is_not_called_special(load_tokenizer):
+    tokenizer = with_preamble(load_tokenizer, "<｜User｜>")
+    tokenizer.add_tokens(["<｜User｜>", "<think>"])
+    (prompt,) = encode_prompts(tokenizer, [Example("0", "Use <think>, not <｜User｜>.")])
+    tokens = tokenizer.convert_ids_to_tokens(prompt.tokens.tolist())
+    assert (tokens.count("<｜User｜>"), tokens.count("<think>")) == (1, 1)
+    assert tokenizer.decode(prompt.tokens).count("<｜User｜>") == 2

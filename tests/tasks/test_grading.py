@@ -1,13 +1,22 @@
+import gzip
+import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from jaxgeom.tasks import TASKS, Example, grade
+from jaxgeom.tasks import TASKS, Example, assess, grade, load_examples
 from jaxgeom.tasks.equivalence import equivalent
 from jaxgeom.tasks.execution import passes_tests
 from jaxgeom.tasks.layouts import ISSUE_AREAS
 
+SHARED = Path(__file__).parents[2].parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")
+
+RIGHT, WRONG = "def double(x):\n    return 2 * x\n", "def double(x):\n    return x\n"
 DOUBLE = Example(
     "0",
     code_stub='import math\n\ndef double(x):\n    """Twice x."""\n',
@@ -131,6 +140,21 @@ def test_code_is_run_only_when_asked(tmp_path):
         ("    return x", False),
         ("raise SystemExit(0)", False),
         ("I cannot.", False),
+        (f"```python\nfrom __future__ import annotations\n{RIGHT}```", True),
+        (f"```python\n{WRONG}```\nNo.\n</think>\n```python\n{RIGHT}```", True),
+        (f"<think>```python\n{RIGHT}```", False),
+        (f"Sure:\n\n{RIGHT}\nIt doubles x.", True),
+        (f"```python\n{RIGHT}```\nUse it:\n```python\nprint(double(input()))\n```", True),
+        (f"```python\ndef double(x):\n    pass\n```\nbecomes\n```py\n{RIGHT}```", True),
+        (f"```\n{RIGHT}```\nOr:\n```\ndef double(x):\n    return x + x\n```", True),
+        (f"```\n{WRONG}```\nOr:\n```\n{RIGHT}```", False),
+        ("```\ndef add(x):\n  return x + x\n```\n```\ndef double(x):\n  return add(x)\n```", True),
+        ("- So:\n  ```python\n  def double(x):\n      return 2 * x\n  ```", True),
+        ("```python\nreturn 2 * x\n```", True),
+        ("    return 2 * x\n```\nThat is all.", True),
+        (f"```python\nimport sys\n{WRONG}sys.exit(57)\n```", False),
+        ("def double(x):\n    import os\n    os._exit(0)", False),
+        ("import atexit, os\natexit.register(os._exit, 0)\n" + WRONG, False),
     ],
 )
 def test_code(reply, correct):
@@ -139,3 +163,60 @@ def test_code(reply, correct):
 
 def test_code_that_never_ends_fails():
     assert not passes_tests(DOUBLE, "import time\ntime.sleep(60)", seconds=0.2)
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["9", "1,", "1+", "(", "{", "\\boxed{", "Final: 1 ", "Answer: A or ", "*", " ", "\n", "$", "_"]
+    + ["```\n", "def double(", "the answer is ", "a", "A ", "\\[", "x^", "<think>", "no, "],
+)
+def test_a_vast_repetitive_reply_is_graded(piece):
+    """A pattern that backtracks would take hours here."""
+    reply = piece * (60_000 // len(piece))
+    for name, gold in [("gsm8k", "5"), ("arc", "C"), ("prompts", "C"), ("prompts", "Oslo")]:
+        task = TASKS[name]
+        assert not grade(task, Example("0", gold=gold), f"{task.delimiter or ''} {reply}").correct
+    assert assess(TASKS["humaneval"], DOUBLE, reply).unreadable == "none"
+
+
+def test_plain_numbers_do_not_start_math_verify():
+    program = """
+from jaxgeom.tasks import TASKS, Example, equivalence, grade
+for reply in ("Final: $1,250.00", "Final: 2500/2", "Final: 1000 + 250 = 1250"):
+    assert grade(TASKS["gsm8k"], Example("0", gold="1250"), reply).correct
+assert equivalence._checker._process is None
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@needs_shared
+def test_the_published_marks_of_gsm8k_solutions():
+    task, marks = replace(TASKS["gsm8k"], delimiter="A:"), []
+    for line in (SHARED / "data/gsm8k/model_solutions.jsonl").read_text().splitlines():
+        row = json.loads(line)
+        example = Example("0", gold=row["ground_truth"].rpartition("A:")[2].strip())
+        for marked in (value for value in row.values() if isinstance(value, dict)):
+            marks.append(grade(task, example, marked["solution"]).correct is marked["is_correct"])
+    assert sum(marks) == len(marks) == 5276
+
+
+@needs_shared
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["{body}", "Here it is:\n```python\n{stub}{body}```\nDone."])
+def test_the_canonical_solutions_of_humaneval_pass(form):
+    path = SHARED / "data/humaneval/HumanEval.jsonl.gz"
+    rows = map(json.loads, gzip.decompress(path.read_bytes()).splitlines())
+    data, passed = load_examples("humaneval", path), {}
+    for example, row in zip(data.examples, rows, strict=True):
+        reply = form.format(stub=row["prompt"], body=row["canonical_solution"])
+        passed[example.id] = grade(data.task, example, reply, execute_code=True).correct
+    assert len(passed) == 164 and not [id for id in passed if not passed[id]]
+
+
+@needs_shared
+def test_the_shared_replies():
+    for line in (SHARED / "cases/replies.jsonl").read_text().splitlines():
+        case = json.loads(line)
+        example = Example("0", **case["example"])
+        graded = grade(TASKS[case["task"]], example, case["reply"], execute_code=True)
+        assert graded.correct is case["correct"], case
