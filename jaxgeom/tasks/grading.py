@@ -76,6 +76,8 @@ def commitments(task: Task, example: Example, text: str) -> list[Commitment]:
     reply, (kind, _) = text[start:], kind_of(task, example)
     firmest, found = 3, []
     for rank, offset, statement in statements(reply, task.delimiter):
+        if rank > firmest and isinstance(kind, Phrases):
+            continue  # Any words read as a text answer, so a later remark would seem a second one.
         if answers := shifted(kind.read(statement), start + offset):
             made = [Commitment(start + offset, *answer) for answer in answers]
             found = made if rank < firmest else found + made

@@ -31,7 +31,7 @@ _INTRODUCED = re.compile(
     re.I,
 )
 _JOINED = re.compile(
-    r"(?:[\W_]|\b(?:and|or|also|maybe|perhaps|possibly|option|as well as)\b)*", re.I
+    r"(?:[\W_]|\b(?:and|or|also|maybe|perhaps|possibly|option|as well as|no|wait)\b)*", re.I
 )
 _APPROVED = re.compile(r"[^.\n]{0,80}?\bis (?:the )?(?:correct|right|best|answer)\b", re.I)
 _POLAR = re.compile(
@@ -70,7 +70,7 @@ class Letters:
             listed = "\n" in text[end : mention.start]
             if not (listed or _JOINED.fullmatch(text, end, mention.start)):
                 break
-            explains = re.search(r"[.;]\s", text[end : mention.start]) and re.match(
+            explains = re.search(r"[.;]\s|\(", text[end : mention.start]) and re.match(
                 r"\S+ +(?:and +\S+ +)?(?:is|are|would|does)\b", text[mention.start :]
             )
             if explains:
@@ -84,7 +84,7 @@ class Letters:
     def conclude(self, reply: str) -> list[Found]:
         """A label that opens the reply, else those it calls right, else all that it names."""
         pieces = sentences(reply)
-        listed = {letter for letter, _ in _OPTION.findall(reply)}
+        listed = [letter for letter, _ in _OPTION.findall(reply)][:2] == ["A", "B"]
         read = [(start, sentence, self.read(sentence)) for start, sentence in pieces]
         approved = [
             each
@@ -94,7 +94,7 @@ class Letters:
         ]
         if approved:
             return approved
-        if read and (first := read[0][2]) and len(listed) < 2:
+        if read and (first := read[0][2]) and not listed:
             opens = not re.search(r"\w", read[0][1][: first[0].start])
             if opens and not re.match(r"\w +[a-z]", read[0][1][first[0].start :]):
                 return shifted(first, read[0][0])
@@ -118,7 +118,10 @@ class Letters:
                 letter in self.options
                 and not any(found.start <= start < end for found, end in mentions)
                 and not _WORD.match(text, start)
-                and _INTRODUCED.search(text[max(start - 24, 0) : start])
+                and (
+                    _INTRODUCED.search(text[max(start - 24, 0) : start])
+                    or any(end == start - 1 for _, end in spelled)
+                )
             ):
                 mentions.append((Found(start, letter), start + 1))
         mentions.sort()

@@ -15,7 +15,7 @@ from jaxgeom.tasks.statements import (
 )
 
 _PREAMBLE = re.compile(
-    r"\W*(?:sure|ok(?:ay)?|hmm|let|well\W*$|of course|certainly)\b|.*\?\W*$", re.I
+    r"\W*(?:sure|ok(?:ay)?|hmm|let|well\W*$|of course|certainly|\w+ question)\b|.*\?\W*$", re.I
 )
 _CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in (?:conclusion|short)|actually)\b", re.I)
 _ACCENT = "[\u0300-\u036f]"
@@ -38,6 +38,7 @@ class Phrases:
             return [said]
         said = Found(start, said.value.rstrip(". ") or said.value)
         folded, gold = _fold(text), _comparable(plain(self.gold)).split()
+        gold = gold[1:] if len(gold) > 1 and gold[0] == "the" else gold
         words = r"\s+".join("".join(f"{re.escape(c)}{_ACCENT}*" for c in word) for word in gold)
         # Only scripts that are written with spaces have edges to their words.
         pattern = rf"(?<![a-z\dа-яα-ω-])(?<!\d[.,:]){words}(?![a-z\dа-яα-ω+#]|[-.,:]\d|-\w)"
@@ -46,6 +47,7 @@ class Phrases:
             if is_denied(folded, *match.span()) or _COMPARED.search(before):
                 continue
             reasons = [m for m in REASON.finditer(before) if before[: m.start()].strip()]
+            reasons = [m for m in reasons if m[0] != "which" or before[: m.start()].endswith(", ")]
             if any(not re.search(r"\b(?:\w|dr|mr|st)\.$", before[: m.start()]) for m in reasons):
                 break
             claim = before + REASON.split(after)[0]

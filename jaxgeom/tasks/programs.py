@@ -3,7 +3,7 @@
 import re
 from textwrap import dedent
 
-_BLOCK = re.compile(r"^([ \t]*)[^\n`]*```([\w+]*)[^\n`]*\n(.*?)(?:```|\Z)", re.S | re.M)
+_BLOCK = re.compile(r"^([ \t]*+)[^\n`]*+```([\w+]*)[^\n`]*\n(.*?)(?:```|\Z)", re.S | re.M)
 _DEFINITION = re.compile(r"^(?:async +)?def +(\w+)", re.M)
 _OPENS_CODE = r"(?:async +)?def +\w+ *\(|class +\w+[:(]|import +\w|from +[\w.]+ +import |@\w"
 _CODE_LINE = re.compile(

@@ -60,6 +60,7 @@ _CIRCUMSTANCE = re.compile(
     re.I,
 )
 _UNIT = re.compile(r"°?| *(°?[^\W\d]+)(?:[ /][^\W\d]+)?")
+_COURTESY = re.compile(r"Let me know|I hope|Feel free|Would you like|If you")
 _RATIO = re.compile(r"(-?)(?:([\d.]+)/([\d.]+)|\\[dt]?frac\{([\d.]+)\}\{([\d.]+)\})")
 _DECIMAL = re.compile(r"-?[\d.]+(?:[eE][-+]?\d{1,3})?")
 _SPELLINGS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", " x ": "*", "÷": "/", "²": "^2"}
@@ -84,6 +85,8 @@ class Quantities:
         claimed = [e for e in found if e.start < end and not _is_aside(text, found[0], e)]
         if bold := in_bold(statement, claimed):
             claimed = bold
+        if re.match(r"\W*[\d.,/]+ +is the\b", text):  # "4 is the root of 16"
+            claimed = claimed[:1]
         results = [m.end() for m in _RESULT.finditer(text, 0, claimed[-1].start)]
         claimed = [each for each in claimed if each.start >= max(results, default=0)]
         claimed = [each for each in claimed if not _is_circumstance(text, each)] or claimed
@@ -92,7 +95,7 @@ class Quantities:
     def conclude(self, reply: str) -> list[Found]:
         """A number that opens the reply on its own, else the last sentence that claims one."""
         fallback: list[Found] = []
-        pieces = sentences(reply)
+        pieces = [piece for piece in sentences(reply) if not _COURTESY.match(piece[1])]
         if pieces and read_quantity(pieces[0][1]) and not re.search("[=:]", pieces[0][1]):
             pieces = pieces[:1]
         for start, sentence in reversed(pieces):
@@ -143,6 +146,8 @@ def read_quantity(text: str) -> tuple[str, str] | None:
 
 def _without_decoration(text: str) -> str:
     text = _DASH.sub(blank, text)
+    text = re.sub(r"negative (?=\d)", "-".rjust(9), text)
+    text = re.sub(r"(?<=\d) and a half", " 1/2".ljust(11), text)
     return _UNIT_POWER.sub(blank, _NO_VALUE.sub(blank, plain(text)))
 
 

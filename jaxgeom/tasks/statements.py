@@ -21,6 +21,7 @@ _ANSWER = (
 # From the firmest mark to the loosest; the task's own delimiter goes before them all.
 _MARKS = (
     rf"(?P<box>\\(?:boxed|fbox) ?(?={BRACED}))|\bfinal {_ANSWER}|<answer>|^####(?= *\S*\d\S* *$)",
+    r"(?<!this )(?<!that )(?<!your )"  # as in "I hope this answer is useful"
     rf"(?:\b(?!answer[*_]*\n)|(?:^|(?<=[#*] )|(?<=\*\*))){_ANSWER}"
     rf"|\b(?:correct|right|best|my) (?:option|choice|letter|one|holding)[*_]* ?(?:{_LINK}:?|:)"
     r"|\bI(?:['’](?:d|ll)| would| will)? (?:choose|pick|select|go with)\b",
@@ -36,7 +37,8 @@ _TEXT_COMMAND = re.compile(r"\\(?:text[a-z]{0,2}|math(?:rm|bf|it|sf)|mbox|boxed)
 _MARKUP = re.compile(
     r"(?!(?<=\d )\*\* \d)(?:(?<![\d)])\*{2,}|\*{2,}(?![\d(]))"  # bold, but not the power 2**4
     r"|(?<![\w)] )(?<![\w)*])\*(?!\*)|\*(?![\w(\s\\$*])|(?<!\w)_++|_++(?!\w)"
-    r"|\\?[$€£¥₹]|[`\"“”]|\\[()\[\]]|\\(?:left|right|displaystyle|q?quad)\b|</?[a-z]{2,}>|^#+",
+    r"|\\?[$€£¥₹]|[`\"“”]|\\[()\[\]]|\\(?:left|right|displaystyle|q?quad)\b|</?[a-z]{2,}>|^#+"
+    r"|(?<!\w)['‘](?=\w['’])|(?<=['‘]\w)['’](?!\w)",
     re.M,
 )
 _BOLD = re.compile(r"\*\*(?![\s*])([^*\n]+)\*\*")
@@ -46,14 +48,14 @@ _LIST_NUMBER = re.compile(r"^[ #*]*(?:Step )?\d{1,2}[.):](?=[ *])", re.M)
 # What follows one of these explains the answer, and is no part of it.
 REASON = re.compile(
     r"\b(?:because|since|which|(?:al)?though|while|whereas|given that)\b|, +(?:as|so|where|for)\b"
-    r"|;|\s[—–]\s(?!\s*\d)|—|(?<=[.!?])\s",
+    r"|;(?!\s*\d+\W*$)|\s[—–]\s(?!\s*\d)|—|(?<=[.!?])\s",
     re.I,
 )
 ALTERNATIVE = re.compile(r"\bor\b(?: +(?:maybe|perhaps|possibly|else|even|is it)\b)?", re.I)
 _DENIED_BEFORE = re.compile(
-    r"(?:\b(?:not|cannot|never|neither|nor|unlike|instead of|(?:rather|other) than|rules? out"
-    r"|eliminate)|n['’]t)(?: +(?:be|think|believe|it|it['’]s|is|in|the|an?|option|choice"
-    r"|equal to|exactly|actually|really))*[ (\[]*$",
+    r"(?:\b(?:not|cannot|never|neither|nor|unlike|instead of|[a-z]+er than|rules? out"
+    r"|(?:more|less) than|eliminate)|n['’]t)(?: +(?:be|think|believe|it|it['’]s|is|in|the|an?"
+    r"|option|choice|[a-z]+ of|equal to|exactly|actually|really))*[ (\[]*$",
     re.I,
 )
 _DENIED_AFTER = re.compile(
@@ -121,10 +123,10 @@ def statements(reply: str, delimiter: str | None) -> Iterator[Statement]:
 
 
 def _delimiter_pattern(delimiter: str) -> str:
-    """Bold may close before the colon. Within a word or between quotes, it marks nothing."""
+    """Bold may close before the colon. Within a word, quoted or spoken of, it marks nothing."""
     word_start = r"(?<![A-Za-z])" if delimiter[0].isalpha() else ""
     spelled = re.escape(delimiter).replace(":", "[*_]*:")
-    return rf"{word_start}(?:(?<![\"'`“‘]){spelled}|{spelled}(?! ?[\"'`”’]))"
+    return rf"{word_start}(?<!with )(?<!word )(?:(?<![\"'`“‘]){spelled}|{spelled}(?! ?[\"'`”’]))"
 
 
 def end_of(pattern: re.Pattern[str], text: str, start: int, limit: int) -> int:

@@ -34,9 +34,8 @@ def test_chains_of_an_earlier_rule_are_graded_again(tmp_path, make_run):
         ("3", True, None, True),
     ]
     assert [chain.record for chain in run] == run.records
-    facts = {name: value for name, value in collection.tables(tmp_path)[0].rows}
-    assert facts["Of those, gave several"].text == facts["Of those, gave none"].text
-    assert facts["Of those, gave none"].text == "1 of 2 (50%)"
+    facts = dict(collection.tables(tmp_path)[0].rows)
+    assert facts["Of those, gave several"] == facts["Of those, gave none"] == "1 of 2 (50%)"
 
 
 def test_a_template_that_opened_the_thinking_is_told_from_the_replies(tmp_path, make_run):

@@ -165,10 +165,33 @@ def test_code_that_never_ends_fails():
     assert not passes_tests(DOUBLE, "import time\ntime.sleep(60)", seconds=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "piece",
-    ["9", "1,", "1+", "(", "{", "\\boxed{", "Final: 1 ", "Answer: A or ", "*", " ", "\n", "$", "_"]
-    + ["```\n", "def double(", "the answer is ", "a", "A ", "\\[", "x^", "<think>", "no, "],
+    [
+        "9",
+        "1,",
+        "1+",
+        "(",
+        "{",
+        "\\boxed{",
+        "Final: 1 ",
+        "Answer: A or ",
+        "*",
+        " ",
+        "\n",
+        "$",
+        "_",
+        "```\n",
+        "def double(",
+        "the answer is ",
+        "a",
+        "A ",
+        "\\[",
+        "x^",
+        "<think>",
+        "no, ",
+    ],
 )
 def test_a_vast_repetitive_reply_is_graded(piece):
     """A pattern that backtracks would take hours here."""
