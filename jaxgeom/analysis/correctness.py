@@ -6,17 +6,27 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import special
 
-from jaxgeom.analysis.accuracy import accuracy_interval, prompts_by_grade, why_not_measurable
+from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.statistics.auroc import auroc_interval
-from jaxgeom.statistics.intervals import LEVEL, Interval
+from jaxgeom.statistics.intervals import RESAMPLES, Interval
+from jaxgeom.statistics.permutations import permutation_p, permuted_labels
+from jaxgeom.statistics.verdict import (
+    Evidence,
+    Verdict,
+    decide_family,
+    not_applicable,
+    too_little_data,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
 BASELINE = "baseline"
 CHAINS_PER_STRATUM, MOST_STRATA = 25, 10
+DIRECTIONS = ("higher when correct", "lower when correct")
+# Shuffles at once, and for each measure: its share of the 5% is then five of them.
+_BATCH, _SHUFFLES_PER_MEASURE = 250, 100
 _UNDEFINED = Interval(math.nan, math.nan, math.nan, 0)
 
 
@@ -38,8 +48,10 @@ class Predictor:
     """Why the chains that have this measure are too few."""
     auroc: Interval = _UNDEFINED
     fixed_length: Interval = _UNDEFINED
+    verdict: Verdict | None = None
+    """On `fixed_length` against 0.5, allowing for the number of measures tried."""
     predicts: bool | None = None
-    """Whether `fixed_length` differs from 0.5, allowing for the number of measures tried."""
+    """Whether the verdict found an effect; None without a test. False is no proof of none."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +64,8 @@ class Correctness:
     strata: int
     measures: dict[str, Predictor]
     sentences: list[str]
+    unforced: "Correctness | None" = None
+    """The same for the chains that answered by themselves, if any answer was forced."""
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per measure."""
@@ -72,9 +86,38 @@ class Correctness:
 
 
 def score_measures(
-    columns: Mapping[str, Column], correct: np.ndarray, lengths: np.ndarray, prompts: np.ndarray
+    columns: Mapping[str, Column],
+    correct: np.ndarray,
+    lengths: np.ndarray,
+    prompts: np.ndarray,
+    forced: np.ndarray | None = None,
 ) -> Correctness:
-    """`correct` is 1, 0 or NaN; `lengths` [n 2] counts each chain's own tokens and its prompt's."""
+    """`correct` is 1, 0 or NaN; `lengths` [n 2] counts each chain's own tokens and its prompt's.
+
+    A `forced` answer may be right although its chain never got there, so the chains that answered
+    by themselves get a verdict of their own.
+    """
+    found = _score("correctness.measures", columns, correct, lengths, prompts)
+    if forced is None or found.not_measurable or not forced[np.isfinite(correct)].any():
+        return found
+    own = np.where(forced, np.nan, correct)
+    unforced = _score("correctness.unforced", columns, own, lengths, prompts)
+    lead = f"Of the {unforced.graded:,} chains that answered by themselves, without forcing,"
+    if unforced.not_measurable:
+        added = [f"{lead} too few are of one grade for a verdict: {unforced.not_measurable}."]
+    else:
+        added = [f"{lead} {unforced.correct:,} are correct."]
+        added += _finding(unforced.measures, "Among these, with")
+    return replace(found, unforced=unforced, sentences=found.sentences + added)
+
+
+def _score(
+    question: str,
+    columns: Mapping[str, Column],
+    correct: np.ndarray,
+    lengths: np.ndarray,
+    prompts: np.ndarray,
+) -> Correctness:
     graded = np.isfinite(correct)
     reason = why_not_measurable(correct, prompts)
     counts = len(correct), int(graded.sum()), int((correct == 1).sum())
@@ -83,21 +126,23 @@ def score_measures(
         sentence = f"Whether any measure predicts correctness was not tested: {reason}."
         return replace(found, sentences=[sentence])
 
-    strata = length_strata(lengths[graded, 0])
+    # Chains and prompts are numbered by their content, so that their order changes no shuffle.
+    order = np.lexsort([correct, *(each.values for each in reversed(columns.values())), *lengths.T])
+    rows = order[graded[order]]
+    _, firsts, members = np.unique(prompts[rows], return_index=True, return_inverse=True)
+    correct, lengths, prompts = correct[rows], lengths[rows], firsts[members]
+    strata = length_strata(lengths[:, 0])
+    left = {name: beyond_length(c.values[rows], lengths, strata) for name, c in columns.items()}
     measures = {
-        name: _predictor(
-            column._replace(values=column.values[graded]),
-            *(correct[graded], lengths[graded], strata, prompts[graded]),
-        )
-        for name, column in columns.items()
+        name: _predictor(c._replace(values=c.values[rows]), left[name], correct, strata, prompts)
+        for name, c in columns.items()
     }
-    tried = sum(_is_tested(each) for each in measures.values() if each.stage != BASELINE)
-    for name, each in measures.items():
-        if _is_tested(each):
-            known = np.isfinite(columns[name].values)
-            fewest = min(prompts_by_grade(correct[known], prompts[known]).values())
-            predicts = _beyond_chance(each.fixed_length, max(tried, 1), fewest)
-            measures[name] = replace(each, predicts=predicts)
+    tested = {name: left[name] for name, each in measures.items() if each.fixed_length.n}
+    p = _shuffled_grades(tested, correct, strata, prompts)
+    tests = {name: _evidence(question, each, p.get(name)) for name, each in measures.items()}
+    for name, verdict in decide_family(question, tests).items():
+        predicts = verdict.found if verdict.tested else None
+        measures[name] = replace(measures[name], verdict=verdict, predicts=predicts)
     return replace(
         found, strata=len(np.unique(strata)), measures=measures, sentences=_sentences(measures)
     )
@@ -129,8 +174,8 @@ def beyond_length(values: np.ndarray, lengths: np.ndarray, strata: np.ndarray) -
 
 def _predictor(
     column: Column,
+    left: np.ndarray,
     correct: np.ndarray,
-    lengths: np.ndarray,
     strata: np.ndarray,
     prompts: np.ndarray,
 ) -> Predictor:
@@ -141,7 +186,6 @@ def _predictor(
         return replace(found, constant=float(distinct[0]))
     if reason := why_not_measurable(correct[known], prompts[known]):
         return replace(found, not_measurable=reason if known.any() else "no graded chain has it")
-    left = beyond_length(values, lengths, strata)
     scores = [
         auroc_interval(values, correct, prompts),
         auroc_interval(left, correct, prompts, strata) if left[known].any() else _UNDEFINED,
@@ -153,21 +197,36 @@ def _predictor(
     return replace(found, auroc=scores[0], fixed_length=scores[1])
 
 
-def _is_tested(predictor: Predictor) -> bool:
-    return not math.isnan(predictor.fixed_length.low)
+def _shuffled_grades(
+    measures: Mapping[str, np.ndarray], correct: np.ndarray, strata: np.ndarray, prompts: np.ndarray
+) -> dict[str, float]:
+    """Each measure's p-value, from moving the grades among whole prompts.
 
-
-def _beyond_chance(auroc: Interval, tried: int, prompts: int) -> bool:
-    """Bonferroni's correction, by stretching the interval as Student's t would be.
-
-    Its width rests on the `prompts` of the rarer grade, and so far out a normal tail is too thin.
+    The correct chains' centred ranks in their strata add up to the pairs that they win beyond half.
     """
-    tail = (1 - LEVEL) / 2
-    stretch = special.stdtrit(prompts - 1, tail / tried) / special.ndtri(tail)
-    low, high = (
-        auroc.estimate + stretch * (end - auroc.estimate) for end in (auroc.low, auroc.high)
+    from scipy.stats import rankdata
+
+    if not measures:
+        return {}
+    ranks = np.column_stack(list(measures.values()))
+    for rows in (strata == stratum for stratum in np.unique(strata)):
+        middle = (np.isfinite(ranks[rows]).sum(0) + 1) / 2
+        ranks[rows] = np.nan_to_num(rankdata(ranks[rows], axis=0, nan_policy="omit") - middle)
+    batches = range(max(RESAMPLES, _SHUFFLES_PER_MEASURE * len(measures)) // _BATCH)
+    null = np.concatenate(
+        [permuted_labels(correct, prompts, draws=_BATCH, seed=seed) @ ranks for seed in batches]
     )
-    return bool(low > 0.5 or high < 0.5)
+    return dict(zip(measures, map(permutation_p, correct @ ranks, null.T), strict=True))
+
+
+def _evidence(question: str, measure: Predictor, p: float | None) -> Evidence | Verdict:
+    if measure.constant is not None:
+        return not_applicable(question, "the measure has only one value")
+    if measure.not_measurable:
+        return too_little_data(question, measure.not_measurable)
+    if p is None:
+        return not_applicable(question, "length decides the measure")
+    return Evidence(measure.fixed_length, p, about=0.5, limits=(0, 1))
 
 
 def _sentences(measures: Mapping[str, Predictor]) -> list[str]:
@@ -178,20 +237,29 @@ def _sentences(measures: Mapping[str, Predictor]) -> list[str]:
     ]
     sentences = [f"As AUROC for correctness, {' and '.join(baselines)}."] if baselines else []
     others = [each for each in measures.values() if each.stage != BASELINE]
-    tested = [each for each in others if _is_tested(each)]
-    if untested := len(others) - len(tested):
+    if untested := sum(each.predicts is None for each in others):
         sentences.append(
             f"Not tested, since too few chains have them or they hardly vary: {untested} of "
             f"{len(others)} measures."
         )
+    return sentences + _finding(measures, "With")
+
+
+def _finding(measures: Mapping[str, Predictor], scope: str) -> list[str]:
+    tested = [
+        (each, each.verdict)
+        for each in measures.values()
+        if each.stage != BASELINE and each.verdict and each.verdict.tested
+    ]
     if not tested:
-        return sentences
-    predicting = [each for each in tested if each.predicts]
-    rank = "best" if predicting else "closest"
-    best = max(predicting or tested, key=lambda each: abs(each.fixed_length.estimate - 0.5))
-    sentences.append(
-        f"With length held fixed and allowing for their number, {len(predicting) or 'none'} of "
-        f"{len(tested)} measures can be told from chance; the {rank} "
-        f"is {best.title} ({best.stage}) at {best.fixed_length:.2f}."
-    )
-    return sentences
+        return []
+    best, verdict = max(tested, key=lambda x: (x[1].found, abs(x[0].fixed_length.estimate - 0.5)))
+    lead = f"{scope} length held fixed and allowing for their number, a relation to correctness was"
+    named = f"{best.title} ({best.stage}) at {verdict.effect:.2f}"
+    if count := sum(verdict.found for _, verdict in tested):
+        return [f"{lead} found in {count} of {len(tested)} measures; the best is {named}."]
+    bound = max(verdict.ruled_out for _, verdict in tested)
+    return [
+        f"{lead} not detected in any of {len(tested)} measures; the closest is {named}, and an "
+        f"AUROC over {bound:.2f} from 0.5 is ruled out for all."
+    ]

@@ -69,7 +69,7 @@ def read_side(name: str, source: Opened, options: Options, out: Path | None) -> 
         source.path if isinstance(source, Run) else source if isinstance(source, Path) else None
     )
     graded = "correct" in table and table["correct"].notna().any()
-    prompts = columns["prompt_key"].astype(str)
+    prompts = columns.get("draw", columns["prompt_key"])
     condition = Condition(
         name=name,
         model=name,
@@ -80,16 +80,16 @@ def read_side(name: str, source: Opened, options: Options, out: Path | None) -> 
         median_states=float(table["states"].median()),
         accuracy=accuracy_interval(columns["correct"], prompts) if graded else None,
         geometry=summary,
+        loop_share=table["looping"].mean() if "looping" in table else None,
     )
     if isinstance(source, Run):
         condition = _of_run(condition, source, table)
-        # A document is the same problem wherever another tokenizer or budget cuts it.
-        task = source.manifest["identity"]["task"]
-        prompts = np.array(
-            [f"{task} {r.id}" if r.prompt_cut else r.prompt_hash for r in source.records]
-        )
-    unnamed = not isinstance(source, Run) and (prompts == np.arange(len(table)).astype(str)).all()
-    return Side(condition, columns, *endpoints, None if unnamed else prompts, options)
+        columns["prompt"] = np.array([record.prompt for record in source.records], object)
+    numbered = (columns["prompt_key"].astype(str) == np.arange(len(table)).astype(str)).all()
+    has_prompts = "example" in table or not numbered
+    if isinstance(source, Trajectories):
+        has_prompts = source.prompts_given
+    return Side(condition, columns, *endpoints, has_prompts, options)
 
 
 def distinct_names(names: Sequence[str | Path]) -> list[str]:

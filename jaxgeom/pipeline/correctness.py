@@ -48,7 +48,10 @@ def correctness_of(run: Run, tables: Mapping[str, "pd.DataFrame"]) -> Correctnes
         if stage in tables:
             columns |= _columns(run, stage, tables[stage])
     prompts = np.array([record.prompt_hash for record in run.records])
-    return score_measures(columns, correct, lengths, prompts)
+    if "draw" in tables.get("geometry", ()):  # which also joins exact copies
+        prompts = in_run_order(run, tables["geometry"])["draw"].to_numpy(float)
+    forced = np.array([record.answer_forced for record in run.records])
+    return score_measures(columns, correct, lengths, prompts, forced)
 
 
 def _columns(run: Run, stage: str, table: "pd.DataFrame") -> Iterator[tuple[str, Column]]:

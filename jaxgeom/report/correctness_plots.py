@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxgeom.report.blocks import PALETTE, Plot, footnote, new_figure
+from jaxgeom.report.correctness import at_fixed_length, verdict_of
 from jaxgeom.report.study_grid import Cell, Grid, place_of
 from jaxgeom.report.study_panels import GREY, Row, label_rows
 from jaxgeom.report.wording import Saved, ends
@@ -68,7 +69,8 @@ def _figure(results: Mapping[str, Saved | None]) -> Figure | None:
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
     note = (
         "Lines: 95% intervals over prompts. Right of 0.5, the measure is higher on correct chains. "
-        "A star marks one that differs from chance after allowing for the number of measures."
+        "With length held fixed they allow for the number of measures, and a star marks one that "
+        "differs from chance."
     )
     if untested := len(results) - len(tested):
         note += f" Not shown: {untested} condition(s) with too few correct or wrong chains."
@@ -84,9 +86,11 @@ def _scored(result: Saved) -> dict[str, Saved]:
 def _panel(axes: Axes, measures: list[Saved | None]) -> None:
     for field, (label, offset, look) in _SERIES.items():
         for place, measure in enumerate(measures):
-            estimate, low, high = ends(measure and measure[field])
+            is_judged = field == "fixed_length"
+            saved = measure and (at_fixed_length(measure) if is_judged else measure[field])
+            estimate, low, high = ends(saved)
             axes.plot([low, high], [place + offset] * 2, color=look["color"], linewidth=1)
-            starred = field == "fixed_length" and measure and measure["predicts"]
+            starred = is_judged and measure and verdict_of(measure).found
             style = look | ({"marker": "*", "ms": 10} if starred else {"ms": 4})
             axes.plot(estimate, place + offset, **style)
         axes.plot([], [], label=label, ms=4, linewidth=1, **look)

@@ -7,6 +7,7 @@ from jaxgeom.report.blocks import Plot, footnote, new_figure
 from jaxgeom.report.study_grid import Grid, place_of
 from jaxgeom.report.study_panels import shown
 from jaxgeom.report.wording import Saved, ends
+from jaxgeom.statistics.verdict import Verdict
 
 
 def learnability(study: Saved, grid: Grid) -> Plot | None:
@@ -31,9 +32,9 @@ def learnability(study: Saved, grid: Grid) -> Plot | None:
         axes.locator_params(axis="x", nbins=4)
         axes.margins(x=0.1)
         if test := found["correlations"].get(name):
-            axes.set_title(
-                f"ρ = {shown(test['spearman'], '+.2f')}, p = {test['p_holm']:.2g}", size=9
-            )
+            verdict = Verdict.read(test.get("verdict"))
+            said = f"p = {verdict.p:.2g}" if verdict.tested else verdict.brief()
+            axes.set_title(f"ρ = {shown(test['spearman'], '+.2f')}, {said}", size=9)
     for axes in panels[:, 0]:
         axes.set_ylabel("Gain over the mean (%)")
 
@@ -42,8 +43,8 @@ def learnability(study: Saved, grid: Grid) -> Plot | None:
     notes = ["Lines: 95% intervals over test prompts. Dashed: the control, predicting the mean."]
     if found["correlations"]:
         notes.append(
-            f"ρ is Spearman's, over {len(conditions)} conditions; p is from permuting them, "
-            "corrected for the number of measures."
+            f"ρ is Spearman's, over {len(conditions)} conditions; p is from permuting whole tasks "
+            "and models, corrected for the number of measures."
         )
     footnote(
         figure,

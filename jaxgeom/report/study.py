@@ -9,6 +9,7 @@ from jaxgeom.analysis.geometry.controls import is_near_bound
 from jaxgeom.report import study_checks
 from jaxgeom.report.blocks import Number, Plot, Table, Text
 from jaxgeom.report.wording import Saved, ends, interval, number
+from jaxgeom.statistics.verdict import Verdict
 from jaxgeom.store.results import read_result
 
 TITLE = "Study"
@@ -23,6 +24,10 @@ FORMATS = {
 _DIFFERENCE_COLUMNS = ("Measure", "n", "First", "Second", "Difference", "Verdict", "Flags")
 # Beyond this many, pairs that only share a model are left to the page.
 _FEW_PAIRS = 3
+_OUTDATED = (
+    "This study is from a version whose tests gave too many false alarms. Its numbers stand; for "
+    "verdicts, run `jaxgeom compare` again."
+)
 
 
 def tables(folder: Path) -> list[Text | Table]:
@@ -32,13 +37,17 @@ def tables(folder: Path) -> list[Text | Table]:
         _conditions(study),
         *_geometry(study, named),
         *_differences(study),
-        *map(Text, study["notes"]),
+        *map(Text, study["notes"] if _has_verdicts(study) else [_OUTDATED]),
         *study_checks.controls(named),
         *study_checks.answers(named),
         *study_checks.correctness(named),
-        *study_checks.learnability(named, study["learnability"]),
+        *study_checks.learnability(named, study["learnability"], _has_verdicts(study)),
         *_published(study),
     ]
+
+
+def _has_verdicts(study: Saved) -> bool:
+    return "loop_share" in study["conditions"][0]
 
 
 def _labels(study: Saved) -> list[str]:
@@ -61,15 +70,18 @@ def _conditions(study: Saved) -> Table:
         of = f" of {each['planned']:,}" if each["chains"] < (each["planned"] or 0) else ""
         return Number(f"{each['chains']:,}{of}", each["chains"], planned=each["planned"])
 
+    def percent(share: float | None) -> Number | None:
+        return None if share is None else number(100 * share, ".0f")
+
     rows = [
         [
             *(each["model"], each["task"], chains(each), each["geometry"]["width"]),
-            number(None if each["cut_share"] is None else 100 * each["cut_share"], ".0f"),
+            *(percent(each.get(share)) for share in ("cut_share", "loop_share")),
             interval(each["accuracy"], ".0f", 100),
         ]
         for each in study["conditions"]
     ]
-    columns = ("Model", "Task", "Chains", "Width", "Cut off %", "Correct %")
+    columns = ("Model", "Task", "Chains", "Width", "Cut off %", "Loops %", "Correct %")
     return Table("What is compared", columns, rows, "conditions")
 
 
@@ -132,7 +144,8 @@ def _differences(study: Saved) -> list[Text | Table]:
     blocks: list[Text | Table] = [
         Text(
             "Differences are second minus first, at equal n, with 95% intervals over prompts. One "
-            "marked ½ is estimated on half-samples, and belongs to half of n."
+            "marked ½ is estimated on half-samples, and belongs to half of n. One that was not "
+            "detected may still exist, up to the size that is ruled out."
             + (f" Flags mark what else could move a number: {legend}." if legend else "")
         )
     ]
@@ -162,13 +175,11 @@ def _row(name: str, found: Saved) -> list[object]:
         estimate, low, high = ends(found["interval"])
         text = f"{estimate:+{spec}} [{low:{spec}}, {high:{spec}}]" + " ½" * bool(found["half_n"])
         change = Number(text, estimate, low=low, high=high, at_n=found["half_n"] or found["n"])
-    untested = "too few" if change else "not measured"
-    verdict = {None: untested, False: "no different"}.get(found["differs"])
     return [
         *(found["title"], found["n"]),
         *(number(found[side], FORMATS[name]) for side in ("first", "second")),
         change,
-        verdict or ("higher" if found["interval"]["estimate"] > 0 else "lower"),
+        Verdict.read(found.get("verdict")).brief(spec) if change else "not measured",
         found["marks"],
     ]
 

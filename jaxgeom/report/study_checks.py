@@ -6,10 +6,12 @@ Each function takes the saved conditions by their labels.
 from collections import Counter
 
 from jaxgeom.analysis.comparison.learnability import MEASURES, TARGET
+from jaxgeom.analysis.correctness import BASELINE
 from jaxgeom.report import correctness as stage
 from jaxgeom.report.blocks import Number, Table, Text
 from jaxgeom.report.operators import NAMES, TARGETS
-from jaxgeom.report.wording import Saved, interval, number, verdict
+from jaxgeom.report.wording import Saved, interval, number
+from jaxgeom.statistics.verdict import Verdict
 
 # name: (column, what is measured, what it is set against, format)
 CONTROLS = {
@@ -29,28 +31,35 @@ CONTROLS = {
         ".0f",
     ),
     "silhouette_gaussian": ("Gaussian", "The silhouette", "of one Gaussian cloud", ".2f"),
+    "d_mle_gaussian": ("Gaussian d_mle", "d_mle", "of one Gaussian cloud", ".1f"),
+    "coherence_loops": ("Loops, coher.", "Coherence in loops", "of the other chains", ".2f"),
+    "alignment_loops": ("Loops, align.", "Alignment in loops", "of the other chains", ".2f"),
 }
-_RELATIONS = {"is above": "higher than", "is below": "lower than"}
 
 
 def controls(named: Saved) -> list[Text | Table]:
     found = {label: each["geometry"]["controls"] for label, each in named.items()}
+    shown = {name: x for name, x in CONTROLS.items() if any(name in c for c in found.values())}
     rows = [
-        [label, *(_against(each.get(name), spec) for name, (*_, spec) in CONTROLS.items())]
+        [label, *(_against(each.get(name), spec) for name, (*_, spec) in shown.items())]
         for label, each in found.items()
     ]
-    caption = "Controls: each result / its control, with * where the two differ"
-    columns = ("Condition", *(column for column, *_ in CONTROLS.values()))
+    caption = "Controls: each result / its control, with * where a difference was found"
+    columns = ("Condition", *(column for column, *_ in shown.values()))
     blocks: list[Text | Table] = [Table(caption, columns, rows, "controls")]
-    for name, (_, what, control, _) in CONTROLS.items():
-        tested = [each[name] for each in found.values() if each.get(name, {}).get("difference")]
-        relations = [verdict(each["difference"]) if each["differs"] else "" for each in tested]
-        blocks.append(_tally(what, f"that {control}", relations, len(named)))
+    for name, (_, what, control, spec) in shown.items():
+        saved = [each[name] for each in found.values() if name in each]
+        verdicts = [Verdict.read(each.get("verdict")) for each in saved]
+        sentence = tally(what, f"that {control}", verdicts, len(named), spec)
+        if count := sum(bool(each.get("lead")) for each in saved):
+            lead = f"The control reproduces nearly all of {_inside(what)}"
+            sentence = f"{lead} in {count} of {len(named)} conditions. {sentence}"
+        blocks.append(Text(sentence))
     sentences = [
         [label, sentence]
         for label, each in named.items()
         for sentence in (
-            *(c["sentence"] for c in found[label].values()),
+            *(c["sentence"] for c in found[label].values() if "verdict" in c),
             *each["geometry"]["notes"],
         )
     ]
@@ -75,39 +84,31 @@ def answers(named: Saved) -> list[Table]:
 
 def correctness(named: Saved) -> list[Text | Table]:
     graded = {label: each["correctness"] for label, each in named.items() if each["correctness"]}
-    if not graded:
-        return []
     tested = {label: each["measures"] for label, each in graded.items() if each["measures"]}
+    unforced = {label: each.get("unforced") or each for label, each in graded.items()}
+    own = {label: each["measures"] for label, each in unforced.items() if each["measures"]}
     blocks: list[Text | Table] = []
     if tested:
-        rows = [_best_predictor(label, measures) for label, measures in tested.items()]
-        caption = "AUROC for correctness of two baselines, and of the best measure at fixed length"
-        columns = (
-            "Condition",
-            "Length",
-            "Log-probability",
-            "Best measure",
-            "Its AUROC",
-            "Predicts",
-        )
-        blocks.append(Table(caption, columns, rows, "correctness"))
-        predicting = sum(bool(row[-1]) for row in rows)
-        blocks.append(
-            Text(
-                "With length held fixed and allowing for their number, some measure predicts "
-                f"correctness in {predicting} of the {len(tested)} conditions tested."
-            )
-        )
+        blocks += _best_predictors(tested, "", "correctness")
+        if own and own != tested:
+            scope = ", among the chains that answered by themselves"
+            blocks += _best_predictors(own, scope, "correctness-unforced")
         every = [[label, *stage.row(m)] for label, each in tested.items() for m in each.values()]
         columns_of_all = ("Condition", *stage.COLUMNS)
         caption = "AUROC for correctness of every measure; above 0.5 means higher on correct chains"
         blocks.append(Table(caption, columns_of_all, every, "correctness-measures", detail=True))
     if reasons := [f"{k} ({x['not_measurable']})" for k, x in graded.items() if k not in tested]:
         blocks.append(Text(f"Correctness was not tested in {'; '.join(reasons)}."))
+    if few := [label for label in tested if label not in own]:
+        blocks.append(
+            Text(
+                f"Too few chains answered by themselves for a verdict on them in {'; '.join(few)}."
+            )
+        )
     return blocks
 
 
-def learnability(named: Saved, found: Saved) -> list[Text | Table]:
+def learnability(named: Saved, found: Saved, has_verdicts: bool) -> list[Text | Table]:
     ends = {label: (each["operators"] or {}).get(TARGET) for label, each in named.items()}
     rows = [
         [
@@ -122,13 +123,17 @@ def learnability(named: Saved, found: Saved) -> list[Text | Table]:
     )
     columns = ("Condition", "Phase", "Compactness", "Predictor", "Gain %")
     blocks: list[Text | Table] = [Table(caption, columns, rows, "learnability")]
-    blocks += map(Text, found["sentences"])
+    blocks += map(Text, found["sentences"] if has_verdicts else [])
     if found["correlations"]:
         tests = [
-            [MEASURES[name], *(number(value, ".3f") for value in test.values())]
+            [
+                MEASURES[name],
+                *(number(test.get(key), ".3f") for key in ("spearman", "p", "p_corrected")),
+                Verdict.read(test.get("verdict")).brief(".2f", ("rises with it", "falls with it")),
+            ]
             for name, test in found["correlations"].items()
         ]
-        titles = ("Measure", "Spearman's ρ", "p", "p, Holm")
+        titles = ("Measure", "Spearman's ρ", "p", "p, corrected", "The gain")
         caption = "Rank correlation of the gain with geometry, over conditions"
         blocks.append(Table(caption, titles, tests, "learnability-correlations", detail=True))
     return blocks + (_operator_controls(named) if any(ends.values()) else [])
@@ -143,8 +148,8 @@ def _operator_controls(named: Saved) -> list[Text | Table]:
     ends = {label: found for label, target, found in trained if target == TARGET}
     probes = {label: end["probes"]["own"] for label, end in ends.items() if "own" in end["probes"]}
     lifts = {
-        "lift_over_majority": "the majority token",
-        "lift_over_inputs": "a probe on its inputs",
+        "lift_over_majority": ("own.majority", "the majority token"),
+        "lift_over_inputs": ("own.inputs", "a probe on its inputs"),
     }
     rows = [
         [
@@ -171,54 +176,74 @@ def _operator_controls(named: Saved) -> list[Text | Table]:
         "Over inputs",
     )
     blocks: list[Text | Table] = [Table(caption, columns, rows, "operators")]
-    gains = [verdict(end["cosine_gain"]) for end in ends.values()]
-    blocks.append(_tally("The operator's cosine", "that of the mean", gains, len(named)))
-    for name, control in lifts.items():
-        relations = [verdict(probe[name]) for probe in probes.values()]
-        blocks.append(_tally("The probe's accuracy", f"that of {control}", relations, len(named)))
+    tallies = [("cosine", "The operator's cosine", "the mean")]
+    tallies += [(key, "The probe's accuracy", control) for key, control in lifts.values()]
+    for key, what, control in tallies:
+        verdicts = [Verdict.read(end.get("verdicts", {}).get(key)) for end in ends.values()]
+        blocks.append(Text(tally(what, f"that of {control}", verdicts, len(named), ".3f")))
     sentences = [
         [f"{label}, {TARGETS[target]}", sentence]
         for label, target, found in trained
-        for sentence in found["sentences"]
+        for sentence in (found["sentences"] if "verdicts" in found else [])
     ]
     return [*blocks, _findings("The operators of each condition", sentences, "operator-sentences")]
 
 
 def _against(control: Saved | None, spec: str) -> Number | None:
-    if not control or control["differs"] is None:
+    if not control or None in (control["value"], control["control"]):
         return None
-    text = f"{control['value']:{spec}} / {control['control']:{spec}}{'*' * control['differs']}"
-    return Number(text, control["value"], control=control["control"], differs=control["differs"])
+    found = Verdict.read(control.get("verdict")).found
+    text = f"{control['value']:{spec}} / {control['control']:{spec}}{'*' * found}"
+    return Number(text, control["value"], control=control["control"], differs=found)
 
 
-def _tally(what: str, control: str, verdicts: list[str], conditions: int) -> Text:
-    """One sentence on all conditions, from the `verdict` of each that was tested."""
-    if not verdicts:
-        return Text(f"{what} was not tested against {control}, for lack of data.")
-    counts = Counter(_RELATIONS.get(each, "no different from") for each in verdicts)
-    (relation, count), *others = counts.most_common()
-    parts = [f"{what} is {relation} {control} in {count} of {conditions} conditions"]
-    parts += [f"{relation.rpartition(' ')[0]} in {count}" for relation, count in others]
-    if untested := conditions - len(verdicts):
-        parts.append(f"not tested in {untested}")
-    return Text(", ".join(parts) + ".")
+def _inside(subject: str) -> str:
+    return subject[:1].lower() + subject[1:]
 
 
-def _best_predictor(label: str, measures: Saved) -> list[object]:
-    baselines = [interval(m["auroc"], ".2f") for m in measures.values() if m["stage"] == "baseline"]
-    tested = [
-        m for m in measures.values() if m["stage"] != "baseline" and m["predicts"] is not None
-    ]
+def tally(what: str, control: str, verdicts: list[Verdict], conditions: int, spec: str) -> str:
+    """One sentence on all conditions, from the verdicts of those that have one."""
+    tested = [each for each in verdicts if each.tested]
     if not tested:
-        return [label, *baselines, None, None, None]
-    best = max(tested, key=lambda m: (m["predicts"], abs(m["fixed_length"]["estimate"] - 0.5)))
-    return [
-        label,
-        *baselines,
-        best["title"],
-        interval(best["fixed_length"], ".2f"),
-        best["predicts"],
-    ]
+        return f"There is no verdict on {_inside(what)} against {control} in any condition."
+    counts = Counter(each.brief() for each in tested if each.found)
+    parts = [f"{word} in {count}" for word, count in counts.most_common()]
+    if bounds := [each.ruled_out for each in tested if not each.found]:
+        parts.append(
+            f"a difference was not detected in {len(bounds)} (over {max(bounds):{spec}} ruled out)"
+        )
+    if untested := conditions - len(tested):
+        parts.append(f"no verdict in {untested}")
+    return f"{what} against {control}, over {conditions} condition(s): {', '.join(parts)}."
+
+
+def _best_predictors(tested: Saved, scope: str, name: str) -> list[Text | Table]:
+    """`tested` has each condition's measures."""
+    rows: list[list[object]] = []
+    verdicts = []
+    for label, measures in tested.items():
+        baselines = [m for m in measures.values() if m["stage"] == BASELINE]
+        others = [
+            m for m in measures.values() if m["stage"] != BASELINE and m["predicts"] is not None
+        ]
+        best = max(
+            others,
+            key=lambda m: (m["predicts"], abs(m["fixed_length"]["estimate"] - 0.5)),
+            default=None,
+        )
+        cells = [best["title"], *stage.judged(best)] if best else [None] * 3
+        rows.append([label, *(interval(m["auroc"], ".2f") for m in baselines), *cells])
+        verdicts += [stage.verdict_of(best)] if best and stage.verdict_of(best).tested else []
+    caption = (
+        f"AUROC for correctness of two baselines, and of the best measure at fixed length{scope}"
+    )
+    columns = ("Condition", "Length", "Log-probability", "Best measure", "Its AUROC", "Verdict")
+    sentence = (
+        f"With length held fixed and allowing for their number{scope}, a measure that goes with "
+        f"correctness was found in {sum(each.found for each in verdicts)} of the {len(verdicts)} "
+        "conditions tested."
+    )
+    return [Table(caption, columns, rows, name), *([Text(sentence)] if verdicts else [])]
 
 
 def _findings(caption: str, rows: list[list[str]], name: str) -> Table:

@@ -13,6 +13,7 @@ from jaxgeom.analysis.geometry import phases
 from jaxgeom.report import published
 from jaxgeom.report.blocks import PALETTE, shortened
 from jaxgeom.report.wording import Saved, ends
+from jaxgeom.statistics.verdict import Verdict
 
 _DOMAIN_COLOURS = {"Law": PALETTE[3], "Science": PALETTE[0], "Code": PALETTE[2], "Math": PALETTE[1]}
 _DOMAIN_MARKERS = {"Law": "o", "Science": "s", "Code": "^", "Math": "v"}
@@ -38,7 +39,7 @@ class Cell(NamedTuple):
     halved: bool = False
     control: float = math.nan
     side: int | None = None
-    """1 above its control, -1 below, 0 no different; None if that was not tested."""
+    """1 above its control, -1 below, 0 if neither was detected; None if that was not tested."""
 
 
 class Task(NamedTuple):
@@ -55,6 +56,8 @@ class Change(NamedTuple):
     cells: Mapping[str, Cell]
     marks: Mapping[str, str]
     sizes: Mapping[str, int]
+    paired_share: float = math.nan
+    """Of the prompts: those that are set against the same problem."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ def measured_grid(study: Saved) -> Grid:
         changes["d95_global"] = _percent(found["d95_global"])
         marks = {name: each["marks"] for name, each in found.items()}
         sizes = {name: each["n"] for name, each in found.items()}
-        return Change(other_task, label, changes, marks, sizes)
+        return Change(other_task, label, changes, marks, sizes, pair["shared"] / max(pair["n"], 1))
 
     title = f"Measured: {family}" if family else "Measured"
     return Grid(title, models, tasks, cells, [change(pair) for pair in _drawn_pairs(study)], flags)
@@ -200,11 +203,10 @@ def _cell(condition: Saved, name: str) -> Cell:
     value, interval = geometry[name]["value"], geometry[name]["interval"]
     if halved:
         value, interval = condition["at_common_n"][name], condition["common_intervals"].get(name)
-    control = geometry["controls"].get(_CONTROLS.get(name), {"control": None, "differs": None})
-    side = None
-    if control["differs"] is not None:
-        side = control["differs"] * (1 if control["value"] > control["control"] else -1)
-    return Cell(_known(value), *ends(interval), halved, _known(control["control"]), side)
+    control = geometry["controls"].get(_CONTROLS.get(name), {})
+    verdict = Verdict.read(control.get("verdict"))
+    side = verdict.direction if verdict.tested else None
+    return Cell(_known(value), *ends(interval), halved, _known(control.get("control")), side)
 
 
 def _with_derived(cells: dict[str, Cell]) -> dict[str, Cell]:

@@ -47,7 +47,7 @@ def condition_rows(grid: Grid, measure: str) -> list[Row]:
 
 def change_rows(grid: Grid, measure: str, controls: Mapping[str, str] | None = None) -> list[Row]:
     rows, last = [], None
-    for task, label, cells, marks, sizes in grid.changes:
+    for task, label, cells, marks, sizes, _ in grid.changes:
         if task != last:
             rows.append(Row(grid.tasks[last := task].name))
         colour = grid.tasks[task].colour

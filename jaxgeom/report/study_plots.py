@@ -89,7 +89,7 @@ def _phase_controls(grid: Grid) -> list[str]:
         )
     if sides := [side for each in cells if (side := each["silhouette"].side) is not None]:
         notes.append(
-            f"{sides.count(1)} of {len(sides)} silhouettes are above one Gaussian cloud's."
+            f"{sides.count(1)} of {len(sides)} silhouettes were found above one Gaussian cloud's."
         )
     return notes
 
@@ -172,7 +172,8 @@ def _matrix(sources: Sources) -> Plot:
         figure,
         f"Pale to dark, in both panels: {scales}. Small print: 95% intervals; ½n marks those on "
         f"half of the {sources.n:,} prompts. n/a is not measurable, or not published. "
-        "† is no different from its control: random pairs, one Gaussian cloud or shuffled order.",
+        "†: a difference from its control (random pairs, one Gaussian cloud or shuffled order) was "
+        "not detected.",
         *sources.ours.flag_notes(*_MATRIX),
     )
     caption = (
@@ -242,6 +243,8 @@ def _effects(sources: Sources) -> Plot | None:
     if not sources.ours.changes:
         return None
     like = {"alignment_finished": "both finished", "alignment_cut": "both cut"}
+    if any("alignment_no_loop" in change.cells for change in sources.ours.changes):
+        like["alignment_no_loop"] = "neither loops"
     figure, _ = bar_panels(
         sources,
         lambda grid: change_rows(grid, "alignment", like),
@@ -250,8 +253,8 @@ def _effects(sources: Sources) -> Plot | None:
     )
     footnote(
         figure,
-        "Lines: 95% intervals, ours paired by prompt. Grey: the controls, only the prompts on "
-        "which both chains ended alike; too few of them give no interval.",
+        f"Lines: 95% intervals, ours {_pairing(sources.ours)}. Grey: the controls, only the "
+        "pairs in which both chains ended alike; too few of them give no interval.",
         *flag_legend(change.marks["alignment"] for change in sources.ours.changes),
     )
     caption = (
@@ -259,6 +262,13 @@ def _effects(sources: Sources) -> Plot | None:
         "chains ended."
     )
     return Plot("09-effect-sizes", caption, figure)
+
+
+def _pairing(grid: Grid) -> str:
+    shares = {change.paired_share for change in grid.changes}
+    if shares == {0}:
+        return "between unpaired prompts"
+    return "paired by prompt" + ("" if shares == {1} else " where both sides have the same one")
 
 
 def _d95_map(sources: Sources) -> Plot:

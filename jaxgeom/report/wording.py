@@ -28,12 +28,3 @@ def interval(saved: Saved | None, spec: str = ".3f", scale: float = 1.0) -> Numb
         return None
     estimate, low, high = ends(saved, scale)
     return Number(format(Interval(estimate, low, high, n=0), spec), estimate, low=low, high=high)
-
-
-def verdict(difference: Saved, about: float = 0.0) -> str:
-    """How a saved `Interval` lies against a value, as the verb of a sentence."""
-    if difference["low"] is None:
-        return "has too little data to be compared with"
-    if difference["low"] > about:
-        return "is above"
-    return "is below" if difference["high"] < about else "cannot be told from"

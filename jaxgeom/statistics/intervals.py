@@ -122,14 +122,13 @@ def spread_interval(draws: ArrayLike) -> Interval:
 def split_interval(these: np.ndarray, those: np.ndarray) -> Interval:
     """Mean and interval of a statistic from its values on both halves of random splits.
 
-    The halves of a split are independent samples, so the variance within splits minus that
-    between them is unbiased for the variance of the mean (Wang and Lindsay 2014). The spread of
-    halves alone overstates it for a statistic of neighbours. That difference is noisy and can be
-    negative, so it is kept to at least half of its first term.
+    The halves of a split are independent samples, so the variance within splits bounds that of
+    the mean (Hoeffding 1948), and more closely than the spread of all halves does. Taking off the
+    variance between splits would make it unbiased, but too noisy for a few dozen prompts.
     """
     count, means = len(these), (these + those) / 2
     within, between = np.square((these - those) / 2).mean(), means.var(ddof=1)
-    reach = _student(count) * float(np.sqrt(max(within - between, within / 2) + between / count))
+    reach = _student(count) * float(np.sqrt(within + between / count))
     mean = float(means.mean())
     return Interval(mean, mean - reach, mean + reach, 2 * count)
 

@@ -16,8 +16,25 @@ QUESTIONS = {
     "geometry.silhouette_gaussian": "Best silhouette against one Gaussian",
     #
     # Correctness
+    "correctness.measures": "Any measure's AUROC for correctness, with length held fixed",
+    "correctness.unforced": "The same among the chains that answered by themselves",
     #
     # Comparison
+    "comparison.d_mle": "d_mle in two conditions",
+    "comparison.d95_global": "Global d95 in two conditions",
+    "comparison.d95_local": "Local d95 in two conditions",
+    "comparison.gl_ratio": "The G/L ratio in two conditions",
+    "comparison.alignment": "Alignment in two conditions",
+    "comparison.coherence": "Coherence in two conditions",
+    "comparison.silhouette": "The best silhouette in two conditions",
+    "comparison.clusters": "The best k in two conditions",
+    "comparison.alignment_finished": "Alignment where both chains finished",
+    "comparison.alignment_cut": "Alignment where both chains were cut off",
+    "comparison.alignment_no_loop": "Alignment where neither chain loops",
+    "comparison.coherence_no_loop": "Coherence where neither chain loops",
+    "comparison.d95_local_equal_length": "Local d95 over the same number of states",
+    "comparison.operator_cosine": "The best operator's cosine against that of the mean",
+    "comparison.learnability": "Any measure's rank correlation with the operators' gain",
     #
     # Energy and the classifier
     "energy.chance": "The AUROC of −H for validity against chance",

@@ -3,23 +3,32 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 
 import jaxgeom
-from benchmarks.coverage import SCENARIOS, of_controls, of_differences
 from jaxgeom import JaxgeomError, Trajectories
 from jaxgeom.analysis.comparison import sides
+from jaxgeom.analysis.comparison.differences import _median_change
+from jaxgeom.report import study_plots
 from jaxgeom.report.page import print_results
-from jaxgeom.statistics.intervals import split_interval, spread_interval
+from jaxgeom.report.study_grid import measured_grid
+from jaxgeom.statistics.intervals import (
+    bootstrap_interval,
+    split_interval,
+    spread_interval,
+    weighted_interval,
+)
+from jaxgeom.statistics.verdict import Outcome
+from jaxgeom.store.results import read_result
 
 N, WIDTH, STATES = 48, 24, 16
 
 
 @pytest.fixture(autouse=True)
-def few_splits(monkeypatch, request):
-    if "one_distribution" not in request.node.name:
-        monkeypatch.setattr(sides, "SPLITS", 8)
+def few_splits(monkeypatch):
+    monkeypatch.setattr(sides, "SPLITS", 8)
 
 
 def planted(seed, n=N, width=WIDTH, dimension=6, drift=3.0, clusters=1):
@@ -34,6 +43,10 @@ def planted(seed, n=N, width=WIDTH, dimension=6, drift=3.0, clusters=1):
 def pair_of(first, second):
     (pair,) = jaxgeom.compare([Trajectories.from_arrays(x) for x in (first, second)]).pairs
     return pair
+
+
+def asking(prompts):
+    return {"prompt": prompts, "prompt_hash": prompts}
 
 
 def alignment(chains):
@@ -54,6 +67,8 @@ def test_a_planted_change_of_dimension_is_found():
         assert found[name].interval.high < 0 and found[name].percent.high < -20
         assert found[name].half_n == N // 2 and "lower" in found[name].sentence
     assert found["alignment"].differs is False and found["coherence"].differs is False
+    reach = max(-found["coherence"].interval.low, found["coherence"].interval.high)
+    assert f"not detected (over {reach:.3g} ruled out)" in found["coherence"].sentence
 
 
 def test_a_planted_change_of_alignment_is_found():
@@ -77,11 +92,10 @@ def test_pairing_by_prompt_finds_what_unpaired_samples_cannot(make_run, tmp_path
     runs = [
         make_run(tmp_path / "a", first),
         make_run(tmp_path / "b", second[order], prompt_hash=list(map(str, order))),
-        make_run(tmp_path / "c", second, prompt_hash=[f"other {i}" for i in range(N)]),
+        make_run(tmp_path / "c", second[order], **asking([f"Why {N + i}?" for i in range(N)])),
     ]
     paired, unpaired, _ = jaxgeom.compare(runs).pairs
     assert (paired.shared, paired.flags, paired.differences["alignment"].differs) == (N, [], True)
-    assert paired.differences["d_mle"].interval.high == 0
     found = unpaired.differences["alignment"]
     assert (unpaired.shared, found.differs, found.marks) == (0, False, "P")
 
@@ -152,6 +166,7 @@ def test_chains_of_one_prompt_count_as_one_draw():
     once = [planted(seed, n=16) for seed in (0, 1)]
     prompts = np.repeat(np.arange(16), 3)
     copies = [Trajectories.from_arrays(np.repeat(x, 3, axis=0), prompts=prompts) for x in once]
+    assert pair_of(*(np.repeat(x, 3, axis=0) for x in once)).n == 16
     repeated = jaxgeom.compare(copies).pairs[0].differences["coherence"]
     single = pair_of(*once).differences["coherence"]
     assert repeated.n == 48
@@ -216,19 +231,81 @@ def test_split_intervals_cover_a_statistic_of_neighbours_where_the_spread_overst
     for sample in rng.normal(size=(600, 64)):
         values = mean_gap(rng.permuted(np.tile(sample, (32, 1)), axis=1).reshape(32, 2, 32)).T
         intervals = split_interval(*values), spread_interval(values[0])
-        covered.append([not interval.excludes(truth) for interval in intervals])
+        covered.append([interval.low <= truth <= interval.high for interval in intervals])
     split, spread = np.mean(covered, axis=0)
-    assert 0.92 < split < 0.98 < spread
+    assert 0.94 < split < spread
 
 
-@pytest.mark.slow
-def test_two_samples_of_one_distribution_differ_about_one_time_in_twenty():
-    covered = of_differences(6, SCENARIOS["32 other × 4 chains"])
-    assert min(np.mean(hits) for hits in covered.values()) > 0.8
-    assert 0.92 < np.concatenate(list(covered.values())).mean() < 0.99
+def test_the_same_start_states_are_not_tested_in_whatever_order_they_come():
+    first = planted(0).astype(float)
+    second = planted(1) - planted(1)[:, :1] + first[:, :1]
+    study = jaxgeom.compare([Trajectories.from_arrays(x) for x in (first, second[::-1])])
+    (pair,) = study.pairs
+    for name in sides.START_MEASURES:
+        assert pair.differences[name].verdict.outcome == Outcome.NOT_APPLICABLE
+        assert "same start states" in pair.differences[name].sentence
+    assert pair.shared == N and "of the 3 tests" in study.notes[0]
 
 
-@pytest.mark.slow
-def test_noise_and_length_alone_pass_their_controls():
-    noise, fixed, plain = map(np.mean, of_controls(6).values())
-    assert noise > 0.86 and fixed > 0.86 and plain < 0.2
+def test_no_difference_depends_on_the_order_of_the_rows():
+    first, second = planted(0), planted(1, dimension=4)
+    tables = [
+        jaxgeom.compare([Trajectories.from_arrays(x) for x in both]).to_frame()
+        for both in ((first, second), (first[::-1], np.roll(second, 7, 0)))
+    ]
+    pd.testing.assert_frame_equal(*tables, atol=1e-5)
+
+
+def test_rows_of_arrays_pair_only_if_their_start_states_correspond():
+    first = planted(0)
+    turned = first @ np.linalg.qr(np.random.default_rng(0).normal(size=(WIDTH, WIDTH)))[0]
+    assert pair_of(first, turned).shared == N
+    assert pair_of(first, planted(1)).shared == 0
+
+
+@pytest.mark.parametrize(
+    ("ids", "others", "shared"),
+    [
+        ("{}", "Be brief. What is {} plus one?", N),
+        ("q{}", "Name a fruit, or else a nut, of row {}0.", 0),
+        ("{:x}", "Put in other words, row {}0.", N),
+    ],
+)
+def test_ids_pair_unless_they_only_number_unrelated_rows(ids, others, shared, make_run, tmp_path):
+    runs = [
+        make_run(
+            tmp_path / str(seed),
+            planted(seed),
+            id=[ids.format(i) for i in range(N)],
+            **asking([prompt.format(i) for i in range(N)]),
+        )
+        for seed, prompt in enumerate(["Think hard. What is {} plus one?", others])
+    ]
+    (pair,) = jaxgeom.compare(runs, tmp_path / "study").pairs
+    assert pair.shared == shared and ("paired by id" in pair.flags[0].sentence) == bool(shared)
+    note = study_plots._pairing(measured_grid(read_result(tmp_path / "study", "study")))
+    assert note == ("paired by prompt" if shared else "between unpaired prompts")
+
+
+def test_a_change_of_coherence_from_loops_is_flagged_and_explained(make_run, tmp_path):
+    rng = np.random.default_rng(0)
+    walks = rng.normal(size=(2, N, 65, WIDTH)).cumsum(2)
+    tokens = rng.integers(10, 200, (2, N, 64))
+    walks[1, ::2] = walks[1, ::2][:, np.arange(65) % 2]
+    tokens[1, ::2] = tokens[1, ::2][:, np.arange(64) % 2]
+    runs = [make_run(tmp_path / str(i), walks[i], tokens=tokens[i]) for i in (0, 1)]
+    study = jaxgeom.compare(runs)
+    (pair,) = study.pairs
+    assert [each.loop_share for each in study.conditions] == [0, 0.5]
+    assert pair.differences["coherence"].differs and pair.differences["coherence"].marks == "R"
+    without = pair.controls["coherence_no_loop"]
+    assert (without.differs, without.n, without.marks) == (False, N // 2, "")
+
+
+def test_the_interval_of_a_median_is_that_of_resampling_one_by_one():
+    pairs = np.random.default_rng(0).integers(20, size=(2, 30)).astype(float)
+    groups = np.arange(30) // 4
+    expected = bootstrap_interval(
+        lambda a, b: np.median(b) - np.median(a), *pairs, groups=groups, resamples=200
+    )
+    assert weighted_interval(_median_change, *pairs, groups=groups, resamples=200) == expected

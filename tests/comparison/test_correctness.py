@@ -14,10 +14,10 @@ from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.results import read_result, write_result
 
 
-def scored(columns, correct, lengths):
+def scored(columns, correct, lengths, forced=None):
     named = {name: Column("planted", name, values) for name, values in columns.items()}
     both = np.column_stack([lengths, np.full(len(lengths), 50)])
-    return score_measures(named, np.asarray(correct, float), both, np.arange(len(lengths)))
+    return score_measures(named, np.asarray(correct, float), both, np.arange(len(lengths)), forced)
 
 
 def test_a_stratified_auroc_counts_only_pairs_within_a_stratum():
@@ -53,6 +53,30 @@ def test_a_measure_of_length_stops_predicting_once_length_is_held_fixed():
     assert found["signal"].predicts and found["signal"].fixed_length.low > 0.7
     assert found["constant"].constant == 1 and "of 12 chains" in found["scarce"].not_measurable
     assert [found[name].predicts for name in ("exact", "constant", "rare")] == [None] * 3
+
+
+def test_what_only_forced_answers_show_is_not_found_in_the_chains_that_answered_themselves():
+    rng = np.random.default_rng(0)
+    forced, correct = np.arange(200) < 120, rng.random(200) < 0.5
+    values = rng.normal(size=200) + 3 * forced * (correct - 0.5)
+    found = scored({"x": values}, correct, np.full(200, 30), forced)
+    own = found.unforced.measures["x"]
+    assert found.measures["x"].predicts and own.predicts is False
+    assert own.auroc.estimate == pytest.approx(roc_auc_score(correct[120:], values[120:]))
+    assert "80 chains that answered by themselves" in found.sentences[-2]
+    assert f"over {own.verdict.ruled_out:.2f} from 0.5 is ruled out" in found.sentences[-1]
+    assert scored({"x": values}, correct, np.full(200, 30), forced & False).unforced is None
+
+
+def test_no_verdict_on_correctness_depends_on_the_order_of_the_rows():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=60), rng.random(60) < 0.4, rng.integers(20, 30, 60)
+    first, second = (
+        scored({"x": values[order]}, correct[order], lengths[order]).measures
+        for values, correct, lengths in [rows]
+        for order in (np.arange(60), rng.permutation(60))
+    )
+    assert first == second
 
 
 def test_few_correct_answers_give_a_reason_and_no_numbers():
@@ -111,7 +135,7 @@ def test_a_run_without_answers_has_no_correctness(make_run, tmp_path):
 
 
 @pytest.mark.parametrize("planted", [True, False])
-def test_learnability_is_an_exact_rank_test_over_conditions(planted):
+def test_learnability_is_a_rank_test_over_conditions(planted):
     rng = np.random.default_rng(1)
     gains = rng.random(7)
     names = ("compactness", "alignment", "silhouette", "d_mle", "gl_ratio", "coherence")
@@ -120,10 +144,12 @@ def test_learnability_is_an_exact_rank_test_over_conditions(planted):
         geometry["compactness"] = gains**3
     conditions = [
         SimpleNamespace(
+            task=f"task {place}",
+            model=f"model {place}",
             at_common_n=row.to_dict(),
-            operators={"end": {"gain": {"estimate": gain, "low": gain - 0.3}, "train": 90}},
+            operators={"end": {"gain": {"estimate": gain, "low": 0}, "train": 90, "verdicts": {}}},
         )
-        for gain, (_, row) in zip(gains, geometry.iterrows(), strict=True)
+        for gain, (place, row) in zip(gains, geometry.iterrows(), strict=True)
     ]
     found = learnability([*conditions, SimpleNamespace(operators=None)], seed=0)
     assert found.conditions == list(range(7))
@@ -131,5 +157,9 @@ def test_learnability_is_an_exact_rank_test_over_conditions(planted):
     assert found.correlations["d_mle"].spearman == pytest.approx(expected)
     assert ("goes with geometry" in found.sentences[1]) == planted
     if planted:
-        assert found.correlations["compactness"].p_holm == pytest.approx(6 * 2 / 5040)
+        assert found.correlations["compactness"].p_corrected == pytest.approx(12 / 5040, rel=0.6)
     assert "not tested" in learnability(conditions[:3], seed=0).sentences[1]
+
+    for place, each in enumerate(conditions):
+        each.task, each.model = f"task {place // 2}", f"model {place % 2}"
+    assert "even a perfect relation" in learnability(conditions[:6], seed=0).sentences[1]

@@ -1,12 +1,18 @@
 """Does a condition's geometry say how well its chains' ends can be predicted from their starts?"""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
 
 from jaxgeom.analysis.comparison.result import TITLES, Condition, Learnability, RankCorrelation
-from jaxgeom.statistics.intervals import LEVEL, difference_interval
+from jaxgeom.statistics.intervals import LEVEL, Interval
+from jaxgeom.statistics.permutations import sign_flip_test
+from jaxgeom.statistics.verdict import FEWEST_PROMPTS, Evidence, Verdict, decide, too_little_data
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,8 +25,8 @@ MEASURES = {
     },
 }
 FEWEST_CONDITIONS = 4
-# Up to eight conditions, this is every order.
-_PERMUTATIONS = 40_320
+_QUESTION = "comparison.learnability"
+_PERMUTATIONS = 10_000
 
 
 def operator_summary(
@@ -43,11 +49,20 @@ def operator_summary(
         "ridge_gain": scores[ridge]["gain"]["mean"],
         "cosine": scores[operator]["cosine"],
         "mean_cosine": scores["mean"]["cosine"],
-        "cosine_gain": difference_interval(
-            cosines[operator], cosines["mean"], prompts[cosines.index]
-        ),
+        "verdicts": {
+            **comparison.get("verdicts", {}),
+            "cosine": cosine_verdict(cosines[operator] - cosines["mean"], prompts[cosines.index]),
+        },
         "probes": scores[operator]["probes"],
     }
+
+
+def cosine_verdict(gains: ArrayLike, prompts: np.ndarray) -> Verdict:
+    """On what an operator's cosine to each test row gains over the mean's."""
+    question = "comparison.operator_cosine"
+    if len(np.unique(prompts)) < FEWEST_PROMPTS:
+        return too_little_data(question, f"it needs {FEWEST_PROMPTS} test prompts")
+    return decide(question, replace(sign_flip_test(gains, prompts), rounding=1e-6))
 
 
 def learnability(conditions: Sequence[Condition], seed: int) -> Learnability:
@@ -58,15 +73,18 @@ def learnability(conditions: Sequence[Condition], seed: int) -> Learnability:
         name: np.array([_geometry(conditions[place], name) for place in trained], float)
         for name in MEASURES
     }
-    correlations = _correlations(gains, columns, seed)
+    cells = [(conditions[place].task, conditions[place].model) for place in trained]
+    correlations = _correlations(gains, columns, cells, seed)
     sentences = []
     if trained:
-        better = sum(end["gain"]["low"] > 0 for end in trained.values())
+        verdicts = [Verdict.read(end["verdicts"].get("mean")) for end in trained.values()]
+        untested = sum(not each.tested for each in verdicts)
         sentences.append(
-            f"The last state is predicted better than by its mean in {better} of the "
-            f"{len(trained)} conditions with operators."
+            "The last state was found to be predicted better than by its mean in "
+            f"{sum(each.direction > 0 for each in verdicts)} of the {len(trained)} conditions with "
+            f"operators{f'; {untested} of them have no verdict' * bool(untested)}."
         )
-    sentences.append(_verdict(correlations, len(trained), len(conditions)))
+    sentences.append(_sentence(correlations, len(trained), len(conditions)))
     sizes = [end["train"] for end in trained.values()]
     if correlations and max(sizes) > 1.1 * min(sizes):
         sentences.append(
@@ -83,45 +101,96 @@ def _geometry(condition: Condition, name: str) -> float | None:
 
 
 def _correlations(
-    gains: np.ndarray, columns: Mapping[str, np.ndarray], seed: int
+    gains: np.ndarray,
+    columns: Mapping[str, np.ndarray],
+    cells: Sequence[tuple[str, str]],
+    seed: int,
 ) -> dict[str, RankCorrelation]:
-    if len(gains) < FEWEST_CONDITIONS or not np.ptp(gains):
+    """Each is set against the largest of any measure in a shuffle (Westfall and Young 1993)."""
+    from scipy.stats import rankdata, zscore
+
+    varied = {
+        name: values for name, values in columns.items() if len(values) and np.ptp(values) > 0
+    }
+    if len(gains) < FEWEST_CONDITIONS or not np.ptp(gains) or not varied:
         return {}
-    from scipy import stats
-    from statsmodels.stats.multitest import multipletests
+    ranks = zscore(rankdata(gains))
+    measures = zscore(rankdata(np.column_stack([*varied.values()]), axis=0)) / len(gains)
+    shuffled = ranks[_orders(cells, seed)]
+    null = np.abs(shuffled @ measures)
 
-    method = stats.PermutationMethod(_PERMUTATIONS, random_state=np.random.default_rng(seed))
-    tests = {
-        name: stats.pearsonr(stats.rankdata(values), stats.rankdata(gains), method=method)
-        for name, values in columns.items()
-        if np.ptp(values) > 0
-    }
-    corrected = multipletests([t.pvalue for t in tests.values()], method="holm")[1] if tests else ()
-    return {
-        name: RankCorrelation(float(test.statistic), float(test.pvalue), float(holm))
-        for (name, test), holm in zip(tests.items(), corrected, strict=True)
-    }
+    def share(draws: np.ndarray, observed: float) -> float:
+        return float(1 + (draws >= abs(observed) - 1e-9).sum()) / (1 + len(draws))
+
+    units = max(len(set(names)) for names in zip(*cells, strict=True))
+    perfect = Evidence(Interval(1, 1, 1, len(gains)), share(abs(shuffled @ ranks), len(gains)))
+    is_testable = decide(_QUESTION, perfect).found
+    found = {}
+    for name, rho, draws in zip(varied, (ranks @ measures).tolist(), null.T, strict=True):
+        corrected = share(null.max(1), rho)
+        verdict = too_little_data(_QUESTION, "even a perfect relation could be chance")
+        if is_testable:
+            verdict = decide(_QUESTION, Evidence(_interval(rho, units), corrected, limits=(-1, 1)))
+        found[name] = RankCorrelation(rho, share(draws, rho), corrected, verdict)
+    return found
 
 
-def _verdict(correlations: Mapping[str, RankCorrelation], trained: int, conditions: int) -> str:
+def _orders(cells: Sequence[tuple[str, str]], seed: int) -> np.ndarray:
+    """[draws conditions]: shuffles in which the conditions of a task, or of a model, stay together.
+
+    Tasks trade places if they have the same models, and models if they have the same tasks.
+    Conditions that share neither with another are independent, and trade as one task's models do.
+    """
+    rng = np.random.default_rng(seed)
+    tasks, models = (Counter(names) for names in zip(*cells, strict=True))
+    linked = [(task if tasks[task] + models[model] > 2 else "", model) for task, model in cells]
+    rows, columns = (
+        np.unique(names, return_inverse=True)[1] for names in zip(*linked, strict=True)
+    )
+    grid = np.full((rows.max() + 1, columns.max() + 1), -1)
+    grid[rows, columns] = np.arange(len(cells))
+
+    def traded(held: np.ndarray) -> np.ndarray:
+        orders = np.tile(np.arange(len(held)), (_PERMUTATIONS, 1))
+        for kind in np.unique(held, axis=0):
+            alike = (held == kind).all(1)
+            orders[:, alike] = rng.permuted(orders[:, alike], axis=1)
+        return orders
+
+    return grid[traded(grid >= 0)[:, rows], traded(grid.T >= 0)[:, columns]]
+
+
+def _interval(rho: float, units: int) -> Interval:
+    """Fisher's, counting the tasks or the models, whichever are more, as the independent units."""
+    reach = special.ndtri((1 + LEVEL) / 2) * np.sqrt(1.06 / max(units - 3, 1))
+    centre = np.arctanh(np.clip(rho, -1 + 1e-9, 1 - 1e-9))
+    return Interval(rho, float(np.tanh(centre - reach)), float(np.tanh(centre + reach)), units)
+
+
+def _sentence(correlations: Mapping[str, RankCorrelation], trained: int, conditions: int) -> str:
     if not correlations:
         remedy = "; `jaxgeom train-operators` adds them to a run" if trained < conditions else ""
         return (
             "Whether geometry predicts learnability was not tested: that needs operators in "
             f"{FEWEST_CONDITIONS} different conditions, and they are in {trained}{remedy}."
         )
-    name = min(correlations, key=lambda each: correlations[each].p)
-    best = correlations[name]
-    evidence = (
-        f"{MEASURES[name]}, with Spearman's ρ = {best.spearman:+.2f} (p = {best.p:.2g}; "
-        f"{best.p_holm:.2g} corrected for {len(correlations)} measures)"
-    )
-    if best.p_holm < 1 - LEVEL:
+    name = max(correlations, key=lambda each: abs(correlations[each].spearman))
+    best, verdict = f"{MEASURES[name]}, with Spearman's ρ = ", correlations[name].verdict
+    lead = f"Over {trained} conditions"
+    if not verdict.tested:
         return (
-            f"Over {trained} conditions the gain goes with geometry, most with {evidence}; "
-            "conditions that share a task or a model are not independent, so read p as a floor."
+            f"{lead} there is {verdict.outcome} to say whether the gain goes with geometry: with "
+            f"so few tasks and models {verdict.reason}. The closest is {best}"
+            f"{correlations[name].spearman:+.2f}."
         )
+    best += (
+        f"{verdict.effect:+.2f} (p = {verdict.p:.2g}, allowing for {len(correlations)} measures)"
+    )
+    if verdict.found:
+        return f"{lead} the gain goes with geometry, most with {best}."
+    bound = max(each.verdict.ruled_out for each in correlations.values())
+    ruled_out = f"a ρ beyond ±{bound:.2f} is" if bound < 0.995 else "no size of ρ is"
     return (
-        f"Over {trained} conditions no measure of geometry predicts the gain better than chance; "
-        f"the closest is {evidence}."
+        f"{lead} a relation of the gain to geometry was {verdict.outcome}, and {ruled_out} ruled "
+        f"out; the closest is {best}."
     )

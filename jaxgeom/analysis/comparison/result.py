@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from jaxgeom.statistics.intervals import Interval
+from jaxgeom.statistics.verdict import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +22,8 @@ TITLES = {
     "clusters": "Best k",
     "alignment_finished": "Alignment, both finished",
     "alignment_cut": "Alignment, both cut off",
+    "alignment_no_loop": "Alignment, neither loops",
+    "coherence_no_loop": "Coherence, neither loops",
     "d95_local_equal_length": "Local d95 at equal length",
 }
 
@@ -43,6 +46,8 @@ class Condition:
     """The start-state measures on as many prompts as every condition has."""
     common_intervals: Mapping[str, Interval] = field(default_factory=dict)
     """Their intervals, each with its own estimate at half as many."""
+    loop_share: float | None = None
+    """Of the chains: those stuck in a repetition loop."""
     domain: str | None = None
     """The paper's domain that the task belongs to."""
     planned: int | None = None
@@ -72,8 +77,9 @@ class Difference:
     """The same as a percentage of `first`, for dimensions."""
     effect_size: float | None = None
     """`value` over the pooled standard deviation of the chains, for per-chain measures."""
+    verdict: Verdict | None = None
     differs: bool | None = None
-    """None when there is too little data to tell."""
+    """Whether the verdict found a difference; None without a test. False is no proof of none."""
     marks: str = ""
     """Those of the flags that bear on this number."""
     title: str = ""
@@ -110,8 +116,10 @@ class Pair:
 class RankCorrelation:
     spearman: float
     p: float
-    """Two-sided, from permuting the conditions."""
-    p_holm: float
+    """Two-sided, from moving the gains among whole tasks and whole models."""
+    p_corrected: float
+    """The same, allowing for the number of measures."""
+    verdict: Verdict
 
 
 @dataclass(frozen=True)
@@ -153,6 +161,7 @@ class Study:
                     key: getattr(found, key)
                     for key in ("half_n", "effect_size", "differs", "marks")
                 },
+                **{key: getattr(found.verdict, key, None) for key in ("outcome", "p", "ruled_out")},
             }
             for pair in self.pairs
             for name, found in (pair.differences | pair.controls).items()

@@ -1,4 +1,4 @@
-"""A condition's chains, and the equally many of two conditions that are set against each other."""
+"""A condition's chains, in an order that owes nothing to the order of its rows."""
 
 import hashlib
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgeom.analysis.comparison.result import Condition
+from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.analysis.geometry.starts import measure_starts, random_orders
 
@@ -30,39 +31,55 @@ class Side:
     columns: Mapping[str, np.ndarray]
     starts: np.ndarray
     ends: np.ndarray
-    problems: np.ndarray | None
-    """Text that is equal for chains of one problem, in any condition; None if unknown."""
+    has_prompts: bool
+    """Whether `prompt_key` names the prompts, and is more than the row numbers of arrays."""
     options: Options
     _measured: dict[bytes, StartValues] = field(default_factory=dict)
 
     @cached_property
-    def chains_of(self) -> dict[str, list[int]]:
-        """The usable chains of each problem, in a random order of problems that all sides share."""
-        count = len(self.starts)
-        # Unnamed chains are paired by position, if there are equally many.
-        keys = (
-            [f"{row} of {count}" for row in range(count)]
-            if self.problems is None
-            else self.problems
-        )
-        found: dict[str, list[int]] = {}
-        for row in np.flatnonzero(self.columns["usable"]).tolist():
-            found.setdefault(str(keys[row]), []).append(row)
-
-        def place(key: str) -> bytes:
-            return hashlib.sha256(f"{self.options.seed} {key}".encode()).digest()
-
-        return {key: found[key] for key in sorted(found, key=place)}
+    def order(self) -> np.ndarray:
+        """Each chain's rank by a hash of its states. Older folders of results have only rows."""
+        return self.columns.get("order", np.arange(len(self.starts)))
 
     @cached_property
-    def is_distinct_start(self) -> np.ndarray:
-        """Whether the chain stands for its prompt in the start-state measures."""
-        return np.isfinite(self.columns["start_pc1"])
+    def draw_of(self) -> np.ndarray:
+        return self.columns.get("draw", self.columns["prompt_key"])
+
+    @cached_property
+    def draws(self) -> list[list[int]]:
+        """The usable chains of each prompt, with any exact copies of them.
+
+        The order is random, and the same on every side that has the same prompts.
+        """
+        keys = self.columns["prompt_key"]
+
+        def place(row: int) -> tuple[bytes, int]:
+            prompt = keys[row] if self.has_prompts else ""
+            return hashlib.sha256(f"{self.options.seed} {prompt}".encode()).digest(), self.order[
+                row
+            ]
+
+        found: dict[object, list[int]] = {}
+        for row in sorted(np.flatnonzero(self.columns["usable"]).tolist(), key=place):
+            found.setdefault(self.draw_of[row], []).append(row)
+        return list(found.values())
+
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        return np.array([rows[0] for rows in self.draws], int)
+
+    def of_draws(self, column: str) -> list[str]:
+        return list(map(str, self.columns[column][self.firsts]))
 
     @cached_property
     def start_rows(self) -> np.ndarray:
-        firsts = np.array([rows[0] for rows in self.chains_of.values()], int)
-        return firsts[self.is_distinct_start[firsts]]
+        """The chains that stand for their prompts in the start-state measures."""
+        distinct = {self.starts[row].tobytes(): row for row in reversed(self.firsts)}
+        return self.firsts[np.isin(self.firsts, list(distinct.values()))]
+
+    @cached_property
+    def moves(self) -> Displacements:
+        return Displacements(self.starts, self.ends, np.arange(len(self.starts)))
 
     def start_values(self, rows: np.ndarray) -> StartValues:
         """The measures of the chains in `rows`, which have distinct starts."""
@@ -74,11 +91,12 @@ class Side:
         if len(rows) < 2:
             return StartValues(dict.fromkeys(START_MEASURES, np.nan), {})
         orders = random_orders(len(rows), SPLITS, self.options.seed)
-        # In input order, which seeds k-means, so that a whole run gives what `analyze` does.
-        rows, places = np.unique(rows, return_inverse=True)
+        # In the order that seeds k-means, so that a whole run gives what `analyze` does.
+        ranked = np.argsort(self.order[rows])
+        rows, places = rows[ranked], np.argsort(ranked)
         orders = places.astype(np.int32)[np.concatenate([orders, orders[:, ::-1]])]
         found = measure_starts(self.starts[rows], replace(self.options, controls=False), orders)
-        prompts = np.unique(self.columns["prompt_key"], return_inverse=True)[1]
+        prompts = np.unique(self.draw_of, return_inverse=True)[1]
 
         def local_d95(chosen: np.ndarray) -> float:
             values = self.columns["d95_local"][np.isin(prompts, prompts[chosen])]
@@ -99,39 +117,3 @@ class Side:
         return StartValues(
             whole, {name: x.reshape(2, -1) for name, x in zip(START_MEASURES, draws, strict=True)}
         )
-
-
-class Matching(NamedTuple):
-    rows: np.ndarray
-    """[2 chains]: a chain of each side. A prompt's first chain comes first."""
-    slots: np.ndarray
-    """The pair of prompts that each column belongs to, which is what gets resampled."""
-    prompts: int
-    shared: int
-
-    def where(self, keep: np.ndarray) -> "Matching":
-        slots = self.slots[keep]
-        return Matching(self.rows[:, keep], slots, len(np.unique(slots)), self.shared)
-
-    def values(self, sides: tuple[Side, Side], column: str) -> np.ndarray:
-        return np.stack([s.columns[column][rows] for s, rows in zip(sides, self.rows, strict=True)])
-
-
-def match(first: Side, second: Side) -> Matching:
-    """Every problem that both have, then others at random, until the smaller side has no more.
-
-    Pairing unrelated problems does no harm: resampled pairs then vary as two samples would.
-    """
-    left, right = first.chains_of, second.chains_of
-    shared = [key for key in left if key in right]
-    only_left, only_right = (
-        [k for k in a if k not in b] for a, b in ((left, right), (right, left))
-    )
-    problems = [*zip(shared, shared, strict=True), *zip(only_left, only_right, strict=False)]
-    columns = [
-        (a, b, slot)
-        for slot, (this, that) in enumerate(problems)
-        for a, b in zip(left[this], right[that], strict=False)
-    ]
-    table = np.array(columns, int).reshape(-1, 3).T
-    return Matching(table[:2], table[2], len(problems), len(shared))

@@ -9,10 +9,12 @@ import numpy as np
 from jaxgeom.analysis.comparison.differences import differences
 from jaxgeom.analysis.comparison.flags import flags
 from jaxgeom.analysis.comparison.learnability import learnability
+from jaxgeom.analysis.comparison.matching import match
 from jaxgeom.analysis.comparison.result import Condition, Difference, Pair, Study
-from jaxgeom.analysis.comparison.sides import Side, match
+from jaxgeom.analysis.comparison.sides import Side
 from jaxgeom.analysis.geometry import phases
-from jaxgeom.statistics.intervals import LEVEL, split_interval
+from jaxgeom.statistics.intervals import split_interval
+from jaxgeom.statistics.verdict import ALPHA
 
 
 def compare_sides(sides: Sequence[Side]) -> Study:
@@ -51,7 +53,7 @@ def _pairings(conditions: Sequence[Condition]) -> list[tuple[int, int, str]]:
 
 def _pair(everyone: Sequence[Side], first: int, second: int, kind: str) -> Pair:
     sides = everyone[first], everyone[second]
-    matching = match(*sides)
+    matching = match(sides)
     raised = list(flags(sides, matching))
 
     def marked(found: dict[str, Difference]) -> dict[str, Difference]:
@@ -81,18 +83,21 @@ def _notes(sides: Sequence[Side], pairs: Sequence[Pair], common_n: int) -> list[
     verdicts = [d.differs for p in pairs for d in p.differences.values() if d.differs is not None]
     if verdicts:
         notes.append(
-            f"{sum(verdicts)} of the {len(verdicts)} intervals of differences exclude zero. They "
-            f"are not corrected for their number: chance alone would give about "
-            f"{(1 - LEVEL) * len(verdicts):.1f}."
+            f"A difference was found in {sum(verdicts)} of the {len(verdicts)} tests. They are not "
+            f"corrected for their number: chance could give about {ALPHA * len(verdicts):.1f}."
         )
     if small := [side.condition.name for side in sides if len(side.start_rows) < common_n]:
         notes.append(
             f"Too few distinct start states to stand beside the others' {common_n:,}: "
             f"{', '.join(small)}."
         )
-    if any(side.problems is None for side in sides):
+    if any(
+        pair.shared < pair.n
+        and not (sides[pair.first].has_prompts and sides[pair.second].has_prompts)
+        for pair in pairs
+    ):
         notes.append(
-            "Chains without `prompts` are paired by position where two sets have equally many, "
-            "and otherwise at random."
+            "Chains without `prompts` were compared unpaired, since their start states do not show "
+            "that they answer the same prompts."
         )
     return notes

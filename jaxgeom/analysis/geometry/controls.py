@@ -11,7 +11,6 @@ from jaxgeom.analysis.geometry.gaussian import BesideGaussian
 from jaxgeom.analysis.geometry.result import Control, Geometry
 from jaxgeom.analysis.geometry.starts import FEWEST_TO_HALVE, Halves
 from jaxgeom.statistics.intervals import (
-    Interval,
     OfWeights,
     ratios,
     spread_interval,
@@ -235,10 +234,6 @@ def one_gaussian(measure: str, found: BesideGaussian | None, fewest: int) -> Con
     evidence = Evidence(effect, permutation_p(found.value, found.clouds))
     sides = (f"{subject} at n={found.n:,}", found.value), (reference, found.clouds.mean())
     return _tested(name, evidence, *sides, spec, source="One Gaussian cloud")
-
-
-def excludes_zero(difference: Interval) -> bool:
-    return difference.low > 1e-6 or difference.high < -1e-6
 
 
 def is_near_bound(d95: float, bound: float, width: int) -> bool:
