@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy import stats
+from threadpoolctl import threadpool_limits
 
 from jaxgeom.statistics.verdict import ALPHA, Verdict
 
@@ -66,7 +67,8 @@ def all_cases() -> dict[str, list[Case]]:
 def measure(case: Case, null_sets: int = NULL_SETS, planted_sets: int = PLANTED_SETS) -> list[Rate]:
     sets = null_sets if case.null else planted_sets
     seed = zlib.crc32(case.setting.encode())
-    results = [list(case.verdicts(np.random.default_rng([seed, draw]))) for draw in range(sets)]
+    with threadpool_limits(1, "blas"):  # the matrices are small, and idle threads spin
+        results = [list(case.verdicts(np.random.default_rng([seed, draw]))) for draw in range(sets)]
     rates = []
     for question in (*case.null, *case.planted):
         answers = [[each for each in result if each.question == question] for result in results]

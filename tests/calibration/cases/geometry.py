@@ -71,7 +71,7 @@ def _planted(rng):
     """Random walks that drift, but for a quarter of them, which are noise about their start."""
     steps, flags = noise(rng, 48, 16, 16), marked(rng, 48, 12)
     steps[:, 0] *= 4
-    states = (steps + 0.25).cumsum(1)
+    states = (steps + 0.35).cumsum(1)
     states[flags, 1:] = steps[flags, :1] + steps[flags, 1:]
     return _of_chains(states, flags)
 
@@ -103,8 +103,9 @@ def _curved_clusters(rng):
     return _of_starts((arcs + 2 * noise(rng, 3, 12)[np.arange(96) % 3]).astype(np.float32))
 
 
-def _sample_size(rng, rank):
-    points = noise(rng, 24, rank) @ np.linalg.qr(noise(rng, 16, rank))[0].T
+def _sample_size(rng, variances):
+    axes = np.linalg.qr(noise(rng, 16, len(variances)))[0].T
+    points = noise(rng, 24, len(variances)) * np.sqrt(variances, dtype=np.float32) @ axes
     orders = starts.random_orders(24, OPTIONS.half_samples, OPTIONS.seed)
     found = starts.measure_starts(points, Options(controls=False, most_clusters=24), orders)
     return [controls.sample_size(found.d95, 24, found.halves).verdict]
@@ -136,8 +137,9 @@ CASES = [
         planted={SHUFFLED: 1, PAIRS: 1, STOP: 1, LENGTH: 1, LOOP_COHERENCE: -1, LOOP_ALIGNMENT: -1},
     ),
     Case("24 chains in a plane", _flat_chains, (LENGTH,)),
-    Case("24 starts of rank 3", partial(_sample_size, rank=3), (SIZE,)),
-    Case("24 starts of rank 16", partial(_sample_size, rank=16), planted={SIZE: 1}),
+    Case("24 starts of rank 3", partial(_sample_size, variances=[1] * 3), (SIZE,)),
+    Case("24 starts with 95% on one axis", partial(_sample_size, variances=[95, 5]), (SIZE,)),
+    Case("24 starts of rank 16", partial(_sample_size, variances=[1] * 16), planted={SIZE: 1}),
     Case(
         "24 isotropic starts of width 576",
         partial(_gaussian, count=24, width=576),
