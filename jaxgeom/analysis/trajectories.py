@@ -152,7 +152,7 @@ class Trajectories:
     def _unpadded(self, counts: np.ndarray | None, mask: np.ndarray | None) -> Self:
         """These chains without their padding. Rows are cut on the host, which compiles nothing."""
         room, notes = self.lengths, []
-        if mask is not None and (room != mask.shape[1]).any() and np.array_equal(room, counts):
+        if mask is not None and (room != mask.shape[1]).any() and np.array_equal(room, mask.sum(1)):
             return self  # The mask has been applied already.
         if mask is not None:
             if len(mask) != len(room) or (room != mask.shape[1]).any():

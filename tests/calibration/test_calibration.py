@@ -16,6 +16,12 @@ PACKAGE = Path(jaxgeom.__file__).parent
 SHORT = {"null_sets": 30, "planted_sets": 5}
 
 
+@pytest.fixture(scope="module")
+def real_run(tmp_path_factory):
+    model, folder = "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path_factory.mktemp("real") / "run"
+    return jaxgeom.collect(model, folder, task="synthetic", limit=96, max_new_tokens=32).path
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.real])
 def test_verdicts_hold_their_level_and_find_what_is_planted(name):

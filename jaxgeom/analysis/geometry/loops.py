@@ -11,7 +11,8 @@ SHORTEST_REPEAT = 12
 TOKEN_TOLERANCE = 0.1
 # How near a state must come to the one a period earlier, as a share of a typical squared step.
 STATE_TOLERANCE = 0.3
-SAMPLED_STEPS = 15
+# For speed, states are compared only in the columns that move most.
+COLUMNS = 64
 
 
 def tokens_loop(tokens: np.ndarray) -> bool:
@@ -22,14 +23,15 @@ def states_loop(states: np.ndarray) -> bool:
     """For a chain without tokens. Noise and random walks never come back so near."""
     if len(states) <= SHORTEST_REPEAT:
         return False
-    places = np.linspace(1, len(states) - 1, SAMPLED_STEPS).astype(int)
     with np.errstate(invalid="ignore", over="ignore"):
-        step = np.median(_squared_distances(states[places], states[places - 1]))
+        spread = np.ptp(states[[0, 1, len(states) // 2]].astype(np.float32), axis=0)
+        states = states.take(np.argsort(spread)[-COLUMNS:], 1).astype(np.float32)
+        step = np.median(_squared_distances(states[1:], states[:-1]))
         return _repeats(states, _squared_distances, STATE_TOLERANCE * step)
 
 
 def _squared_distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    gaps = np.subtract(these, those, dtype=np.float32)
+    gaps = these - those
     return np.einsum("td,td->t", gaps, gaps)
 
 
