@@ -17,6 +17,7 @@ from jaxgeom.statistics.intervals import (
     weighted_interval,
 )
 from jaxgeom.statistics.permutations import permutation_p, permuted_labels, sign_flip_test
+from jaxgeom.statistics.reproduced import reproduces_nearly_all
 from jaxgeom.statistics.verdict import (
     FEWEST_PROMPTS,
     Evidence,
@@ -27,8 +28,6 @@ from jaxgeom.statistics.verdict import (
 
 # Share of its upper bound at which d95 says more about the sample size than about the model.
 NEAR_BOUND = 0.5
-# A control within this share of a value reproduces nearly all of it.
-NEARLY_ALL = 0.1
 FLOAT32_ROUNDING = 1e-6
 PERMUTATIONS = 499
 EQUAL_SUBSETS = 100
@@ -59,10 +58,10 @@ def _tested(
     if verdict.found and if_found:
         sentence = f"{sentence} {if_found}"
     lead = ""
-    if source and abs(value - control) <= NEARLY_ALL * abs(value):
-        lead = (
-            f"{source} reproduces nearly all of {subject[0]}: {control:{spec}} of {value:{spec}}."
-        )
+    # Both ways, since a value far below its control is a finding too, as a low dimension is.
+    if source and reproduces_nearly_all(control, value) and reproduces_nearly_all(value, control):
+        lead = f"{source} reproduces nearly all of {subject[0]} ({value:{spec}}): "
+        lead += f"it gives {control:{spec}}."
     return Control(sentence, verdict, value, control, lead)
 
 

@@ -26,7 +26,10 @@ def clouds(points: np.ndarray, count: int, seed: int) -> Iterator[np.ndarray]:
     centred = points - points.mean(0, dtype=float)
     smaller = centred @ centred.T if n < points.shape[1] else centred.T @ centred
     spreads = np.sqrt(np.linalg.eigvalsh(smaller)[::-1][:axes].clip(0))
-    rng = np.random.default_rng([seed, 1])
+    # Seeded by the variances too: one fixed set of so few rotations would be too narrow, or too
+    # wide, for every data set of its shape.
+    digits = [int(2000 * abs(np.log(each))) for each in (spreads[0], spreads.sum()) if each > 0]
+    rng = np.random.default_rng([seed, *digits])
     for _ in range(count):
         noise = rng.standard_normal((n, axes), np.float32)
         yield linalg.qr(noise - noise.mean(0), mode="economic", check_finite=False)[0] * spreads

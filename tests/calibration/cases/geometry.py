@@ -72,7 +72,7 @@ def _planted(rng):
     steps, flags = noise(rng, 48, 16, 16), marked(rng, 48, 12)
     steps[:, 0] *= 4
     states = (steps + 0.35).cumsum(1)
-    states[flags, 1:] = steps[flags, :1] + steps[flags, 1:]
+    states[flags, 1:] = states[flags, :1] + steps[flags, 1:]
     return _of_chains(states, flags)
 
 
