@@ -36,11 +36,11 @@ def load_tokenizer(name: str, folder: Path, family: str, by_label: bool = False)
     )
     # Left alone, transformers only warns that the later Mistrals' files split text wrongly.
     repairs = {"fix_mistral_regex": True} if family == "mistral" else {}
+    if (folder / TOKENIZER).exists() and not by_label:
+        from transformers import PreTrainedTokenizerFast as Loader
+    else:
+        from transformers import AutoTokenizer as Loader
     try:
-        if (folder / TOKENIZER).exists() and not by_label:
-            from transformers import PreTrainedTokenizerFast as Loader
-        else:
-            from transformers import AutoTokenizer as Loader
         tokenizer = Loader.from_pretrained(folder, trust_remote_code=False, **repairs)
         _imply_special_tokens(tokenizer, folder / "tokenizer_config.json", family)
     except Exception as error:  # `tokenizers` reports a damaged file as a bare Exception.
