@@ -16,7 +16,8 @@ def regraded(records: list[ChainRecord], identity: Mapping[str, Any]) -> list[Ch
     """The records, all under today's rule. No file changes, and no generated code is run."""
     if all(record.grading_rule == GRADING_RULE for record in records):
         return records
-    task = replace(TASKS[identity["task"]], delimiter=identity["delimiter"])
+    # A task of the user's own is not stored, so its golds decide the kind, as those of prompts do.
+    task = replace(TASKS.get(identity["task"], TASKS["prompts"]), delimiter=identity["delimiter"])
     # A run does not store its template, but one that opens the thinking shows in the replies.
     opened = any(CLOSES in record.text and OPENS not in record.text for record in records)
     return [

@@ -74,7 +74,8 @@ def commitments(task: Task, example: Example, text: str) -> list[Commitment]:
     if start is None or task.answer_kind == "code":
         return []
     reply, (kind, _) = text[start:], kind_of(task, example)
-    firmest, found = 3, []
+    firmest = 3
+    found: list[Commitment] = []
     for rank, offset, statement in statements(reply, task.delimiter):
         if rank > firmest and isinstance(kind, Phrases):
             continue  # Any words read as a text answer, so a later remark would seem a second one.

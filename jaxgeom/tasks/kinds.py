@@ -23,9 +23,8 @@ def kind_of(task: Task, example: Example) -> tuple[Kind, str | None]:
         choices = example.choices or ("",) * len(task.labels)
         return Letters(dict(zip(task.labels, choices, strict=False))), gold
     if gold is None:
-        return {"number": Quantities(), "math": Formulas()}.get(
-            task.answer_kind, Phrases(None)
-        ), None
+        kinds: dict[str, Kind] = {"number": Quantities(), "math": Formulas()}
+        return kinds.get(task.answer_kind, Phrases(None)), None
     # A gold may be a worked solution that ends in its answer.
     gold = gold.rpartition("####")[2].strip() or gold
     if "\\boxed" in gold:

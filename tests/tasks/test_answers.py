@@ -1,8 +1,12 @@
+import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+import jaxgeom
 from jaxgeom import tasks
+from jaxgeom.models import Checkpoint, Decoder
 from jaxgeom.tasks import TASKS, Example, answer_token, forcing_tokens, gold_token, locate_answer
 
 GSM8K, ARC = TASKS["gsm8k"], TASKS["arc"]
@@ -128,3 +132,18 @@ def test_the_position_is_that_of_the_answer_itself(delimiter, split, position):
     task, pieces = replace(TASKS["prompts"], delimiter=delimiter), split.split("|")
     found = tasks.answer_position(Pieces(pieces), task, range(len(pieces)), Example("0", gold="1"))
     assert found == position
+
+
+@pytest.mark.slow
+def test_a_collected_chain_that_never_leaves_its_thinking_is_forced(tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    template = Checkpoint.open(model).tokenizer().chat_template + "<think>\n"
+    (model / "chat_template.jinja").write_text(template)
+    run = jaxgeom.collect(model, tmp_path / "run", task="synthetic", limit=2, max_new_tokens=6)
+    checkpoint, chain = Checkpoint.open(model), run[0]
+    tokenizer = checkpoint.tokenizer()
+    assert chain.record.answer_forced and chain.record.answer_position is None
+    prompt = [*chain.prompt_tokens, *chain.tokens, *encode(tokenizer, "\n</think>\n\nFinal:")]
+    (fresh,) = jaxgeom.Engine(Decoder.load(checkpoint)).generate([jaxgeom.Request(prompt, 16)])
+    place = next(t for t, token in enumerate(fresh.tokens) if tokenizer.decode([token]).strip())
+    np.testing.assert_allclose(chain.before_answer, fresh.states[place], atol=5e-3)
