@@ -16,7 +16,7 @@ from jaxgeom.pipeline.paths import save_paths
 from jaxgeom.store.endpoints import endpoints_checksum, write_endpoints
 from jaxgeom.store.manifest import MANIFEST, refuse_another_run
 from jaxgeom.store.origin import Input, Origin
-from jaxgeom.store.provenance import claim, saved_origin
+from jaxgeom.store.provenance import Standing, claim, saved_origin
 from jaxgeom.store.results import plain, read_per_example, read_result, write_result
 from jaxgeom.store.run import Run
 
@@ -85,11 +85,14 @@ def geometry_origin(
 def _has_controls(folder: Path, run: Run | None, origin: Origin) -> bool:
     """Whether the folder's geometry is whole, and differs from `origin`'s only in having them."""
     saved = saved_origin(folder, "geometry", run)
-    if not saved or saved.inputs != origin.inputs:
+    if not saved or not (
+        "geometry" in Standing(folder, run).current if run else saved.inputs == origin.inputs
+    ):
         return False
     try:
         read_per_example(folder, "geometry")
     except DamagedFile:
         return False
     options = saved.options or read_result(folder, "geometry")["options"]
-    return options == {**origin.options, "controls": True}
+    chosen = ("k", "variance", "seed", "lengths_crc32")  # The rest may differ between versions.
+    return options["controls"] and all(options.get(x) == origin.options.get(x) for x in chosen)

@@ -225,11 +225,15 @@ def test_other_options_or_a_changed_file_keep_the_earlier_result(array):
     assert read_result(out, "geometry") != second
 
 
-def test_leaving_out_the_controls_loses_nothing(collect):
+def test_leaving_out_the_controls_loses_nothing(collect, monkeypatch):
     run = collect()
     jaxgeom.analyze(run.path)
     before = contents(run.path)
     assert not jaxgeom.analyze(run.path, controls=False).controls
+    with monkeypatch.context() as patch:
+        wrong = [replace(record, correct=False) for record in run.records]
+        patch.setattr("jaxgeom.store.run.regraded", lambda *_: wrong)
+        jaxgeom.analyze(run.path, controls=False)
     assert contents(run.path) == before
 
     verdicts = read_result(run.path, "correctness")
