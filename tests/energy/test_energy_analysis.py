@@ -18,7 +18,7 @@ from jaxgeom.report import energy as section
 from jaxgeom.report.blocks import Table, Text
 from jaxgeom.report.energy_paths import flow_field
 from jaxgeom.report.energy_titles import TITLES
-from jaxgeom.store.results import plain, read_per_example, read_result
+from jaxgeom.store.results import plain, read_per_example, read_result, write_result
 from jaxgeom_models.errors import ModelError
 
 AWKWARD = [
@@ -125,6 +125,13 @@ def test_a_planted_difference_is_found_and_set_beside_the_paper(
     assert "is higher than chance" in sentences(tmp_path) and "not known to" in sentences(tmp_path)
     assert "AUROC of plain relevance" in repr(result)
     assert len(section.plots(tmp_path)) == 11
+
+    # Earlier versions saved no verdicts.
+    del saved["sound"]["verdicts"], saved["sound"]["cross_validation"]["verdict"]
+    for each in saved["conservation"].values():
+        del each["verdict"]
+    write_result(tmp_path, "energy", saved, rows)
+    assert "run the stage again" in sentences(tmp_path) and "higher than" not in sentences(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from jaxgeom.analysis.topology import collapse, correlation
 from jaxgeom.analysis.topology.evaluation import Attempt, evaluate_arms, random_places, vote
 from jaxgeom.analysis.topology.options import GuideOptions
 from jaxgeom.report import guided as guided_report
+from jaxgeom.report import topology as topology_report
 from jaxgeom.store.results import plain, write_result
 
 
@@ -70,6 +71,18 @@ def test_holding_length_fixed_removes_only_what_length_explains(chains, found):
     assert found["betti_0"].constant == 1 and np.isnan(found["betti_0"].pearson.estimate)
 
 
+def sentences(blocks):
+    return " ".join(block.text for block in blocks if hasattr(block, "text"))
+
+
+def test_the_report_says_first_that_length_reproduces_the_correlation(chains, found):
+    saved = {"not_measurable": None, "correlations": plain(found), "options": {"samples": 6}}
+    assert "run the stage again" in sentences(topology_report._correlations(saved))
+    saved["verdicts"] = plain(correlation.judge_persistence(chains))
+    text = sentences(topology_report._correlations(saved))
+    assert text.index("Length alone") < text.index("is lower than zero") < text.index("ruled out")
+
+
 def test_a_rare_feature_that_no_correct_chain_has_is_no_finding(chains):
     rare = (~chains.correct & (chains.index % 60 == 0)).astype(float)
     known = chains[["prompt_hash", "correct", "tokens", *correlation.LENGTHS]]
@@ -110,6 +123,11 @@ def test_a_planted_collapse_is_found_where_it_is():
     assert found.longest_solved == 5 and found.c == pytest.approx(5 * np.log(100) / 100, rel=0.03)
     assert found.verdicts["betti_1"].outcome == "not applicable"
     assert found.verdicts["total_persistence"].effect.estimate == pytest.approx(40, abs=3)
+    saved = plain(found)
+    assert "Accuracy drops at 7 steps" in sentences(topology_report._collapse(saved))
+    del saved["verdicts"]  # as earlier versions saved it
+    text = sentences(topology_report._collapse(saved))
+    assert "run the stage again" in text and "drops" not in text
     copied = pd.concat([table, table[:50]])[::-1]
     assert plain(collapse.measure_collapse(copied).verdicts) == plain(found.verdicts)
     few = collapse.measure_collapse(table.assign(correct=table.prompt_hash < 9))
