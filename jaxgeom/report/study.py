@@ -101,7 +101,8 @@ def _geometry(study: Saved, named: Saved) -> list[Text | Table]:
         return Number(text, value, **({"near_bound": near} if name in bounds else {}))
 
     summary = Table(
-        "Geometry. Measures of the start states (d_mle, global d95, G/L, silhouette and its k) "
+        f"Geometry. {study_checks.reproduced(named)}"
+        "Measures of the start states (d_mle, global d95, G/L, silhouette and its k) "
         f"are on {n:,} prompts each. A d95 marked ^ is at half of its bound or more, so it largely "
         "reflects n or the chains' length. Flags are those of the differences below.",
         ("Condition", "d_mle", "d95", "Local", "G/L", "Align.", "Coher.", "Silh.", "Flags"),

@@ -37,6 +37,17 @@ CONTROLS = {
 }
 
 
+def reproduced(named: Saved) -> str:
+    """What must be known before the values are read."""
+    found = [each["geometry"]["controls"] for each in named.values()]
+    return "".join(
+        f"In {count} of {len(named)} condition(s) a control reproduces nearly all of "
+        f"{_inside(what)}: it is about the same as that {control}. "
+        for name, (_, what, control, _) in CONTROLS.items()
+        if (count := sum(bool(each.get(name, {}).get("lead")) for each in found))
+    )
+
+
 def controls(named: Saved) -> list[Text | Table]:
     found = {label: each["geometry"]["controls"] for label, each in named.items()}
     shown = {name: x for name, x in CONTROLS.items() if any(name in c for c in found.values())}
@@ -48,13 +59,8 @@ def controls(named: Saved) -> list[Text | Table]:
     columns = ("Condition", *(column for column, *_ in shown.values()))
     blocks: list[Text | Table] = [Table(caption, columns, rows, "controls")]
     for name, (_, what, control, spec) in shown.items():
-        saved = [each[name] for each in found.values() if name in each]
-        verdicts = [Verdict.read(each.get("verdict")) for each in saved]
-        sentence = tally(what, f"that {control}", verdicts, len(named), spec)
-        if count := sum(bool(each.get("lead")) for each in saved):
-            lead = f"The control reproduces nearly all of {_inside(what)}"
-            sentence = f"{lead} in {count} of {len(named)} conditions. {sentence}"
-        blocks.append(Text(sentence))
+        verdicts = [Verdict.read(c[name].get("verdict")) for c in found.values() if name in c]
+        blocks.append(Text(tally(what, f"that {control}", verdicts, len(named), spec)))
     sentences = [
         [label, sentence]
         for label, each in named.items()

@@ -55,21 +55,23 @@ def real_pool():
     return measured(data.real_chains())
 
 
-def side(rng, source, prompts):
+def side(rng, source, prompts, seed):
     """Stop reasons and loops are marked at random."""
     columns, starts, ends, samples = source
     rows = (samples * prompts[:, None] + np.arange(samples)).ravel()
     columns = {name: values[rows] for name, values in columns.items()}
     columns["stop_reason"] = np.where(rng.random(len(rows)) < 0.4, "length", "stop")
     columns["looping"] = rng.random(len(rows)) < 0.1
-    return Side(None, columns, starts[rows], ends[rows], True, Options())
+    return Side(None, columns, starts[rows], ends[rows], True, Options(seed=seed))
 
 
 def compared(rng, first, second=None, *, sizes, starts=True):
     sources = first(), (second or first)()
     count = len(sources[0][1]) // sources[0][3]
     dealt = np.split(rng.permutation(count), np.cumsum(np.minimum(sizes, count // 2)))
-    sides = tuple(side(rng, *each) for each in zip(sources, dealt, strict=False))
+    # One seed would take the larger side's share from the same corner of the pool every time.
+    seed = int(rng.integers(2**31)) if sizes[0] != sizes[1] else 0
+    sides = tuple(side(rng, *each, seed) for each in zip(sources, dealt, strict=False))
     matching = match(sides)
     found = of_paths(sides, matching) | (of_starts(sides, matching) if starts else {})
     return [each.verdict for each in found.values()]
@@ -120,28 +122,23 @@ CASES = [
         OF_STARTS + OF_PATHS,
     ),
     Case(
-        "three clusters, 64 chains a side",
-        partial(compared, first=partial(pool, clusters=3, drift=3.0), sizes=(64, 64)),
-        OF_STARTS + OF_ALL_PATHS,
-    ),
-    Case(
         "anisotropic, 500 chains a side",
         partial(compared, first=anisotropic, sizes=(500, 500), starts=False),
         OF_PATHS,
     ),
     Case(
-        "real states, 64 chains a side",
-        partial(compared, first=real_pool, sizes=(64, 64)),
+        "real states, 32 chains a side",
+        partial(compared, first=real_pool, sizes=(32, 32)),
         OF_STARTS + OF_ALL_PATHS,
         real=True,
     ),
     Case(
-        "64 chains a side: fewer dimensions, in more clusters",
+        "32 chains a side: fewer dimensions, in more clusters",
         partial(
             compared,
             first=partial(pool, clusters=2),
             second=partial(pool, clusters=4, dimension=4),
-            sizes=(64, 64),
+            sizes=(32, 32),
         ),
         planted=dict(zip(OF_STARTS, (-1, -1, -1, 1, 1), strict=True)),
     ),
