@@ -51,13 +51,14 @@ def reproduced(named: Saved) -> str:
 def controls(named: Saved) -> list[Text | Table]:
     found = {label: each["geometry"]["controls"] for label, each in named.items()}
     shown = {name: x for name, x in CONTROLS.items() if any(name in c for c in found.values())}
-    rows = [
-        [label, *(_against(each.get(name), spec) for name, (*_, spec) in shown.items())]
-        for label, each in found.items()
-    ]
+    cells = {
+        column: [_against(each.get(name), spec) for each in found.values()]
+        for name, (column, *_, spec) in shown.items()
+    }
+    cells = {column: values for column, values in cells.items() if any(values)}
+    rows = [*zip(found, *cells.values(), strict=True)]
     caption = "Controls: each result / its control, with * where a difference was found"
-    columns = ("Condition", *(column for column, *_ in shown.values()))
-    blocks: list[Text | Table] = [Table(caption, columns, rows, "controls")]
+    blocks: list[Text | Table] = [Table(caption, ("Condition", *cells), rows, "controls")]
     for name, (_, what, control, spec) in shown.items():
         verdicts = [Verdict.read(c[name].get("verdict")) for c in found.values() if name in c]
         blocks.append(Text(tally(what, f"that {control}", verdicts, len(named), spec)))
