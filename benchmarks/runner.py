@@ -81,7 +81,11 @@ class Runner:
 
 
 def _time_function(case: Case, side: Side, inputs: Path) -> None:
-    job = {"function": side.function, "inputs": str(inputs), "options": side.options}
+    job: dict[str, object] = {
+        "function": side.function,
+        "inputs": str(inputs),
+        "options": side.options,
+    }
     with tempfile.TemporaryDirectory() as cache:
         job |= {"warm": "warm" in case.timed, "start": time.time()}
         caches = dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR"), cache)

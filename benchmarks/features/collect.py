@@ -77,7 +77,8 @@ def _cases(
     """Each dtype against transformers in bfloat16, its default, and float32 against float32 too."""
     peers: list[Peer] = []
     for dtype in ("bfloat16", "float32"):
-        name, given = f"transformers, {dtype}", {"model": model, "dtype": dtype, **options}
+        name = f"transformers, {dtype}"
+        given: dict[str, Any] = {"model": model, "dtype": dtype, **options}
         peers += settings(name, "peers.llama:collect", dtype=[dtype], batch_size=batch_sizes)
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
         yield Case(
