@@ -56,8 +56,9 @@ class TrainedOperator:
         """
         size = self.operator.architecture
         if isinstance(starts, Run):
-            self.require_model(starts.manifest["identity"])
-            starts, seconds = starts.anchors("start"), starts.anchors("second")
+            run = starts
+            self.require_model(run.manifest["identity"])
+            starts, seconds = run.anchors("start"), run.anchors("second")
         elif model is not None:
             self.require_model({"model": model})
         states = [as_states(starts, "starts")]
