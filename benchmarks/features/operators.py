@@ -28,7 +28,7 @@ def planted(folder: Path, sources: Sources | None, *, chains: int, width: int) -
 
     states = _planted_states(chains, width)
     write_run(folder / "run", [*map(_chain, range(chains), states)], "planted")
-    data = Endpoints.from_run(jaxgeom.Run.open(folder / "run"), "end").complete()
+    data = Endpoints.from_run(jaxgeom.Run.open(folder / "run"), "end").complete().complete()
     train, validation, _ = (data[rows] for rows in split_by_group(data.groups))
     for kind in KINDS + RIDGES:
         size = Architecture.sized(kind, width)

@@ -42,15 +42,13 @@ CONTROL_COLOUR = "#555555"
 
 def verdicts(comparison: Saved) -> list[str]:
     """Sentences on one operator, chosen on validation rows so that its intervals hold."""
-    name, saved = comparison["best"], comparison.get("verdicts")
+    name, saved = comparison["best"], comparison.get("verdicts", {})
     score, mean = comparison["scores"][name], comparison["scores"]["mean"]
 
     def finding(key: str, subject: str, control: str) -> list[str]:
-        return (
-            [Verdict.read(saved[key]).sentence(subject, control, ".1%")]
-            if key in (saved or ())
-            else []
-        )
+        if key not in saved:
+            return []
+        return [Verdict.read(saved[key]).sentence(subject, control, ".1%")]
 
     lines = []
     cosine, ignoring = score["cosine"]["estimate"], mean["cosine"]["estimate"]
@@ -75,7 +73,7 @@ def verdicts(comparison: Saved) -> list[str]:
             *finding(f"{label}.inputs", "its accuracy", "that of a probe on its raw inputs"),
         ]
         lines.append(" ".join(sentences))
-    if saved is None:
+    if not saved:
         lines.append(
             f"{Verdict.read(None).sentence('these scores', 'their controls')} "
             "`jaxgeom train-operators --replace` does that."

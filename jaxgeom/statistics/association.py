@@ -26,7 +26,7 @@ def chance_reach(x: np.ndarray, y: np.ndarray, members: np.ndarray, fitted: int 
     contributions, which allows for classes of unequal spread.
     """
     rows, sizes = len(x), np.bincount(members)
-    groups, xx, yy = np.count_nonzero(sizes), x @ x, y @ y
+    groups, xx, yy = int(np.count_nonzero(sizes)), x @ x, y @ y
     if groups < 2 or rows <= fitted or not xx * yy:
         return math.nan
     permuted = xx * yy / rows

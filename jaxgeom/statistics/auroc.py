@@ -67,4 +67,4 @@ def _lead(
     if not pairs:
         return math.nan, math.nan, len(known), excluded
     reach = chance_reach(x[varies], y[varies], members[varies], fitted)
-    return float(round(2 * x @ y) / 2 / pairs), float(reach / pairs), len(known), excluded
+    return float(np.rint(2 * x @ y) / 2 / pairs), float(reach / pairs), len(known), excluded
