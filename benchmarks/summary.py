@@ -14,9 +14,6 @@ ROWS: list[tuple[str, Sequence[Timed], Sequence[str]]] = [
         ["transformers, bfloat16"],
     ),
     ("Collect in bfloat16, 128 of GSM8K × 192 tokens", ["first command"], []),
-    ("Geometry suite, 5,000 × 4,096 starts", ["warm", "new process"], [BEST, USUAL]),
-    ("Geometry suite, 5,000 × 4,096, flat", ["warm"], [BEST]),
-    ("Geometry suite, 500 chains ≤ 513 × 4,096", ["warm"], [BEST]),
     ("Operators, one epoch, 1,000 chains × 576", ["warm"], []),
     ("Energy, 140 chains", ["warm"], []),
     ("Rips persistence, 30 layers × 256 tokens", ["warm"], []),
@@ -25,6 +22,9 @@ ROWS: list[tuple[str, Sequence[Timed], Sequence[str]]] = [
     ("Energy, 14 chains", ["command again"], []),
     ("Topology of a run, 2 chains", ["command again"], []),
     ("Guided decoding, 1 × 24 tokens, one rewrite", ["command again"], []),
+    ("Geometry suite, 5,000 × 4,096 starts", ["warm", "new process"], [BEST, USUAL]),
+    ("Geometry suite, 5,000 × 4,096, flat", ["warm"], [BEST]),
+    ("Geometry suite, 500 chains ≤ 513 × 4,096", ["warm"], [BEST]),
 ]
 
 

@@ -107,7 +107,7 @@ def epoch(folder: Path, epochs: int, learning_rate: float = 1e-4) -> Call:
 
 
 _TOLERANCE = dict.fromkeys(KINDS, 5e-4)
-_IN_BFLOAT16 = dict.fromkeys(KINDS, 0.01)
+_IN_BFLOAT16 = dict.fromkeys(KINDS, 0.002)
 
 
 def _stage(size: Size, chains: int) -> Case:
