@@ -64,7 +64,7 @@ class Verdict:
             reason = "this result is from a version whose tests gave too many false alarms"
             return cls("", Outcome.OUTDATED, reason=reason)
         effect = saved["effect"] and Interval(**_with_nan(saved["effect"]))
-        return cls(**_with_nan(saved) | {"outcome": Outcome(saved["outcome"]), "effect": effect})
+        return replace(cls(**_with_nan(saved)), outcome=Outcome(saved["outcome"]), effect=effect)
 
     @property
     def found(self) -> bool:
@@ -107,7 +107,8 @@ class Verdict:
             return f"{opening} is {self.brief()} than {reference}: {figures}."
         return (
             f"A difference between {subject} and {reference} was {self.outcome}: "
-            f"{figures.removeprefix('difference ')}; one over {self.ruled_out:{spec}} is ruled out."
+            f"{figures.removeprefix('difference ')}; "
+            f"one larger than {self.ruled_out:{spec}} is ruled out."
         )
 
 

@@ -62,7 +62,7 @@ def test_verdicts_are_saved_and_worded():
     verdict = decide(QUESTION, Evidence(Interval(0.52, 0.4, 0.6, 30), 0.7, about=0.5))
     assert Verdict.read(json.loads(json.dumps(plain(verdict)))) == verdict
     assert verdict.brief() == "not detected (over 0.1 from 0.5 ruled out)"
-    assert verdict.sentence("the AUROC", "chance").endswith("one over 0.1 is ruled out.")
+    assert verdict.sentence("the AUROC", "chance").endswith("one larger than 0.1 is ruled out.")
     assert not Verdict.read(plain(not_applicable(QUESTION, "why"))).tested
     assert Verdict.read(None).outcome == Outcome.OUTDATED
     with pytest.raises(KeyError, match="calibrate"):

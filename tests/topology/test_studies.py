@@ -155,7 +155,7 @@ def test_improvements_are_paired():
 
 @pytest.mark.parametrize(
     ("gained", "finding"),
-    [(0, "one over 2.8% is ruled out"), (5, "was not detected"), (8, "is higher than that of")],
+    [(0, "larger than 2.8% is ruled out"), (5, "was not detected"), (8, "is higher than that of")],
 )
 def test_the_report_needs_the_exact_test_to_claim_a_gain(tmp_path, gained, finding):
     correct = {"greedy": 50, "guided": 50 + gained}

@@ -45,7 +45,7 @@ def _repeats(
     # Only a period at which one of two late positions recurs is worth checking in full.
     nearest = np.minimum(*(apart(chain[at - longest : at], chain[at, None]) for at in (-2, -4)))
     for period in np.flatnonzero(nearest[::-1] <= 2 * tolerance) + 1:
-        span = max(2 * period, SHORTEST_REPEAT)
+        span = max(2 * int(period), SHORTEST_REPEAT)
         if apart(chain[-span:], chain[-span - period : -period]).mean() <= tolerance:
             return True
     return False
