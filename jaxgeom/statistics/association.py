@@ -38,7 +38,7 @@ def chance_reach(x: np.ndarray, y: np.ndarray, members: np.ndarray, fitted: int 
         return math.nan
     # As in Welch's test, the second rests on the few groups that carry most of `x`.
     shares = np.bincount(members, x * x) / xx
-    reach = max(_reach(max(permuted, 0), groups), _reach(own, max(1 / (shares @ shares), 2)))
+    reach = max(_reach(max(permuted, 0), int(groups)), _reach(own, max(1 / (shares @ shares), 2)))
     return reach * math.sqrt((rows - 1) / (rows - fitted))
 
 
