@@ -132,6 +132,12 @@ CASES = [
         OF_STARTS + OF_ALL_PATHS,
         real=True,
     ),
+    # Apart from the clusters: in ones of fewer than k points, d_mle measures the gaps between them.
+    Case(
+        "32 chains a side: 32 dimensions against 4",
+        partial(compared, first=pool, second=partial(pool, dimension=4), sizes=(32, 32)),
+        planted=dict.fromkeys(OF_STARTS[:3], -1),
+    ),
     Case(
         "32 chains a side: fewer dimensions, in more clusters",
         partial(
@@ -140,7 +146,7 @@ CASES = [
             second=partial(pool, clusters=4, dimension=4),
             sizes=(32, 32),
         ),
-        planted=dict(zip(OF_STARTS, (-1, -1, -1, 1, 1), strict=True)),
+        planted=dict.fromkeys(OF_STARTS[3:], 1),
     ),
     Case(
         "128 chains a side: smoother paths that drift together",
