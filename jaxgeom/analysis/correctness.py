@@ -127,7 +127,9 @@ def _score(
         return replace(found, sentences=[sentence])
 
     # Chains and prompts are numbered by their content, so that their order changes no shuffle.
-    order = np.lexsort([correct, *(each.values for each in reversed(columns.values())), *lengths.T])
+    order = np.lexsort(
+        [correct, *(each.values for each in reversed([*columns.values()])), *lengths.T]
+    )
     rows = order[graded[order]]
     _, firsts, members = np.unique(prompts[rows], return_index=True, return_inverse=True)
     correct, lengths, prompts = correct[rows], lengths[rows], firsts[members]

@@ -43,7 +43,7 @@ def of_paths(sides: Sides, matching: Matching) -> dict[str, Difference]:
             alike = matching.where((reasons == reason).all(0))
             found[name] = _of_chains(name, sides, alike, "alignment")
     if all("looping" in side.columns for side in sides):
-        loops = matching.values(sides, "looping").any(0)
+        loops = np.logical_or(*matching.values(sides, "looping"))
         for column in ("alignment", "coherence") if loops.any() else ():
             name = f"{column}_no_loop"
             found[name] = _of_chains(name, sides, matching.where(~loops), column)
