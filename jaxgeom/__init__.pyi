@@ -1,3 +1,4 @@
+from . import edits as edits
 from . import kernels as kernels
 from . import models as models
 from .analysis.energy.embedding import EmbeddedChains as EmbeddedChains

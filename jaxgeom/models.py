@@ -6,6 +6,7 @@ from jaxgeom_models.bert.network import Bert as Bert
 from jaxgeom_models.bert.network import BertConfig as BertConfig
 from jaxgeom_models.checkpoint import Checkpoint as Checkpoint
 from jaxgeom_models.decoder import Decoder as Decoder
+from jaxgeom_models.decoder import Forward as Forward
 from jaxgeom_models.decoder_config import DecoderConfig as DecoderConfig
 from jaxgeom_models.errors import ModelError as ModelError
 from jaxgeom_models.operators import Architecture as Architecture

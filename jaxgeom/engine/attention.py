@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxgeom.engine.memory import RECORDING_SHARE, free_host_bytes
 from jaxgeom.errors import JaxgeomError
+from jaxgeom_models.attention.backend import PAGE
 from jaxgeom_models.decoder_config import DecoderConfig
-from jaxgeom_models.paged_attention import PAGE
 
 
 class Attention:

@@ -11,7 +11,7 @@ from jaxgeom.engine.guide import Draft, Guide, Rewrite
 from jaxgeom.engine.requests import LiveChain, Request, Step
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import StopReason
-from jaxgeom_models.paged_attention import PAGE
+from jaxgeom_models.attention.backend import PAGE
 
 
 def beam_pages(guide: Guide | None) -> int:

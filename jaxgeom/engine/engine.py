@@ -12,8 +12,9 @@ import numpy as np
 from jaxgeom.engine import hosts
 from jaxgeom.engine.attention import head_shares, pages_in_host_memory
 from jaxgeom.engine.beams import GuidedChain, beam_pages
+from jaxgeom.engine.capture import Capture
+from jaxgeom.engine.edits import tabulate
 from jaxgeom.engine.fusion import with_best_kernel
-from jaxgeom.engine.layer_states import capture_of
 from jaxgeom.engine.layout import StepShape
 from jaxgeom.engine.memory import Plan, free_bytes, plan_capacity
 from jaxgeom.engine.requests import Completion, LiveChain, Request, Step, common_length
@@ -23,21 +24,32 @@ from jaxgeom.engine.tuning import Sizes, Tuning, tuning_for
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import StopReason
 from jaxgeom.threads import thread_map
+from jaxgeom_models.attention.backend import PAGE
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.decoder_config import DecoderConfig
-from jaxgeom_models.paged_attention import PAGE
+from jaxgeom_models.edits import REPLACE, check_edit
+from jaxgeom_models.taps import HeadMix, Taps
 
 # Told after each step how many prompt tokens it read and how many tokens it generated.
 OnStep = Callable[[int, int], None]
 
 
 class Engine:
-    """Decodes requests on a decoder, greedily unless `temperature` is above 0.
+    """Decodes many requests at once, and keeps every state.
 
     In float32 a chain's tokens do not depend on the order, the batch size or the mesh, unless
-    two logits tie to within rounding. `batch_size` is a limit; by default free memory sets it.
-    With `attention`, each completion carries its attention, averaged over `heads` or all of them.
-    With `layers`, it carries their states too: per token, or pooled.
+    two logits tie to within rounding.
+
+    Args:
+      decoder: from `Decoder.load`.
+      stop_tokens: the ids that end a chain, such as `Checkpoint.stop_tokens()`.
+      temperature: 0 is greedy.
+      seed: of sampling.
+      batch_size: the most chains at once; by default free memory sets it.
+      tuning: the sizes of its steps; by default those that suit the device.
+      attention: whether each completion carries its attention, averaged over the heads.
+      heads: the heads of that average, if not all.
+      layers: inner layers whose states each completion carries: numbers, "all" or a `Capture`.
     """
 
     def __init__(
@@ -51,15 +63,18 @@ class Engine:
         tuning: Tuning | None = None,
         attention: bool = False,
         heads: Sequence[int] | None = None,
-        layers: Sequence[int] | str | None = None,
-        pool_layers: bool = False,
+        layers: Sequence[int] | str | Capture | None = None,
     ) -> None:
-        self.capture = capture_of(decoder.config, layers, pool_layers)
+        wanted = (
+            layers if isinstance(layers, Capture) else Capture(() if layers is None else layers)
+        )
+        capture = wanted.of(decoder.config)
+        self.capture = capture if capture.layers else None
         self._shares = head_shares(decoder.config, heads) if attention or heads else None
         self.decoder, self.stop_tokens = decoder, frozenset(stop_tokens)
         self.temperature, self.seed = float(temperature), seed
         self.tuning = tuning or tuning_for(
-            decoder.mesh.devices.flat[0].platform, str(decoder.dtype)
+            decoder.mesh.devices.flat[0].platform, str(decoder.activation_dtype)
         )
         self._replicas = decoder.mesh.shape["data"]
         self._most_rows = -(-batch_size // self._replicas) if batch_size else self.tuning.rows[-1]
@@ -97,8 +112,12 @@ class Engine:
         plan = self.plan(requests)
         rows, pages = hosts.from_each(plan[:2]).min(axis=0).tolist()
         plan, origin = plan._replace(rows=rows, pages=pages), plan.origin
-        captured = self.capture.layers if self.capture else ()
-        runner = Runner(self.decoder, tuning, plan, self._shares, captured)
+        captured = self.decoder.config.layer_numbers(self.capture.layers if self.capture else ())
+        mix = HeadMix(self._shares, plan.table_pages * PAGE) if self._shares else None
+        edits, lists = tabulate([r.edits for r in requests], [len(r.prompt) for r in requests])
+        runner = Runner(
+            self.decoder, tuning, plan, Taps(None, bool(captured), mix), captured, edits
+        )
         schedulers = [Scheduler(rows, pages, origin, tuning.burst, a) for a in runner.attention]
         beams = max(request.guide.beam_width if request.guide else 0 for request in requests)
         lanes = max(min(rows * beams, self._most_rows), rows, beams)
@@ -112,6 +131,7 @@ class Engine:
         while waiting or any(schedulers):
             while waiting:
                 chain = self._live(*waiting[0], origin)
+                chain.edits = lists[chain.index]
                 if not any(scheduler.admit(chain) for scheduler in sorted(schedulers, key=len)):
                     break
                 waiting.popleft()
@@ -196,6 +216,10 @@ def check_request(config: DecoderConfig, request: Request, name: str) -> None:
             f"{name} is empty or has token ids outside the model's {config.vocab:,}; encode it "
             "with the model's own tokenizer."
         )
+    for edit in request.edits:
+        check_edit(edit, config)
+        if edit.kind == REPLACE and edit.start >= request.positions:
+            raise JaxgeomError(f"{name} never reaches position {edit.start}; edit an earlier one.")
     if request.guide and request.guide.beam_width > config.vocab:
         raise JaxgeomError(f"The beam is wider than the {config.vocab:,} tokens; narrow it.")
     if request.positions > config.context:

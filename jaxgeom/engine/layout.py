@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgeom.engine.scheduler import Span
-from jaxgeom_models.paged_attention import PAGE, Layout
+from jaxgeom_models.attention.backend import PAGE
+from jaxgeom_models.attention.paged import Layout
 
 NOWHERE = 2**30
 SAMPLED = -1  # in place of a token: the one that the step before chose for this row
@@ -25,13 +26,12 @@ class StepShape(NamedTuple):
 
 def lay_out(
     replicas: Sequence[Sequence[Span]], shape: StepShape, table_pages: int, origin: int
-) -> tuple[np.ndarray, Layout]:
-    """The token ids and the attention layout of a step, the replicas' parts end to end."""
+) -> tuple[np.ndarray, np.ndarray, Layout]:
+    """A step's token ids, their lists of edits and their layout, the replicas' end to end."""
     parts = [_lay_out_replica(spans, shape, table_pages, origin) for spans in replicas]
-    tokens, *layout = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    if shape.fixed:
-        return tokens, Layout(*layout)._replace(used_groups=None)  # type: ignore[arg-type]
-    return tokens, Layout(*layout)  # type: ignore[arg-type]
+    tokens, lists, *arrays = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    layout = Layout._make(arrays)
+    return tokens, lists, layout._replace(used_groups=None) if shape.fixed else layout
 
 
 def _lay_out_replica(
@@ -48,7 +48,8 @@ def _lay_out_replica(
     place = index - (counts.cumsum() - counts)[span]  # within its span
     slot, opens_tile = origin + positions[span] + place, place % shape.queries == 0
 
-    tokens, slots, pages = np.full((shape.tokens, 3), (0, -1, NOWHERE), np.int32).T
+    tokens, lists, slots, pages = np.full((shape.tokens, 4), (0, 0, -1, NOWHERE), np.int32).T
+    lists[index] = np.array([chain.edits.number for chain, *_ in spans], int)[span]
     tokens[index], slots[index], pages[index] = known, slot, own_pages[span, slot // PAGE]
     tiles = np.full((shape.groups * shape.tiles, shape.queries), NOWHERE, np.int32)
     tiles[opens_tile.cumsum() - 1, place % shape.queries] = index
@@ -56,6 +57,7 @@ def _lay_out_replica(
     tables[:used] = own_pages[span[opens_tile]]
     return (
         tokens,
+        lists,
         slots,
         pages,
         tiles.reshape(shape.groups, shape.tiles, shape.queries),

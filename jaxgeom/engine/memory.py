@@ -10,8 +10,9 @@ import psutil
 from jax.sharding import Mesh
 
 from jaxgeom.errors import JaxgeomError
+from jaxgeom_models.attention.backend import Backend, LayerCache
+from jaxgeom_models.attention.paged import CACHE_AXES
 from jaxgeom_models.decoder import Decoder
-from jaxgeom_models.paged_attention import CACHE_AXES, LayerCache
 from jaxgeom_models.sharding import sharding_for
 
 _MOST_FOR_ONE_CHAIN = 0.85  # of the free memory
@@ -52,21 +53,21 @@ def bytes_per_device(arrays: Any) -> int:
     )
 
 
-def abstract_cache(decoder: Decoder, pages: int) -> LayerCache:
+def abstract_cache(decoder: Decoder, pages: int, backend: Backend) -> LayerCache:
     """The shapes of one layer's cache, with `pages` on each replica."""
     config, mesh = decoder.config, decoder.mesh
 
-    def part(*last: int) -> Any:
+    def part(last: tuple[int, int], dtype: Any) -> Any:
         shape = (pages * mesh.shape["data"], config.kv_heads, *last)
         sharding = sharding_for(mesh, shape, CACHE_AXES)
-        return jax.ShapeDtypeStruct(shape, decoder.dtype, sharding=sharding)
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
-    return LayerCache.of(part, config.head_dim)
+    return backend.new_cache(part, config.head_dim, decoder.cache_dtype)
 
 
 def page_bytes(decoder: Decoder) -> int:
     """What one page, in all layers, takes on each device."""
-    return decoder.config.layers * bytes_per_device(abstract_cache(decoder, 1))
+    return decoder.config.layers * bytes_per_device(abstract_cache(decoder, 1, Backend()))
 
 
 def plan_capacity(

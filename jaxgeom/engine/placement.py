@@ -55,7 +55,7 @@ def require_room(name: str, candidates: Sequence[Decoder]) -> None:
         )
 
 
-def roomiest(
+def best_placement(
     candidates: Sequence[Decoder],
     requests: Sequence[Request],
     free: Callable[[Decoder], int] = free_beside_weights,
@@ -75,8 +75,8 @@ def roomiest(
     return candidates[hosts.from_each([candidates.index(best)])[0, 0]]
 
 
-def load_roomiest(
+def load_best_placed(
     checkpoint: Checkpoint, candidates: Sequence[Decoder], requests: Sequence[Request]
 ) -> Decoder:
-    placed = roomiest(candidates, requests)
+    placed = best_placement(candidates, requests)
     return Decoder.load(checkpoint, mesh=placed.mesh, dtype=placed.dtype)

@@ -9,9 +9,9 @@ from jaxgeom.engine import steps
 from jaxgeom.engine.engine import Engine
 from jaxgeom.engine.layout import lay_out
 from jaxgeom.engine.memory import Plan, abstract_cache
-from jaxgeom_models.fused_attention import Kernel
-from jaxgeom_models.paged_attention import per_replica
+from jaxgeom_models.attention.paged import per_replica
 from jaxgeom_models.sharding import sharding_for
+from jaxgeom_models.taps import Taps
 
 
 class Program(NamedTuple):
@@ -22,14 +22,14 @@ class Program(NamedTuple):
         return self.function.lower(*self.arguments).compile()
 
 
-def programs(engine: Engine, plan: Plan, fused: Kernel | None = None) -> dict[str, Program]:
+def programs(engine: Engine, plan: Plan) -> dict[str, Program]:
     """The largest prefill and decoding steps. One group of layers stands for all the groups."""
     decoder, tuning = engine.decoder, engine.tuning
     mesh, replicas = decoder.mesh, decoder.mesh.shape["data"]
-    ends, ends_structure = jax.tree.flatten(decoder.ends)
+    outer = steps.Weights(*jax.tree.flatten(decoder.embedding_and_head))
     group = list(decoder.layers)[: tuning.layers_per_call]
-    weights, structure = jax.tree.flatten(group)
-    caches = [abstract_cache(decoder, plan.pages)] * len(group)
+    weights = steps.Weights(*jax.tree.flatten(group))
+    caches = [abstract_cache(decoder, plan.pages, tuning.attention)] * len(group)
 
     def by_replica(array: np.ndarray) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=per_replica(mesh))
@@ -39,17 +39,17 @@ def programs(engine: Engine, plan: Plan, fused: Kernel | None = None) -> dict[st
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
 
     found = {}
-    for name, shape, kernel in (
-        ("prefill", tuning.prefill_shape(tuning.chunks[-1], plan.typical_prompt), fused),
-        ("decode", tuning.decode_shape(plan.rows, plan.table_pages), tuning.decoding_kernel),
+    for name, shape in (
+        ("prefill", tuning.prefill_shape(tuning.chunks[-1], plan.typical_prompt)),
+        ("decode", tuning.decode_shape(plan.rows, plan.table_pages)),
     ):
         empty = lay_out([[]] * replicas, shape, plan.table_pages, plan.origin)
-        tokens, layout = jax.tree.map(by_replica, empty)
-        embed = (ends, tokens, tokens, layout, ends_structure, mesh)
-        x, turn = jax.tree.map(by_token, steps.embed.eval_shape(*embed))
+        tokens, _, layout = jax.tree.map(by_replica, empty)
+        embed = (outer, tokens, tokens, layout, mesh)
+        x, rotation = jax.tree.map(by_token, steps.embed.eval_shape(*embed))
         found[f"{name}: embed"] = Program(steps.embed, embed)
-        layers = (weights, caches, x, turn, layout, structure, mesh, None, kernel)
+        layers = (weights, caches, x, rotation, layout, Taps(), np.int32(0), mesh, tuning.attention)
         found[f"{name}: layers"] = Program(steps.run_layers, layers)
     streams = by_replica(np.zeros((replicas * plan.rows, 2), np.int32))
-    read_out = (ends, x, layout, streams, np.uint32(0), ends_structure, mesh, engine.temperature)
+    read_out = (outer, x, layout, Taps(), streams, np.uint32(0), mesh, engine.temperature)
     return found | {"decode: read out": Program(steps.read_out, read_out)}

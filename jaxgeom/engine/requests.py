@@ -8,19 +8,30 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgeom.engine.attention import Attention, AttentionPages
+from jaxgeom.engine.capture import Capture, LayerStates
+from jaxgeom.engine.edits import EditList
 from jaxgeom.engine.guide import Draft, Guide, Rewrite
-from jaxgeom.engine.layer_states import Capture, LayerStates
+from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import StopReason
+from jaxgeom_models.edits import Edit
 
 
 @dataclass(frozen=True)
 class Request:
-    """A prompt to continue.
+    """A prompt for `Engine.generate` to continue.
 
-    `stream` names the random stream when sampling, as (example, chain). `then` may answer the
-    completion with a request that starts with the same prompt: the cache is rewound to where the
-    two part, not computed again. `reserve` is how much longer that request may run. A `guide` may
-    have parts of the chain rewritten.
+    Args:
+      prompt: token ids.
+      max_new_tokens: the longest reply.
+      stream: names the random stream when sampling, as (example, chain).
+      then: may answer the completion with a request that starts with the same prompt. The cache is
+        rewound to where the two part, not computed again, and the same edits stay in force.
+      reserve: how much longer that request may run.
+      guide: may have parts of the chain rewritten.
+      edits: changes to its states, from `jaxgeom.edits`.
+
+    >>> Request([1, 5, 9], max_new_tokens=32).positions
+    35
     """
 
     prompt: Sequence[int] | np.ndarray
@@ -29,6 +40,7 @@ class Request:
     then: "Callable[[Completion], Request | None] | None" = None
     reserve: int = 0
     guide: Guide | None = None
+    edits: Sequence[Edit] = ()
 
     @property
     def positions(self) -> int:
@@ -75,6 +87,7 @@ class LiveChain:
         self.spare_pages: list[int] = []  # for its beams
         self.moves: list[tuple[int, int]] = []  # pages to copy before its next step
         self.attention: AttentionPages | None = None
+        self.edits = EditList()
         self.cached = 0
         self._earlier: list[Completion] = []
         self._start(request)
@@ -173,9 +186,9 @@ class LiveChain:
             kept = common_length(self.tokens[: self.cached], follow_up.prompt[:-1])
             fits = follow_up.positions <= self.request.positions
             if not fits or kept < len(self.request.prompt) - 1:
-                raise ValueError("A follow-up must extend its request's prompt, within `reserve`.")
-            if follow_up.guide:
-                raise ValueError("A follow-up cannot have a guide; make it a request of its own.")
+                raise JaxgeomError("A follow-up must extend the prompt, within `reserve`.")
+            if follow_up.guide or follow_up.edits:
+                raise JaxgeomError("A follow-up takes no guide or edits; request it by itself.")
             self._earlier.append(completion)
             self.cached = kept
             self._start(follow_up)

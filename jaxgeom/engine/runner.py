@@ -2,21 +2,27 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from jaxgeom.engine import steps
 from jaxgeom.engine.attention import AttentionPages
-from jaxgeom.engine.fusion import usable
+from jaxgeom.engine.fusion import for_prefill
 from jaxgeom.engine.layout import NOWHERE, StepShape, lay_out
 from jaxgeom.engine.memory import Plan, abstract_cache
 from jaxgeom.engine.scheduler import Span
 from jaxgeom.engine.tuning import Tuning
-from jaxgeom_models.decoder import Decoder, Hidden
-from jaxgeom_models.fused_attention import Kernel
-from jaxgeom_models.paged_attention import PAGE, HeadMix, Layout, per_replica
+from jaxgeom_models.attention.backend import Backend
+from jaxgeom_models.attention.paged import Layout, per_replica
+from jaxgeom_models.decoder import Decoder
+from jaxgeom_models.edits import Edit
+from jaxgeom_models.taps import Edits, Hidden, Taps
 
 _MOVES_PER_CALL = 4
 _STEPS_AHEAD = 2
@@ -28,31 +34,37 @@ class Runner:
         decoder: Decoder,
         tuning: Tuning,
         plan: Plan,
-        head_shares: tuple[float, ...] | None = None,
-        layers: Sequence[int] = (),
+        taps: Taps,
+        layers: Sequence[int],
+        edits: Edit | None,
     ) -> None:
-        pages, origin, layers_per_call = plan.pages, plan.origin, tuning.layers_per_call
-        self._mix = HeadMix(head_shares, plan.table_pages * PAGE) if head_shares else None
-        replicas = range(decoder.mesh.shape["data"])
-        self.attention = [AttentionPages(pages, origin) if head_shares else None for _ in replicas]
         self._decoder, self._mesh, self._plan = decoder, decoder.mesh, plan
-        self._captured, self._fused = layers, None if head_shares else tuning.fused
-        self._decoding_kernel = tuning.decoding_kernel
-        self._by_replica = per_replica(decoder.mesh)
-        self._ends = jax.tree.flatten(decoder.ends)
-        stack = list(decoder.layers)
-        groups = [stack[i : i + layers_per_call] for i in range(0, len(stack), layers_per_call)]
-        self._groups = [jax.tree.flatten(group) for group in groups]
+        self._taps, self._captured, self._backend = taps, layers, tuning.attention
+        self.attention = [
+            AttentionPages(plan.pages, plan.origin) if taps.attention else None
+            for _ in range(decoder.mesh.shape["data"])
+        ]
+        self._by_replica, whole = per_replica(self._mesh), NamedSharding(self._mesh, P())
+        self._edits = jax.tree.map(partial(_place, whole), edits)
+        self._outer = steps.Weights(*jax.tree.flatten(decoder.embedding_and_head))
+        stack, size = list(decoder.layers), tuning.layers_per_call
+        groups = {first: stack[first : first + size] for first in range(0, len(stack), size)}
+        self._groups = [
+            (steps.Weights(*jax.tree.flatten(group)), _place(whole, np.array(first, np.int32)))
+            for first, group in groups.items()
+        ]
+        one_cache = abstract_cache(decoder, plan.pages, self._backend)
         self._caches = jax.tree.map(
             lambda part: jnp.zeros(part.shape, part.dtype, device=part.sharding),
-            [[abstract_cache(decoder, pages)] * len(group) for group in groups],
+            [[one_cache] * len(group) for group in groups.values()],
         )
 
     def prefill(self, replicas: Sequence[Sequence[Span]], shape: StepShape) -> None:
-        fused = self._fused
-        if fused and fused != "hopper":  # cuDNN may refuse any one shape
-            fused = usable(fused, self._decoder, shape, self._plan.table_pages)
-        x, _, attention, _ = self._forward(replicas, shape, None, fused)
+        backend = self._backend
+        if not self._taps.attention:
+            backend = for_prefill(backend, self._decoder, shape, self._plan.table_pages)
+        taps = replace(self._taps, inputs=False)
+        x, _, _, attention, _ = self._forward(replicas, shape, None, taps, backend)
         x.block_until_ready()
         self._keep(replicas, attention)
 
@@ -72,17 +84,16 @@ class Runner:
         streams = np.zeros((len(replicas), shape.tokens, 2), np.int32)
         for rows, spans in zip(streams, replicas, strict=True):
             rows[: len(spans)] = np.reshape([span[0].request.stream for span in spans], (-1, 2))
-        placed = self._place(streams.reshape(-1, 2))
-        arrays, structure = self._ends
+        placed = _place(self._by_replica, streams.reshape(-1, 2))
         running: deque[tuple[steps.Output, list[list[Span]], list[jax.Array]]] = deque()
         sampled = None
         for step in range(count):
             moved = [[(chain, at + step, 1) for chain, at, _ in spans] for spans in replicas]
-            x, layout, attention, inputs = self._forward(
-                moved, shape, sampled, self._decoding_kernel, bool(self._captured)
+            x, layout, taps, attention, inputs = self._forward(
+                moved, shape, sampled, self._taps, self._backend
             )
             output, sampled = steps.read_out(
-                arrays, x, layout, placed, np.uint32(seed), structure, self._mesh, temperature, top
+                self._outer, x, layout, taps, placed, np.uint32(seed), self._mesh, temperature, top
             )
             if self._captured:
                 inner = [inputs[layer] for layer in self._captured if layer < len(inputs)]
@@ -103,7 +114,7 @@ class Runner:
                     own[index] = move
                     if attention:
                         attention.copy(*move)
-            placed = self._place(moves.reshape(-1, 2))
+            placed = _place(self._by_replica, moves.reshape(-1, 2))
             self._caches = [steps.copy_pages(group, placed, self._mesh) for group in self._caches]
 
     def _keep(self, replicas: Sequence[Sequence[Span]], attention: list[jax.Array]) -> None:
@@ -117,29 +128,31 @@ class Runner:
                 for position in range(first, first + count):
                     pages.write(chain.pages, position, next(rows))
 
-    def _place(self, array: np.ndarray) -> jax.Array:
-        # Not device_put, which on several hosts would first compare their copies.
-        return jax.make_array_from_callback(array.shape, self._by_replica, array.__getitem__)
-
     def _forward(
         self,
         replicas: Sequence[Sequence[Span]],
         shape: StepShape,
         sampled: jax.Array | None,
-        fused: Kernel | None,
-        keep_inputs: bool = False,
-    ) -> tuple[Hidden, Layout, list[jax.Array], list[Hidden]]:
-        host = lay_out(replicas, shape, self._plan.table_pages, self._plan.origin)
-        tokens, layout = jax.tree.map(self._place, host)
-        arrays, structure = self._ends
+        taps: Taps,
+        backend: Backend,
+    ) -> tuple[Hidden, Layout, Taps, list[jax.Array], list[Hidden]]:
+        place = partial(_place, self._by_replica)
+        ids, lists, host = lay_out(replicas, shape, self._plan.table_pages, self._plan.origin)
+        tokens, layout = jax.tree.map(place, (ids, host))
+        if self._edits:
+            taps = replace(taps, edits=Edits(self._edits, place(lists), place(host.positions)))
         sampled = tokens if sampled is None else sampled
-        x, turn = steps.embed(arrays, tokens, sampled, layout, structure, self._mesh)
-        options = (self._mesh, self._mix, fused, keep_inputs)
+        x, rotation = steps.embed(self._outer, tokens, sampled, layout, self._mesh)
         attention, inputs = [], []
-        for index, (arrays, structure) in enumerate(self._groups):
+        for index, (weights, first) in enumerate(self._groups):
             x, self._caches[index], rows, given = steps.run_layers(
-                arrays, self._caches[index], x, turn, layout, structure, *options
+                weights, self._caches[index], x, rotation, layout, taps, first, self._mesh, backend
             )
             attention += rows
             inputs += given
-        return x, layout, attention, inputs
+        return x, layout, taps, attention, inputs
+
+
+def _place(sharding: NamedSharding, array: np.ndarray) -> jax.Array:
+    # Not device_put, which on several hosts would first compare their copies.
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)

@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxgeom.engine.attention import AttentionPages
 from jaxgeom.engine.beams import beam_pages
+from jaxgeom.engine.edits import EditList
 from jaxgeom.engine.requests import LiveChain, common_length
-from jaxgeom_models.paged_attention import PAGE
+from jaxgeom_models.attention.backend import PAGE
 
 Span = tuple[LiveChain, int, int]  # a chain, a first position and a number of tokens
 
@@ -17,7 +18,8 @@ class Scheduler:
     """A chain gets all the pages it can need when it is admitted, so none is ever evicted.
 
     It shares the whole pages that its prompt has in common with the one admitted before it. That
-    computes a task's instruction once, and a prompt once for all of its sampled chains.
+    computes a task's instruction once, and a prompt once for all of its sampled chains. Sharing
+    stops at the first position where their edits may differ.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Scheduler:
         self._holders: Counter[int] = Counter()
         self._latest_prompt: np.ndarray = np.empty(0, int)
         self._latest_pages: list[int] = []
+        self._latest_edits = EditList()
 
     def __len__(self) -> int:
         return len(self.filling) + len(self.decoding)
@@ -46,6 +49,8 @@ class Scheduler:
             return False
         prefilled = np.asarray(chain.request.prompt[:-1])
         common = common_length(prefilled, self._latest_prompt)
+        common = min(common, chain.edits.alike_before(self._latest_edits))
+        self._latest_edits = chain.edits
         shared = self._latest_pages[: (self._origin + common) // PAGE]
         self._remember(prefilled[:common], shared)
         needed = -(-(self._origin + chain.request.positions + self._overrun) // PAGE) - len(shared)

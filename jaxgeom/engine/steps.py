@@ -18,19 +18,11 @@ from jaxtyping import Array, Float, Int
 from jaxgeom.engine.layout import SAMPLED
 from jaxgeom.engine.requests import Step
 from jaxgeom.engine.sampling import choose, likeliest, stream_keys
-from jaxgeom_models.decoder import Hidden
-from jaxgeom_models.fused_attention import Kernel
-from jaxgeom_models.paged_attention import (
-    CACHE_AXES,
-    HeadMix,
-    LayerCache,
-    Layout,
-    Rows,
-    paged_attention,
-    per_replica,
-)
+from jaxgeom_models.attention.backend import Backend, LayerCache
+from jaxgeom_models.attention.paged import CACHE_AXES, Layout, Rows, paged_attention, per_replica
 from jaxgeom_models.rope import Rotation, rotation
-from jaxgeom_models.sharding import sharding_for
+from jaxgeom_models.sharding import by_token, sharding_for
+from jaxgeom_models.taps import Hidden, Taps
 
 # On a GPU, XLA would time many kernels of its own for each product, only to keep cuBLAS's, and
 # would join the query, key and value weights anew at every step.
@@ -58,68 +50,67 @@ class Output(NamedTuple):
         return list(map(Step, np.asarray(self.states), tokens, logprobs, tops, layers))
 
 
-def _by_token(x: Array, mesh: Mesh) -> Array:
-    return jax.lax.with_sharding_constraint(x, sharding_for(mesh, x.shape, (None, "batch")))
+class Weights(NamedTuple):
+    """A module, flattened once: doing so at every call would take longer than a small step does."""
+
+    arrays: list[Array]
+    structure: Any
+
+    def module(self) -> Any:
+        return self.structure.unflatten(self.arrays)
+
+
+jax.tree_util.register_pytree_node(
+    Weights, lambda weights: (weights.arrays, weights.structure), lambda s, a: Weights(list(a), s)
+)
 
 
 def _whole(arrays: Any, mesh: Mesh) -> Any:
     return jax.lax.with_sharding_constraint(arrays, NamedSharding(mesh, PartitionSpec()))
 
 
-def _positions(layout: Layout) -> Array:
-    return layout.slots - layout.origin[0]
-
-
-# Modules arrive as (structure, arrays): flattening them at every call would take longer than a
-# small step does.
-@partial(compiled, static_argnames=("structure", "mesh"))
+@partial(compiled, static_argnames="mesh")
 def embed(
-    arrays: list[Array], tokens: Array, sampled: Array, layout: Layout, structure: Any, mesh: Mesh
+    weights: Weights, tokens: Array, sampled: Array, layout: Layout, mesh: Mesh
 ) -> tuple[Hidden, Rotation]:
-    ends = structure.unflatten(arrays)
-    x = ends.embed(jnp.where(tokens == SAMPLED, sampled, tokens))
-    cos, sin = rotation(ends.config, _positions(layout))
-    return _by_token(x, mesh), (_by_token(cos, mesh), _by_token(sin, mesh))
+    outer = weights.module()
+    x = outer.embed(jnp.where(tokens == SAMPLED, sampled, tokens))
+    cos, sin = rotation(outer.config, layout.positions)
+    return by_token(x, mesh), (by_token(cos, mesh), by_token(sin, mesh))
 
 
-@partial(
-    compiled,
-    static_argnames=("structure", "mesh", "mix", "fused", "inputs"),
-    donate_argnames=("caches", "x"),
-)
+@partial(compiled, static_argnames=("mesh", "backend"), donate_argnames=("caches", "x"))
 def run_layers(
-    arrays: list[Array],
+    weights: Weights,
     caches: list[LayerCache],
     x: Hidden,
-    turn: Rotation,
+    rotation: Rotation,
     layout: Layout,
-    structure: Any,
+    taps: Taps,
+    first: Int[Array, ""],
     mesh: Mesh,
-    mix: HeadMix | None = None,
-    fused: Kernel | None = None,
-    inputs: bool = False,
-) -> tuple[Hidden, list[LayerCache], list[Rows], list[Hidden]]:
-    """The last two results are each layer's attention and input; empty unless asked for."""
-    written, attention, given = [], [], []
-    for layer, cache in zip(structure.unflatten(arrays), caches, strict=True):
-        if inputs:
-            given.append(x)
-        window = layer.config.window
+    backend: Backend,
+) -> tuple[Hidden, list[LayerCache], list[Rows], list[Hidden | None]]:
+    """The layers from number `first` on. The last two results are their attention and inputs."""
+    written, attention, inputs = [], [], []
+    for offset, (layer, cache) in enumerate(zip(weights.module(), caches, strict=True)):
         attend = partial(
             paged_attention,
+            backend=backend,
             cache=cache,
             layout=layout,
             mesh=mesh,
-            window=window,
-            mix=mix,
-            fused=fused,
+            window=layer.config.window,
+            mix=taps.attention,
         )
-        x, (cache, rows) = layer(x, turn, attend)
-        x = _by_token(x, mesh)
+        x, given = taps.at(first + offset, x)
+        x, (cache, rows) = layer(x, rotation, attend)
+        x = by_token(x, mesh)
         written.append(cache)
-        if mix:
+        inputs.append(given)
+        if taps.attention:
             attention.append(_whole(rows, mesh))
-    return x, written, attention, given
+    return x, written, attention, inputs
 
 
 @partial(compiled, static_argnames="mesh")
@@ -147,23 +138,23 @@ def copy_pages(
     )
 
 
-@partial(compiled, static_argnames=("structure", "mesh", "temperature", "top"))
+@partial(compiled, static_argnames=("mesh", "temperature", "top"))
 def read_out(
-    arrays: list[Array],
+    weights: Weights,
     x: Hidden,
     layout: Layout,
+    taps: Taps,
     streams: Array,
     seed: Array,
-    structure: Any,
     mesh: Mesh,
     temperature: float,
     top: int = 0,
 ) -> tuple[Output, Array]:
     """The step's output, whole on every device, and its tokens where the next step wants them."""
-    ends = structure.unflatten(arrays)
-    states = ends.states(x)
-    keys = stream_keys(seed, streams, _positions(layout))
-    logits = ends.logits(states)
+    outer = weights.module()
+    states = taps.at(outer.config.layers, outer.final_norm(x))[0]
+    keys = stream_keys(seed, streams, layout.positions)
+    logits = outer.logits(states)
     tokens, logprobs = choose(logits, temperature, keys)
     tokens = tokens.astype(jnp.int32)
     output = Output(states.T, tokens, logprobs)

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 from jaxgeom.engine.layout import StepShape
-from jaxgeom_models.fused_attention import Kernel
-from jaxgeom_models.hopper_attention import TILE_ROWS
+from jaxgeom_models.attention.backend import Backend
+from jaxgeom_models.attention.cpu import Cpu
+from jaxgeom_models.attention.fused import Fused
+from jaxgeom_models.attention.hopper import TILE_ROWS, Hopper
 
 
 @dataclass(frozen=True)
@@ -20,23 +22,19 @@ class Tuning:
     compile_flops: float  # the arithmetic that the device does in the time of one compilation
     cache_share: float  # of the free memory; the rest is for temporaries and other programs
     fixed_decoding: bool  # A GPU asks the host at each turn of a loop whose length varies.
-    fused: Kernel | None = None  # to try for prefill; Hopper's serves decoding too
+    attention: Backend
 
     @property
     def chains_per_chunk(self) -> int:
         return min(self.chunks[-1] // 16, 64)
 
-    @property
-    def decoding_kernel(self) -> Kernel | None:
-        return self.fused if self.fused == "hopper" else None
-
     def on_hopper(self, group: int) -> "Tuning":
         """For the kernel that takes all tiles at once, with `group` heads to a key-value head."""
         tile = (TILE_ROWS // group, 4)
-        return replace(self, fused="hopper", short_prefill=tile, long_prefill=tile)
+        return replace(self, attention=Hopper(), short_prefill=tile, long_prefill=tile)
 
     def decode_shape(self, rows: int, table_pages: int) -> StepShape:
-        if self.fused == "hopper":
+        if self.attention.takes_whole_steps:
             return StepShape(rows, 1, rows, 1, table_pages, fixed=True)
         tiles = min(rows, self.rows_per_group)
         blocks = -(-table_pages // (self.pages_per_group // tiles))
@@ -48,7 +46,7 @@ class Tuning:
         queries, block = self.long_prefill if long else self.short_prefill
         queries = min(queries, tokens)
         tiles = tokens // queries + self.chains_per_chunk
-        if self.fused == "hopper":
+        if self.attention.takes_whole_steps:
             return StepShape(tokens, 1, tiles, queries, block, fixed=True)
         return StepShape(tokens, tiles, 1, queries, block)
 
@@ -84,6 +82,7 @@ CPU = Tuning(
     compile_flops=3e11,
     cache_share=0.4,
     fixed_decoding=False,
+    attention=Cpu(),
 )
 # An accelerator wants few, large operations, and a host that runs ahead of it.
 ACCELERATOR = Tuning(
@@ -98,10 +97,11 @@ ACCELERATOR = Tuning(
     compile_flops=1e15,
     cache_share=0.85,
     fixed_decoding=True,
+    attention=Backend(),
 )
 
 
 def tuning_for(platform: str, dtype: str) -> Tuning:
     if platform == "gpu" and dtype == "bfloat16":  # cuDNN has no float32 attention
-        return replace(ACCELERATOR, fused="cudnn")
+        return replace(ACCELERATOR, attention=Fused())
     return CPU if platform == "cpu" else ACCELERATOR

@@ -14,8 +14,8 @@ from typing import Any, Protocol
 from jax.sharding import Mesh
 
 from jaxgeom.engine import Completion, Request, hosts
-from jaxgeom.engine.layer_states import Capture
-from jaxgeom.engine.placement import free_beside_weights, roomiest
+from jaxgeom.engine.capture import Capture
+from jaxgeom.engine.placement import best_placement, free_beside_weights
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.job import Job, prepare
 from jaxgeom.pipeline.progress import CollectionProgress
@@ -95,7 +95,7 @@ def _decode(
     job: Job, requests: list[Request], writer: RunWriter | None, watcher: AttentionWatcher | None
 ) -> None:
     new_engine = partial(job.engine, attention=bool(watcher), heads=watcher and watcher.heads)
-    placed = roomiest(job.candidates, requests, new_engine=new_engine)
+    placed = best_placement(job.candidates, requests, new_engine=new_engine)
     with hosts.all_or_none():
         rows = new_engine(placed).plan(requests, free_beside_weights(placed)).rows
         invocation = _invocation(job, placed.mesh, rows)

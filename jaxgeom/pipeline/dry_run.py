@@ -2,7 +2,8 @@
 
 import math
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,17 @@ import numpy as np
 from jaxgeom.engine import Engine, Request
 from jaxgeom.engine.engine import check_request
 from jaxgeom.engine.memory import bytes_per_device, page_bytes
-from jaxgeom.engine.placement import candidate_decoders, free_beside_weights, roomiest
+from jaxgeom.engine.placement import best_placement, candidate_decoders, free_beside_weights
 from jaxgeom.engine.programs import programs
 from jaxgeom.engine.tuning import ACCELERATOR
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.collect import stored_bytes
+from jaxgeom.pipeline.job import engine_for
 from jaxgeom.pipeline.settings import CARD_SHARE, Collection, mesh_shape
 from jaxgeom.report.blocks import Table, Text
 from jaxgeom.tasks import TASKS, load_examples
+from jaxgeom_models.attention.backend import Backend
+from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.checkpoint import Checkpoint
 from jaxgeom_models.decoder import Decoder, default_dtype
 from jaxgeom_models.decoder_config import KNOWN_MODELS, DecoderConfig
@@ -68,17 +72,8 @@ def dry_run(settings: Collection, out: Path, device_gb: float | None = None) -> 
             return int(card * CARD_SHARE) - bytes_per_device(decoder)
         return free_beside_weights(decoder)
 
-    def new_engine(decoder: Decoder) -> Engine:
-        return Engine(
-            decoder,
-            temperature=settings.temperature,
-            batch_size=settings.batch_size,
-            layers=settings.layers,
-            pool_layers=settings.pool_layers,
-            tuning=ACCELERATOR if simulated else None,
-        )
-
-    decoder = roomiest(candidates, requests, free, new_engine)
+    new_engine = partial(engine_for, settings, tuning=ACCELERATOR if simulated else None)
+    decoder = best_placement(candidates, requests, free, new_engine)
     target = f"{card / 1e9:g} GB cards (simulated)" if simulated else here[0].device_kind
     rows = [
         ("Model", f"{name} ({config.layers} layers, {decoder.dtype})"),
@@ -116,7 +111,10 @@ def _size_steps(
         # A CPU makes float32 copies of bfloat16 weights and cache, which a card does not. In
         # float32 it makes none, and the activations are if anything too large.
         decoder = Decoder.abstract(decoder.config, decoder.mesh, "float32")
-    compiled_as = Engine(decoder, temperature=engine.temperature, tuning=engine.tuning)
+    tuning = engine.tuning
+    if isinstance(tuning.attention, Fused):  # A run uses it only after a trial on the card.
+        tuning = replace(tuning, attention=Backend())
+    compiled_as = Engine(decoder, temperature=engine.temperature, tuning=tuning)
     for program in programs(compiled_as, plan).values():
         memory: Any = program.compile().memory_analysis()
         fresh = memory.output_size_in_bytes - memory.alias_size_in_bytes

@@ -1,13 +1,13 @@
 """A model and a task, checked against each other before any weight is loaded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxgeom.engine import Engine, Request
+from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.engine import check_request
-from jaxgeom.engine.layer_states import capture_of
 from jaxgeom.engine.placement import candidate_decoders, require_room
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.settings import Collection, mesh_shape
@@ -33,9 +33,15 @@ class Job:
 
     def engine(self, decoder: Decoder, **options: Any) -> Engine:
         """An engine that decodes as the job's settings say, unless `options` say otherwise."""
-        names = ("temperature", "seed", "batch_size", "layers", "pool_layers")
-        settings = {name: getattr(self.workload.settings, name) for name in names}
-        return Engine(decoder, self.stop_tokens, **settings | options)
+        return engine_for(self.workload.settings, decoder, self.stop_tokens, **options)
+
+
+def engine_for(
+    settings: Collection, decoder: Decoder, stop_tokens: Iterable[int] = (), **options: Any
+) -> Engine:
+    given = {name: getattr(settings, name) for name in ("temperature", "seed", "batch_size")}
+    layers = Capture(settings.layers or (), settings.pool_layers)
+    return Engine(decoder, stop_tokens, **given | {"layers": layers} | options)
 
 
 def open_model(model: str | Path, earlier: Mapping[str, Any]) -> Checkpoint:
@@ -78,7 +84,7 @@ def prepare(settings: Collection, earlier: Mapping[str, Any]) -> Job:
                 f"The run was begun with the embedding of {name} in place of its own head, so its "
                 "chains are not that model's; collect it again with another --out."
             )
-    if capture := capture_of(config, settings.layers, settings.pool_layers):
+    if capture := engine_for(settings, candidates[0]).capture:
         identity |= {"layers": list(capture.layers), "pool_layers": capture.pooled}
     identity |= workload.identity()
     return Job(checkpoint, config, candidates, workload, requests, identity, stop_tokens)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from jaxgeom.engine import Engine, Request
-from jaxgeom.engine.placement import load_roomiest
+from jaxgeom.engine.placement import load_best_placed
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.job import prepare
 from jaxgeom.pipeline.operators import OperatorResults
@@ -135,7 +135,7 @@ def predict_answers(
         raise JaxgeomError("The operator was fitted on all of these prompts; compare on new ones.")
 
     new, old = ([requests[i] for i in np.flatnonzero(rows)] for rows in (~seen, seen))
-    engine = job.engine(load_roomiest(job.checkpoint, job.candidates, requests))
+    engine = job.engine(load_best_placed(job.checkpoint, job.candidates, requests))
     tokens = np.empty(len(requests), int)
     tokens[~seen], seconds = _timed(lambda: _amortised(engine, trained, probe, new), compare)
     tokens[seen] = _amortised(engine, trained, probe, old)

@@ -1,131 +1,72 @@
-"""The Llama decoder and its close relatives.
+"""A decoder's weights on a mesh, and its forward pass."""
 
-Weights keep the checkpoint's [out, in] layout and activations are [features, tokens]: nothing is
-transposed on loading, and it is the fastest arrangement for XLA's CPU products. Products run in
-the weights' dtype; the residual stream, norms, RoPE and softmax are float32.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
-from jax.sharding import Mesh
-from jax.typing import DTypeLike
+from jax.sharding import Mesh, Sharding
+from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int
 
+from jaxgeom_models.attention.causal import causal_attention
 from jaxgeom_models.checkpoint import Checkpoint
 from jaxgeom_models.decoder_config import DecoderConfig
-from jaxgeom_models.rope import Rotation, rotate
-from jaxgeom_models.sharding import make_mesh, sharding_for
+from jaxgeom_models.edits import FIRST_GENERATED, Edit, check_edit, is_known
+from jaxgeom_models.errors import ModelError
+from jaxgeom_models.layer import EmbeddingAndHead, Layer, MakeParam
+from jaxgeom_models.rope import rotation
+from jaxgeom_models.sharding import by_token, make_mesh, sharding_for
+from jaxgeom_models.taps import Edits, Hidden, Taps
 
-Hidden = Float[Array, "width tokens"]
-# (tensor name, shape, sharding, dtype) -> the array, or its ShapeDtypeStruct
-WeightSource = Callable[[str, Sequence[int], jax.sharding.Sharding, DTypeLike], Any]
-# (queries, keys, values), each [heads dim tokens] -> (mixed values, whatever the caller keeps)
-Attend = Callable[[Array, Array, Array], tuple[Array, Any]]
-_MakeParam = Callable[..., nnx.Param]
+_DTYPES = ("float32", "bfloat16")
+
+
+class WeightSource(Protocol):
+    def __call__(
+        self, name: str, shape: Sequence[int], sharding: Sharding, dtype: DTypeLike, /
+    ) -> Any:
+        """The tensor of that name, or its ShapeDtypeStruct."""
+
+
+class Forward(NamedTuple):
+    """What a `Decoder` gives. The states are after the final norm; state t predicts token t+1."""
+
+    states: Float[Array, "batch t d"]
+    logits: Float[Array, "batch t vocab"]
+    layers: Float[Array, "batch t layers d"]
 
 
 def default_dtype() -> str:
-    """bfloat16 on accelerators; float32 on a CPU, where it is also the faster of the two."""
+    """bfloat16 on accelerators, and float32 on a CPU."""
     return "float32" if jax.default_backend() == "cpu" else "bfloat16"
 
 
-def _project(weight: nnx.Param, x: Array, narrow: bool = False) -> Array:
-    """`narrow` rounds the result to the weights' dtype, which halves what a wide one writes."""
-    matrix = weight[...]
-    written = matrix.dtype if narrow else jnp.float32
-    return jnp.matmul(
-        matrix, x.astype(matrix.dtype), precision="highest", preferred_element_type=written
-    ).astype(jnp.float32)
-
-
-def _rms_norm(scale: nnx.Param, x: Array, eps: float) -> Array:
-    """Normalise the feature axis, which is the last but one."""
-    unit = x * jax.lax.rsqrt(jnp.mean(x * x, axis=-2, keepdims=True) + eps)
-    return unit * jnp.broadcast_to(scale[...].astype(jnp.float32)[:, None], x.shape)
-
-
-class Layer(nnx.Module):
-    def __init__(self, config: DecoderConfig, param: _MakeParam) -> None:
-        self.config = config
-        width, mlp = (config.width, "embed"), (config.mlp_width, "mlp")
-        queries = (config.heads * config.head_dim, "heads")
-        keys = (config.kv_heads * config.head_dim, "heads")
-        self.attention_norm = param("input_layernorm.weight", width)
-        self.query = param("self_attn.q_proj.weight", queries, width)
-        self.key = param("self_attn.k_proj.weight", keys, width)
-        self.value = param("self_attn.v_proj.weight", keys, width)
-        self.output = param("self_attn.o_proj.weight", width, queries)
-        self.mlp_norm = param("post_attention_layernorm.weight", width)
-        self.gate = param("mlp.gate_proj.weight", mlp, width)
-        self.up = param("mlp.up_proj.weight", mlp, width)
-        self.down = param("mlp.down_proj.weight", width, mlp)
-        if config.qkv_bias:
-            self.query_bias = param("self_attn.q_proj.bias", queries)
-            self.key_bias = param("self_attn.k_proj.bias", keys)
-            self.value_bias = param("self_attn.v_proj.bias", keys)
-        if config.qk_norm:
-            self.query_norm = param("self_attn.q_norm.weight", (config.head_dim, None))
-            self.key_norm = param("self_attn.k_norm.weight", (config.head_dim, None))
-
-    def __call__(self, x: Hidden, rotation: Rotation, attend: Attend) -> tuple[Hidden, Any]:
-        config, tokens = self.config, x.shape[1]
-        normed = _rms_norm(self.attention_norm, x, config.norm_eps)
-        projected = [_project(weight, normed) for weight in (self.query, self.key, self.value)]
-        if config.qkv_bias:
-            biases = (self.query_bias, self.key_bias, self.value_bias)
-            projected = [y + bias[...][:, None] for y, bias in zip(projected, biases, strict=True)]
-        q, k, v = (y.reshape(-1, config.head_dim, tokens) for y in projected)
-        if config.qk_norm:
-            q = _rms_norm(self.query_norm, q, config.norm_eps)
-            k = _rms_norm(self.key_norm, k, config.norm_eps)
-        mixed, kept = attend(rotate(q, rotation) * config.head_dim**-0.5, rotate(k, rotation), v)
-        x = x + _project(self.output, mixed.reshape(-1, tokens))
-
-        normed = _rms_norm(self.mlp_norm, x, config.norm_eps)
-        gate, up = (_project(weight, normed, narrow=True) for weight in (self.gate, self.up))
-        return x + _project(self.down, jax.nn.silu(gate) * up), kept
-
-
-class Ends(nnx.Module):
-    """What lies outside the layers: the embedding, the final norm and the head."""
-
-    def __init__(self, config: DecoderConfig, param: _MakeParam) -> None:
-        self.config = config
-        width, vocab = (config.width, "embed"), (config.vocab, "vocab")
-        self.embedding = param("model.embed_tokens.weight", vocab, width)
-        self.norm = param("model.norm.weight", width)
-        if not config.tied_head:
-            self.untied_head = param("lm_head.weight", vocab, width)
-
-    @property
-    def head(self) -> nnx.Param:
-        return self.embedding if self.config.tied_head else self.untied_head
-
-    def embed(self, tokens: Int[Array, " tokens"]) -> Hidden:
-        return self.embedding[...][tokens].astype(jnp.float32).T
-
-    def states(self, x: Hidden) -> Hidden:
-        """The trajectory's states: the last layer's output after the final norm."""
-        return _rms_norm(self.norm, x, self.config.norm_eps)
-
-    def logits(self, states: Hidden) -> Float[Array, "vocab tokens"]:
-        return _project(self.head, states)
-
-
 class Decoder(nnx.Module):
-    """A decoder's weights on a mesh. `jaxgeom.Engine` runs it."""
+    """A Llama, Mistral or Qwen decoder. Call it on tokens, or give it to `jaxgeom.Engine`.
+
+    It is a pytree: pass it to a jitted function as an argument, since weights that are closed over
+    are copied into the program.
+    """
 
     def __init__(
-        self, config: DecoderConfig, source: WeightSource, mesh: Mesh, dtype: DTypeLike
+        self,
+        config: DecoderConfig,
+        source: WeightSource,
+        mesh: Mesh,
+        dtype: DTypeLike,
+        activation_dtype: DTypeLike | None = None,
+        cache_dtype: DTypeLike | None = None,
     ) -> None:
-        self.config, self.mesh, self.dtype = config, mesh, jnp.dtype(dtype)
+        self.config, self.mesh, self.dtype = config, mesh, _float_dtype(dtype)
+        self.activation_dtype = _float_dtype(activation_dtype or self.dtype)
+        self.cache_dtype = _float_dtype(cache_dtype or self.activation_dtype)
 
-        def params_under(prefix: str) -> _MakeParam:
+        def params_under(prefix: str) -> MakeParam:
             def param(name: str, *axes: tuple[int, str | None]) -> nnx.Param:
                 shape, names = zip(*axes, strict=True)
                 sharding = sharding_for(mesh, shape, names)
@@ -133,9 +74,10 @@ class Decoder(nnx.Module):
 
             return param
 
-        self.ends = Ends(config, params_under(""))
+        self.embedding_and_head = EmbeddingAndHead(config, params_under(""), self.activation_dtype)
         self.layers = nnx.List(
-            [Layer(config, params_under(f"model.layers.{i}.")) for i in range(config.layers)]
+            Layer(config, params_under(f"model.layers.{index}."), self.activation_dtype)
+            for index in range(config.layers)
         )
 
     @classmethod
@@ -145,13 +87,27 @@ class Decoder(nnx.Module):
         *,
         mesh: Mesh | None = None,
         dtype: DTypeLike | None = None,
+        activation_dtype: DTypeLike | None = None,
+        cache_dtype: DTypeLike | None = None,
     ) -> Self:
-        """Load a hub id or a folder straight into its shards; by default over all devices."""
+        """Load a model straight into its shards.
+
+        Args:
+          model: a hub id, a folder or a `Checkpoint`.
+          mesh: from `make_mesh`; by default the model is split over all of this host's devices.
+          dtype: of the weights, float32 or bfloat16; by default float32 only on a CPU.
+          activation_dtype: what products round their operands to; by default `dtype`.
+          cache_dtype: of the engine's keys and values; by default `activation_dtype`.
+
+        Returns:
+          The decoder, as in `Decoder.load("HuggingFaceTB/SmolLM2-135M-Instruct")`.
+        """
         checkpoint = model if isinstance(model, Checkpoint) else Checkpoint.open(model)
+        dtypes = _float_dtype(dtype or default_dtype()), activation_dtype, cache_dtype
         DecoderConfig.from_dict(checkpoint.config)  # refuses before any weight is downloaded
         tensors = checkpoint.tensors()  # which may correct the config, as by untying the head
         config = DecoderConfig.from_dict(checkpoint.config)
-        return cls(config, tensors.read, mesh or make_mesh(), dtype or default_dtype())
+        return cls(config, tensors.read, mesh or make_mesh(), *dtypes)
 
     @classmethod
     def abstract(cls, config: DecoderConfig, mesh: Mesh, dtype: DTypeLike) -> Self:
@@ -161,3 +117,90 @@ class Decoder(nnx.Module):
             return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
         return cls(config, describe, mesh, dtype)
+
+    def __call__(
+        self, tokens: ArrayLike, *, layers: Sequence[int] | str = (), edits: Sequence[Edit] = ()
+    ) -> Forward:
+        """Read whole sequences, with no cache. It works under `jit`, `grad` and `vmap`.
+
+        Args:
+          tokens: ids [batch t], padded on the right. What is computed at padding means nothing.
+          layers: which layers' states to return, in this order, or "all". Layer k is the input of
+            block k, and the last is after the final norm, as in transformers' `hidden_states`.
+          edits: from `jaxgeom.edits`. A returned layer shows its own edits.
+
+        Returns:
+          float32 `states`, `logits` and `layers`, as in `model(tokens, layers=[7]).layers`.
+        """
+        ids, numbers = self._checked(tokens), self.config.layer_numbers(layers)
+        length, outer = ids.shape[1], self.embedding_and_head
+        positions = jnp.arange(ids.size) % length
+        taps = Taps(self._tabulate(edits, positions), inputs=bool(numbers))
+        x, kept = outer.embed(jnp.clip(ids.ravel(), 0, self.config.vocab - 1)), []
+        for number, layer in enumerate(self.layers):
+            x, given = _run_layer(layer, x, taps, number, positions, length, self.mesh)
+            kept.append(given if number in numbers else None)
+        states = taps.at(self.config.layers, outer.final_norm(x))[0]
+        inner = [[*kept, states][number].T for number in numbers]
+        stacked = jnp.stack(inner, 1) if inner else jnp.zeros((ids.size, 0, self.config.width))
+        by_position = states.T, outer.logits(states).T, stacked
+        return Forward(*(part.reshape(*ids.shape, *part.shape[1:]) for part in by_position))
+
+    def final_norm(self, states: Float[ArrayLike, "... d"]) -> Float[Array, "... d"]:
+        """The norm that follows the last block, for states of any inner layer."""
+        return self._by_column(self.embedding_and_head.final_norm, states)
+
+    def head(self, states: Float[ArrayLike, "... d"]) -> Float[Array, "... vocab"]:
+        """Logits of normed states. A logit lens is `model.head(model.final_norm(out.layers))`."""
+        return self._by_column(self.embedding_and_head.logits, states)
+
+    def __repr__(self) -> str:
+        config, mesh = self.config, "{data}x{model}".format(**self.mesh.shape)
+        return f"Decoder({config.layers} layers of width {config.width}, {self.dtype}, mesh {mesh})"
+
+    def _by_column(self, function: Any, states: ArrayLike) -> Array:
+        rows = jnp.asarray(states, jnp.float32)
+        if rows.shape[-1:] != (self.config.width,):
+            raise ModelError(f"Give states [... {self.config.width}], not {list(rows.shape)}.")
+        result = function(rows.reshape(-1, rows.shape[-1]).T).T
+        return result.reshape(*rows.shape[:-1], result.shape[-1])
+
+    def _checked(self, tokens: Any) -> Int[Array, "batch t"]:
+        wanted = "Give tokens as integer ids [batch t], with shorter rows padded on the right"
+        try:
+            ids = np.asarray(tokens) if is_known(tokens) else tokens
+        except ValueError as error:
+            raise ModelError(f"{wanted}; these rows differ in length.") from error
+        if ids.ndim != 2 or not ids.size or ids.dtype.kind not in "iu":
+            raise ModelError(f"{wanted}; these are {ids.dtype} {list(ids.shape)}.")
+        if ids.shape[1] > self.config.context:
+            raise ModelError(f"The model reads {self.config.context:,} tokens at most; give fewer.")
+        if is_known(ids) and ids.max() >= self.config.vocab:
+            raise ModelError(f"The model has no token {ids.max()}; use the model's own tokenizer.")
+        return jnp.asarray(ids, jnp.int32)
+
+    def _tabulate(self, edits: Sequence[Edit], positions: Array) -> Edits | None:
+        for edit in edits:
+            check_edit(edit, self.config)
+            if is_known(edit.start) and edit.start == FIRST_GENERATED:
+                raise ModelError("Only a Request has generated positions; give this edit a range.")
+        if not edits:
+            return None
+        table = jax.tree.map(lambda *parts: jnp.asarray(parts)[:, None], *edits)
+        return Edits(table, jnp.zeros_like(positions), positions)
+
+
+@partial(jax.jit, static_argnames=("length", "mesh"))  # so that the layers share one program
+def _run_layer(
+    layer: Layer, x: Hidden, taps: Taps, number: int, positions: Array, length: int, mesh: Mesh
+) -> tuple[Hidden, Hidden | None]:
+    attend = partial(causal_attention, length=length, window=layer.config.window)
+    x, given = taps.at(number, by_token(x, mesh))
+    return layer(x, rotation(layer.config, positions), attend)[0], given
+
+
+def _float_dtype(dtype: Any) -> np.dtype:
+    name = getattr(dtype, "__name__", None) or str(dtype)
+    if name not in _DTYPES:
+        raise ModelError(f"The dtype {name} is not implemented; choose {' or '.join(_DTYPES)}.")
+    return jnp.dtype(name)

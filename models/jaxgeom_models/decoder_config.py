@@ -1,7 +1,7 @@
 """The shape and options of a decoder, read from a Hugging Face config."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -74,6 +74,19 @@ class DecoderConfig:
     window: int | None = None
     qkv_bias: bool = False
     qk_norm: bool = False
+
+    def layer_numbers(self, layers: Sequence[int] | str) -> tuple[int, ...]:
+        """`layers` is "all", numbers, or numbers with commas between them."""
+        every = {str(layer): layer for layer in range(self.layers + 1)}
+        if isinstance(layers, str):
+            layers = list(every) if layers == "all" else layers.split(",")  # type: ignore[assignment]
+        names = [str(layer).strip() for layer in layers]
+        if unknown := [name for name in names if name not in every]:
+            raise ModelError(
+                f"The model has no layer {unknown[0] or 'without a number'}; give layers from 0 "
+                f"(the embedding) to {self.layers} (after the final norm)."
+            )
+        return tuple(every[name] for name in names)
 
     @classmethod
     def from_dict(cls, raw: Mapping[str, Any]) -> Self:

@@ -52,3 +52,8 @@ def sharding_for(
 
     axes = [mesh_axis(size, name) for size, name in zip(shape, logical_axes, strict=True)]
     return NamedSharding(mesh, PartitionSpec(*axes))
+
+
+def by_token(x: jax.Array, mesh: Mesh) -> jax.Array:
+    """Inside a program, have [features tokens] split over the replicas by token."""
+    return jax.lax.with_sharding_constraint(x, sharding_for(mesh, x.shape, (None, "batch")))

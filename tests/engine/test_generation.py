@@ -9,7 +9,7 @@ from jaxgeom import Engine, JaxgeomError, Request
 from jaxgeom.engine.sampling import choose, stream_keys
 from jaxgeom.engine.tuning import CPU, Sizes
 from jaxgeom.models import Decoder
-from jaxgeom_models import paged_attention
+from jaxgeom_models.attention.backend import Backend
 
 STOPS = range(20, 26)
 RNG = np.random.default_rng(0)
@@ -57,11 +57,9 @@ def test_order_and_batch_size_change_no_token(decoder, greedy):
     assert tokens_of(backwards)[::-1] == tokens_of(greedy)
 
 
-def test_the_accelerators_way_of_stepping_gives_the_same_tokens(decoder, greedy, monkeypatch):
-    monkeypatch.setattr(paged_attention, "keys_transposed", lambda: False)
-    tuning = replace(
-        CPU, burst=5, layers_per_call=2, rows_per_group=3, chunks=(96,), fixed_decoding=True
-    )
+def test_the_accelerators_way_of_stepping_gives_the_same_tokens(decoder, greedy):
+    sizes = {"burst": 5, "layers_per_call": 2, "rows_per_group": 3, "chunks": (96,)}
+    tuning = replace(CPU, **sizes, fixed_decoding=True, attention=Backend())
     completions = generate(decoder, [Request(prompt, 24) for prompt in PROMPTS], tuning=tuning)
     assert tokens_of(completions) == tokens_of(greedy)
 

@@ -10,10 +10,12 @@ from jaxgeom import Engine, Request
 from jaxgeom.engine import fusion
 from jaxgeom.engine.tuning import CPU
 from jaxgeom.models import Decoder
-from jaxgeom_models import hopper_attention
+from jaxgeom_models.attention import hopper
+from jaxgeom_models.attention.backend import Backend
+from jaxgeom_models.attention.fused import Fused
 
 on_hopper = pytest.mark.skipif(
-    not hopper_attention.suits(jax.devices()[0], 128, 1), reason="needs an H100 or H200"
+    not hopper.suits(jax.devices()[0], 128, 1), reason="needs an H100 or H200"
 )
 MISTRAL = {"model_type": "mistral", "architectures": ["MistralForCausalLM"], "sliding_window": 90}
 
@@ -38,7 +40,7 @@ def test_its_chains_are_as_near_to_float64_as_plain_attentions(
     prompts = [text[:37] + text[start : start + n] for start, n in ((40, 1), (50, 91), (9, 1400))]
     prompts = [[*text[:80], 319, *text[:20]], *prompts, text[:200], text[:201]]
     fused = replace(Engine(decoder).tuning, chunks=(1024,))
-    assert fusion.with_best_kernel(fused, decoder).fused == "hopper"
+    assert fusion.with_best_kernel(fused, decoder).attention == hopper.Hopper()
 
     def error(tuning):
         engine = Engine(decoder, tuning=tuning, batch_size=3)
@@ -55,12 +57,15 @@ def test_its_chains_are_as_near_to_float64_as_plain_attentions(
             )
         return np.mean(errors), np.max(errors)
 
-    (mean, worst), (plain_mean, plain_worst) = error(fused), error(replace(fused, fused=None))
+    (mean, worst), (plain_mean, plain_worst) = (
+        error(fused),
+        error(replace(fused, attention=Backend())),
+    )
     assert mean < 1.3 * plain_mean < 0.03 and worst < 2 * plain_worst
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the kernel may work here")
 def test_where_it_fails_the_next_kernel_is_tried(decoder, monkeypatch, caplog):
-    monkeypatch.setattr(hopper_attention, "suits", lambda *_: True)
-    assert fusion.with_best_kernel(replace(CPU, fused="cudnn"), decoder).fused == "cudnn"
-    assert "Not using hopper" in caplog.text
+    monkeypatch.setattr(hopper, "suits", lambda *_: True)
+    assert fusion.with_best_kernel(replace(CPU, attention=Fused()), decoder).attention == Fused()
+    assert "Not using Hopper's" in caplog.text

@@ -11,26 +11,21 @@ from jaxgeom import Engine, Request
 from jaxgeom.engine.programs import programs
 from jaxgeom.engine.tuning import ACCELERATOR
 from jaxgeom.models import Decoder, make_mesh
-from jaxgeom_models import paged_attention
+from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.decoder_config import KNOWN_MODELS
 
 LLAMA_70B = "meta-llama/Llama-3.1-70B-Instruct"
 ONE_LAYER_A_CALL = replace(ACCELERATOR, layers_per_call=1)
 
 
-def programs_of(tokens, dtype="bfloat16", fused=None, tuning=ONE_LAYER_A_CALL):
+def programs_of(tokens, dtype="bfloat16", tuning=ONE_LAYER_A_CALL):
     decoder = Decoder.abstract(KNOWN_MODELS[LLAMA_70B], make_mesh(1, 1), dtype)
     engine = Engine(decoder, temperature=0.7, tuning=tuning)
-    return programs(engine, engine.plan([Request(np.zeros(tokens, int), 512)], 10**12), fused)
+    return programs(engine, engine.plan([Request(np.zeros(tokens, int), 512)], 10**12))
 
 
-@pytest.fixture
-def accelerator_cache(monkeypatch):
-    monkeypatch.setattr(paged_attention, "keys_transposed", lambda: False)
-
-
-def test_hoppers_kernel_lowers(accelerator_cache):
-    found = programs_of(7000, fused="hopper", tuning=ONE_LAYER_A_CALL.on_hopper(8))
+def test_hoppers_kernel_lowers():
+    found = programs_of(7000, tuning=ONE_LAYER_A_CALL.on_hopper(8))
     for function, arguments in (found["prefill: layers"], found["decode: layers"]):
         assert (
             "mosaic_gpu" in function.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
@@ -38,7 +33,7 @@ def test_hoppers_kernel_lowers(accelerator_cache):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_prefill_and_decode_lower_for_accelerators(accelerator_cache, platform):
+def test_prefill_and_decode_lower_for_accelerators(platform):
     found = programs_of(7000)
     assert {"prefill: layers", "decode: layers", "decode: read out"} <= set(found)
     for function, arguments in found.values():
@@ -57,10 +52,11 @@ def test_an_accelerators_decoding_has_no_loop_that_would_ask_the_host():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fused", [None, "xla"])
+@pytest.mark.parametrize("fused", [False, True])
 def test_prefill_temporaries_grow_at_most_linearly_to_32000_tokens(fused):
+    tuning = replace(ONE_LAYER_A_CALL, attention=Fused("xla")) if fused else ONE_LAYER_A_CALL
     short, long = (
-        programs_of(tokens, "float32", fused)["prefill: layers"].compile().memory_analysis()
+        programs_of(tokens, "float32", tuning)["prefill: layers"].compile().memory_analysis()
         for tokens in (7500, 32000)
     )
     assert long.temp_size_in_bytes <= (4.2 if fused else 1.05) * short.temp_size_in_bytes

@@ -61,7 +61,7 @@ def test_known_shapes_are_those_of_the_published_configs(shared, name):
 def test_a_tied_head_is_the_embedding(make_model):
     model = make_model(tie_word_embeddings=True)
     stored = load_file(model / "model.safetensors")["model.embed_tokens.weight"]
-    np.testing.assert_array_equal(Decoder.load(model).ends.head[...], stored)
+    np.testing.assert_array_equal(Decoder.load(model).embedding_and_head.head[...], stored)
 
 
 @pytest.mark.parametrize("name", ["lm_head.weight", "model.layers.1.mlp.up_proj.weight"])

@@ -55,7 +55,7 @@ def assert_same_run(run, expected):
 
 
 def test_a_run_holds_each_chain_and_names_its_model(whole, tiny_model):
-    head = np.asarray(Decoder.load(tiny_model).ends.head[...])
+    head = np.asarray(Decoder.load(tiny_model).embedding_and_head.head[...])
     assert whole.manifest["identity"]["model"] == str(tiny_model)
     assert [record.example for record in whole.records] == list(range(12))
     for chain in whole:

@@ -20,7 +20,7 @@ def angles(a, b):
 
 
 def test_layers_run_from_the_embedding_to_the_trajectory(run, tiny_model):
-    embedding = np.asarray(Decoder.load(tiny_model).ends.embedding[...])
+    embedding = np.asarray(Decoder.load(tiny_model).embedding_and_head.embedding[...])
     for index, chain in enumerate(run):
         layers = run.layer_states(index)
         assert layers.shape == (len(chain.states), 3, 64)

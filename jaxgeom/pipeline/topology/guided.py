@@ -19,7 +19,7 @@ from jaxgeom.analysis.topology.evaluation import (
 )
 from jaxgeom.analysis.topology.options import HELD_OUT, GuideOptions
 from jaxgeom.engine import Completion, Request
-from jaxgeom.engine.placement import load_roomiest
+from jaxgeom.engine.placement import load_best_placed
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.job import Job, prepare
 from jaxgeom.pipeline.progress import CollectionProgress
@@ -115,7 +115,7 @@ class _Arms:
 
     @cached_property
     def _decoder(self) -> Decoder:
-        return load_roomiest(self._job.checkpoint, self._job.candidates, self._job.requests)
+        return load_best_placed(self._job.checkpoint, self._job.candidates, self._job.requests)
 
     def decode(
         self,

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxgeom.analysis.topology.options import GuideOptions, check_tokens
 from jaxgeom.engine import Engine, Request, Rewrite
-from jaxgeom.engine.placement import candidate_decoders, load_roomiest, require_room
+from jaxgeom.engine.placement import candidate_decoders, load_best_placed, require_room
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.topology.steering import calibrate, steer
 from jaxgeom.store.chain import StopReason
@@ -36,7 +36,7 @@ def load_decoder(
     config = DecoderConfig.from_dict(checkpoint.config)
     candidates = candidate_decoders(config, dtype or default_dtype(), None)
     require_room(checkpoint.name, candidates)
-    return load_roomiest(checkpoint, candidates, requests)
+    return load_best_placed(checkpoint, candidates, requests)
 
 
 def read_attention(

@@ -6,18 +6,21 @@ the tile's live pages through shared memory under a running softmax.
 """
 
 import math
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float, Int
+
+from jaxgeom_models.attention.backend import MASKED, Backend, LayerCache, Queries, Tiles
 
 TILE_ROWS = 128  # queries times heads in a group; the most whose sums fit a block's registers
 _PRODUCT_ROWS = 64  # the tensor cores multiply this many rows, however few are wanted
 _COPY_ROWS = 8
-_MASKED = -1e30
 _STAGES = 2  # pages on their way at once; more leave room for fewer blocks, and were slower
 
 
@@ -26,16 +29,31 @@ def suits(device: Any, dim: int, group: int) -> bool:
     return hopper and dim in (64, 128) and group <= _PRODUCT_ROWS
 
 
+@dataclass(frozen=True)
+class Hopper(Backend):
+    name: ClassVar[str] = "Hopper's"
+    takes_whole_steps: ClassVar[bool] = True
+
+    def by_token(self, x: Array) -> Array:
+        # Left to itself, XLA keeps the tokens innermost and then gathers them a number at a time.
+        return with_layout_constraint(super().by_token(x), Layout((0, 1, 2)))
+
+    def attend(self, tiles: Tiles, cache: LayerCache) -> Queries:
+        table = tiles.table.reshape(len(tiles.table), -1)
+        mixed = _attend_tiles(tiles.q, tiles.slots, table, *cache, tiles.origin, tiles.window)
+        return mixed.astype(jnp.float32)
+
+
 @partial(jax.jit, static_argnames="window")  # so that the layers share one lowering
-def hopper_tiles(
-    q: Float[Array, "tiles queries kv_heads group dim"],
+def _attend_tiles(
+    q: Queries,
     slots: Int[Array, "tiles queries"],
     table: Int[Array, "tiles table_pages"],
     keys: Float[Array, "pages kv_heads page dim"],
     values: Float[Array, "pages kv_heads page dim"],
     origin: Array,
     window: int | None,
-) -> Float[Array, "tiles queries kv_heads group dim"]:
+) -> Queries:
     """A tile's slots must be consecutive. The results for its padding mean nothing."""
     import jax.experimental.pallas.mosaic_gpu as plgpu
 
@@ -136,7 +154,7 @@ def _block(*refs: Any, group: int, window: int | None) -> None:
             fetch(jnp.int32(step), values, own_values, values_ready)
         plgpu.barrier_wait(rows_ready)
         running: tuple[Array, ...]
-        running = filled(_MASKED, height), filled(0, height), filled(0, height, dim)
+        running = filled(MASKED, height), filled(0, height), filled(0, height, dim)
         if not window:  # Only the first page and those of the tile's own tokens need a mask.
             inner = jnp.maximum(lax.div(start, page) - first_page, 1)
             running = add_page(jnp.int32(0), running, True)
