@@ -28,7 +28,11 @@ from jaxgeom_models.taps import Hidden, Taps
 # would join the query, key and value weights anew at every step.
 compiled = partial(
     jax.jit,
-    compiler_options={"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0},
+    compiler_options={
+        "xla_gpu_enable_triton_gemm": False,
+        "xla_gpu_dot_merger_threshold_mb": 0,
+        "xla_cpu_prefer_vector_width": 512,
+    },
 )
 
 

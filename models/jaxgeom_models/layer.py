@@ -27,7 +27,7 @@ def project(weight: nnx.Param, x: Array, dtype: jnp.dtype, narrow: bool = False)
 
     `narrow` rounds the result too, which halves what a wide one writes.
     """
-    written = dtype if narrow else jnp.float32
+    written = dtype if narrow and jax.default_backend() != "cpu" else jnp.float32
     return jnp.matmul(
         weight[...].astype(dtype),
         x.astype(dtype),

@@ -1,34 +1,99 @@
-"""Attention on a CPU."""
+"""Attention on a CPU, which decodes from the cache's pages where they lie.
 
+XLA's products take only whole buffers, so pages would have to be copied out for them, which costs
+several times the product when a chain has one query. Written as a sum over a page's rows, each
+gathered by itself, the product becomes one vectorised loop that reads the pages in place.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
+from einops import rearrange
 from jax.typing import DTypeLike
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int
 
 from jaxgeom_models.attention.backend import PAGE, Backend, LayerCache
+
+_LANES = 16  # float32 numbers in a vector register
+_MOST_ROWS_IN_PLACE = 16  # queries times heads in a group; with more, a copy is worth its cost
 
 
 @dataclass(frozen=True)
 class Cpu(Backend):
-    """A page of keys is [dim PAGE], which a CPU multiplies fastest."""
+    """A page is a matrix, [dim PAGE] of keys or [PAGE dim] of values, cut into strips of columns.
+
+    The strips lie one below the other, so that the loop reads memory in order. bfloat16 is stored
+    as its bits, since XLA would otherwise widen the whole cache at every write.
+    """
 
     name: ClassVar[str] = "CPU"
 
     def new_cache(self, make: Callable[..., Any], dim: int, dtype: DTypeLike) -> LayerCache:
-        return LayerCache(make((dim, PAGE), dtype), make((PAGE, dim), dtype))
+        stored, lanes = jnp.uint16 if dtype == jnp.bfloat16 else dtype, math.gcd(dim, _LANES)
+        return LayerCache(*(make((PAGE * dim // lanes, lanes), stored) for _ in range(2)))
 
     def write(self, cache: LayerCache, page: Array, row: Array, k: Array, v: Array) -> LayerCache:
-        page, row = page[:, None], row[:, None]
-        head, feature = jnp.arange(k.shape[1])[None], jnp.arange(k.shape[2])[None, None]
-        k, v = (x.astype(cache.keys.dtype) for x in (k, v))
-        each_number = (page[..., None], head[..., None], feature, row[..., None])
+        (tokens, heads, dim), lanes = k.shape, cache.keys.shape[-1]
+        if cache.keys.dtype == jnp.uint16:
+            k, v = (x.astype(jnp.bfloat16).view(jnp.uint16) for x in (k, v))
+        k, v = k.astype(cache.keys.dtype), v.astype(cache.keys.dtype).reshape(tokens, heads, -1, lanes)
+        page, head, row = page[:, None, None], jnp.arange(heads)[None, :, None], row[:, None, None]
+        key_rows = row // lanes * dim + jnp.arange(dim)[None, None]
+        value_rows = row + PAGE * jnp.arange(dim // lanes)[None, None]
         return LayerCache(
-            cache.keys.at[each_number].set(k, mode="drop"),
-            cache.values.at[page, head, row].set(v, mode="drop"),
+            cache.keys.at[page, head, key_rows, row % lanes].set(k, mode="drop"),
+            cache.values.at[page, head, value_rows].set(v, mode="drop"),
         )
 
     def read_keys(self, cache: LayerCache, pages: Array) -> Array:
-        return cache.keys.at[pages].get(mode="promise_in_bounds")
+        strips = PAGE // cache.keys.shape[-1]
+        return rearrange(_gather(cache.keys, pages), "... (s m) n -> ... m (s n)", s=strips)
+
+    def read_values(self, cache: LayerCache, pages: Array) -> Array:
+        return rearrange(_gather(cache.values, pages), "... (s m) n -> ... m (s n)", m=PAGE)
+
+    def score(self, q: Array, cache: LayerCache, pages: Array) -> Array:
+        if q.shape[2] > _MOST_ROWS_IN_PLACE:
+            return super().score(q, cache, pages)
+        scores = _times_pages(q[:, :, None], cache.keys, pages)
+        return rearrange(scores, "t h block s r n -> t h r (block s n)")
+
+    def mix(self, weights: Array, cache: LayerCache, pages: Array) -> Array:
+        if weights.shape[2] > _MOST_ROWS_IN_PLACE:
+            return super().mix(weights, cache, pages)
+        by_page = rearrange(weights, "t h r (block m) -> t h block r m", m=PAGE)
+        mixed = _times_pages(by_page, cache.values, pages).sum(axis=2)
+        return rearrange(mixed, "t h s r n -> t h r (s n)")
+
+
+def _times_pages(
+    x: Float[Array, "tiles kv_heads #block rows m"], stored: Array, pages: Int[Array, "tiles block"]
+) -> Float[Array, "tiles kv_heads block strips rows lanes"]:
+    (tiles, heads, _, rows, height), lanes = x.shape, stored.shape[-1]
+    outer, strips = (tiles, heads, pages.shape[1]), stored.shape[2] // height
+    first = strips * (heads * pages[:, None] + jnp.arange(heads)[None, :, None]).reshape(-1, 1, 1)
+    # XLA fuses a gather only if nothing reads it twice, so every row gets an index of its own.
+    places = jnp.repeat(first + jnp.arange(strips)[None, :, None], rows, axis=2)
+    vectors = jnp.broadcast_to(x, (*outer, rows, height)).reshape(-1, 1, rows, height)
+
+    def product(places: Array, vectors: Array, stored: Array) -> Array:
+        cut = stored.reshape(-1, height, lanes)
+        terms = [vectors[..., m, None] * _gather(cut[:, m], places) for m in range(height)]
+        return reduce(jnp.add, terms[::2]) + reduce(jnp.add, terms[1::2])
+
+    def never(*_: Array) -> Array:
+        return jnp.zeros((*places.shape, lanes), jnp.float32)
+
+    # A branch is the one boundary that XLA does not fuse across, and that would spoil the loop.
+    operands = places, vectors.astype(jnp.float32), stored
+    return jax.lax.cond(pages[0, 0] >= 0, product, never, *operands).reshape(*outer, -1, rows, lanes)
+
+
+def _gather(stored: Array, places: Array) -> Float[Array, "..."]:
+    rows = stored.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return (rows.astype(jnp.uint32) << 16).view(jnp.float32) if rows.dtype == jnp.uint16 else rows
