@@ -13,7 +13,7 @@ from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.study_plan import StudyPlan
 
 # Options that a resumed run may change.
-_INCIDENTAL = ("mesh", "batch_size", "coordinator", "hosts", "host_index")
+_INCIDENTAL = ("mesh", "batch_size", "device_memory", "coordinator", "hosts", "host_index")
 # A study takes every value of these; another preset, as with any option, the last.
 _REPEATABLE = ("model", "data", "task")
 
@@ -44,7 +44,6 @@ def run(
         Path | None, Option(metavar="FILE.toml", help="A study's models, tasks and options.")
     ] = None,
     dry_run: options.DryRun = False,
-    device_memory: options.DeviceMemory = None,
     **_: Any,
 ) -> None:
     """Run one of the papers' experiments to its report. The same command resumes."""
@@ -57,14 +56,14 @@ def run(
         raise JaxgeomError(f"There is no preset {preset}; choose one of {', '.join(PRESETS)}.")
     chosen, given = PRESETS[preset], options.given_options(context)
     if isinstance(chosen, StudyPlan):
-        return _study(chosen, config, given, out, dry_run, device_memory)
+        return _study(chosen, config, given, out, dry_run)
     if config:
         raise JaxgeomError(f"--config describes a study, not {preset}; use the preset `study`.")
     given |= {name: given[name][-1] for name in _REPEATABLE if name in given}
     settings, folder = chosen.with_options(given), out or default_folder(preset, given)
     if dry_run and chosen.accepts is not None and "mesh" not in chosen.accepts:
         print(f"{preset} loads no large decoder, so it has no mesh or cache to plan.")
-    elif not options.planned_only({folder: settings}, dry_run, device_memory):
+    elif not options.planned_only({folder: settings}, dry_run):
         chosen.run(settings, folder)
 
 
@@ -74,7 +73,6 @@ def _study(
     given: dict[str, Any],
     out: Path | None,
     dry_run: bool,
-    device_gb: float | None,
 ) -> None:
     # Models and tasks name the folders within, so adding one keeps the runs that are there.
     shared = {name: value for name, value in given.items() if name not in ("model", "task")}
@@ -84,7 +82,7 @@ def _study(
         given = {"task": list(plan.tasks)} | given
     plan = plan.with_options(given)
     runs = {folder / name: settings for name, settings in plan.collections().items()}
-    if not options.planned_only(runs, dry_run, device_gb):
+    if not options.planned_only(runs, dry_run):
         from jaxgeom.pipeline.study import run_study
 
         run_study(plan, folder)

@@ -19,12 +19,11 @@ def collect(
     max_new_tokens: options.MaxNewTokens = Collection.max_new_tokens,
     max_prompt_tokens: options.MaxPromptTokens = Collection.max_prompt_tokens,
     dry_run: options.DryRun = False,
-    device_memory: options.DeviceMemory = None,
     **_: Any,
 ) -> None:
     """Decode prompts and store every hidden state. The same command resumes."""
     settings = Collection(**options.given_options(context))
-    if options.planned_only({out: settings}, dry_run, device_memory):
+    if options.planned_only({out: settings}, dry_run):
         return
 
     from jaxgeom.pipeline.collect import collect_run

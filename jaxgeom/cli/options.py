@@ -1,5 +1,6 @@
 """The options of a collection, which several commands and the presets share."""
 
+import os
 from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Annotated, Any
 
 from typer import Context, Exit, Option
 
-from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.settings import Collection
 
 Model = Annotated[str | None, Option(metavar="ID_OR_DIR", help="A hub id or a model folder.")]
@@ -59,7 +59,8 @@ DryRun = Annotated[
     bool, Option("--dry-run", help="Say whether it fits, without weights or the data set.")
 ]
 DeviceMemory = Annotated[
-    float | None, Option(metavar="GB", help="For --dry-run: the memory of each target card.")
+    float | None,
+    Option(metavar="GB", help="The most to use of each device; a dry run's card size."),
 ]
 
 
@@ -78,6 +79,7 @@ _DECODING_OPTIONS = {
     "dtype": Dtype,
     "mesh": MeshShape,
     "batch_size": BatchSize,
+    "device_memory": DeviceMemory,
     "coordinator": Coordinator,
     "hosts": Hosts,
     "host_index": HostIndex,
@@ -97,11 +99,11 @@ def with_decoding_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def planned_only(runs: Mapping[Path, Collection], dry_run: bool, device_gb: float | None) -> bool:
+def planned_only(runs: Mapping[Path, Collection], dry_run: bool) -> bool:
     """Print each folder's plan if a dry run is asked for. Unless all fit, exit with status 1."""
     if not dry_run:
-        if device_gb is not None:
-            raise JaxgeomError("--device-memory describes a dry run's target; add --dry-run.")
+        if any(settings.device_memory for settings in runs.values()):
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes the card
         return False
 
     from jaxgeom.pipeline import dry_run as planning
@@ -109,7 +111,7 @@ def planned_only(runs: Mapping[Path, Collection], dry_run: bool, device_gb: floa
 
     plans = []
     for out, settings in runs.items():
-        plans.append(planning.dry_run(settings, out, device_gb))
+        plans.append(planning.dry_run(settings, out))
         print_blocks("Plan" if len(runs) == 1 else f"Plan: {out.name}", plans[-1].blocks)
     fitting, disk = sum(plan.fits for plan in plans), sum(plan.disk for plan in plans) / 1e9
     if len(runs) > 1:

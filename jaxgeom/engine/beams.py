@@ -5,10 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from jaxgeom.engine.guide import Draft, Guide, Rewrite
 from jaxgeom.engine.requests import LiveChain, Request, Step
+from jaxgeom.engine.state_log import Spool
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import StopReason
 from jaxgeom_models.attention.backend import PAGE
@@ -35,8 +34,7 @@ class BeamSearch:
         self.end = chain.generated
         self.start = max(self.end - guide.window, 0)
         self.prefix = chain.draft(self.start)
-        self.running = [_fork(chain, chain.pages)]
-        self.running[0].rewind(self.start)
+        self.running = [_rewound(chain, self.start)]
         self.candidates: list[_Candidate] = []
         self.generated = 0
         self._width, self._origin = guide.beam_width, origin
@@ -79,8 +77,9 @@ class BeamSearch:
 class GuidedChain(LiveChain):
     """It always ends: a rewrite never leads back to a place that has been checked."""
 
-    def __init__(self, index: int, request: Request, width: int, origin: int) -> None:
-        super().__init__(index, request, width)
+    def __init__(self, index: int, request: Request, spool: Spool, origin: int) -> None:
+        super().__init__(index, request, spool)
+        self.states = []  # since its beams share their earlier states
         self._origin = origin
         self._search: BeamSearch | None = None
 
@@ -92,13 +91,6 @@ class GuidedChain(LiveChain):
         # During a search it stays at the check that began it.
         guide = self.request.guide
         return guide is not None and self.generated % guide.interval == 0
-
-    def _stored(self, state: np.ndarray) -> np.ndarray:
-        """Its beams share their earlier states, so each state stands alone."""
-        return state.copy()
-
-    def _joined(self, states: list[np.ndarray]) -> np.ndarray:
-        return np.array(states, np.float32).reshape(-1, self.width)
 
     def advance(self, steps: Sequence[Step], stop_tokens: frozenset[int]) -> StopReason | None:
         if not (guide := self.request.guide):  # a follow-up
@@ -140,4 +132,12 @@ def _fork(chain: LiveChain, pages: list[int]) -> LiveChain:
     fork = copy.copy(chain)
     fork.pages, fork.tokens = pages, list(chain.tokens)
     fork.states, fork.logprobs = list(chain.states), list(chain.logprobs)
+    return fork
+
+
+def _rewound(chain: LiveChain, count: int) -> LiveChain:
+    """A fork with `count` generated tokens. Its next step gives h_count again."""
+    fork = _fork(chain, chain.pages)
+    del fork.tokens[len(chain.request.prompt) + count :], fork.states[count:], fork.logprobs[count:]
+    fork.cached = len(fork.tokens) - 1
     return fork

@@ -5,6 +5,7 @@ import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -15,12 +16,18 @@ from jaxgeom.engine.beams import GuidedChain, beam_pages
 from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.edits import tabulate
 from jaxgeom.engine.fusion import with_best_kernel
-from jaxgeom.engine.layout import StepShape
-from jaxgeom.engine.memory import Plan, free_bytes, plan_capacity
+from jaxgeom.engine.memory import (
+    RECORDING_SHARE,
+    Plan,
+    free_beside_weights,
+    free_host_bytes,
+    plan_capacity,
+)
 from jaxgeom.engine.requests import Completion, LiveChain, Request, Step, common_length
 from jaxgeom.engine.runner import Runner
 from jaxgeom.engine.scheduler import Scheduler
-from jaxgeom.engine.tuning import Sizes, Tuning, tuning_for
+from jaxgeom.engine.state_log import PooledLog, Spool, StateLog
+from jaxgeom.engine.tuning import Sizes, StepShape, Tuning, tuning_for
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import StopReason
 from jaxgeom.threads import thread_map
@@ -32,6 +39,7 @@ from jaxgeom_models.taps import HeadMix, Taps
 
 # Told after each step how many prompt tokens it read and how many tokens it generated.
 OnStep = Callable[[int, int], None]
+_STATES_IN_MEMORY = 1025  # of each chain
 
 
 class Engine:
@@ -50,6 +58,8 @@ class Engine:
       attention: whether each completion carries its attention, averaged over the heads.
       heads: the heads of that average, if not all.
       layers: inner layers whose states each completion carries: numbers, "all" or a `Capture`.
+      device_memory: the most GB that weights, cache and temporaries may take on each device.
+      scratch: the folder where long chains' states wait; by default the system's temporary one.
     """
 
     def __init__(
@@ -64,7 +74,10 @@ class Engine:
         attention: bool = False,
         heads: Sequence[int] | None = None,
         layers: Sequence[int] | str | Capture | None = None,
+        device_memory: float | None = None,
+        scratch: Path | None = None,
     ) -> None:
+        self.device_memory, self._scratch = device_memory, scratch
         wanted = (
             layers if isinstance(layers, Capture) else Capture(() if layers is None else layers)
         )
@@ -82,21 +95,27 @@ class Engine:
     def plan(self, requests: Sequence[Request], free: int | None = None) -> Plan:
         """How many of these chains each replica runs at once, given `free` bytes per device."""
         config, origin = self.decoder.config, _origin(requests)
-        free = free_bytes(self.decoder.mesh) if free is None else free
-        own = [-(-(origin + each.positions + self.tuning.burst) // PAGE) for each in requests]
-        most_rows, most_pages = self._most_rows, None
-        if self._shares:
-            most_pages = pages_in_host_memory(config, max(own)) // self._replicas
-        if self.capture:
-            longest = max(request.max_new_tokens for request in requests)
-            held = self.capture.chains_in_host_memory(config.width, longest)
-            most_rows = min(most_rows, max(held // self._replicas, 1))
-        needs = [count + beam_pages(each.guide) for count, each in zip(own, requests, strict=True)]
-        share = self.tuning.cache_share
-        rows, pages = plan_capacity(self.decoder, needs, most_rows, free, share, most_pages)
+        if free is None:
+            free = free_beside_weights(self.decoder, self.device_memory, loaded=True)
+
+        def pages_for(positions: int) -> int:
+            return -(-(origin + positions + self.tuning.burst) // PAGE)
+
+        longest = pages_for(max(request.positions for request in requests))
+        most_pages = (
+            pages_in_host_memory(config, longest) // self._replicas if self._shares else None
+        )
+        needs = [
+            (pages_for(each.expected_positions()) + spare, pages_for(each.positions) + spare)
+            for each in requests
+            for spare in [beam_pages(each.guide)]
+        ]
+        rows, pages = plan_capacity(
+            self.decoder, needs, self._most_rows, free, self.tuning, most_pages
+        )
         typical_prompt = statistics.fmean(len(request.prompt) for request in requests)
         # Recording attention costs in proportion to the table, so then it is not rounded up.
-        table_pages = max(own) if self._shares else 4 * math.ceil(max(own) / 4)
+        table_pages = longest if self._shares else 4 * math.ceil(longest / 4)
         return Plan(rows, pages, table_pages, origin, typical_prompt)
 
     def generate(
@@ -127,11 +146,15 @@ class Engine:
         chunk_sizes = Sizes(tuning.chunks, chunk, compile_tokens)
         batch_sizes = Sizes((*tuning.rows, rows), lanes, compile_tokens)
 
-        waiting = deque(enumerate(requests))
+        spools = self._spools(rows * self._replicas)
+        waiting: deque[LiveChain | int] = deque(range(len(requests)))  # suspended, or not begun
         while waiting or any(schedulers):
+            for scheduler in schedulers:
+                waiting.extendleft(scheduler.make_room())
             while waiting:
-                chain = self._live(*waiting[0], origin)
-                chain.edits = lists[chain.index]
+                if isinstance(chain := waiting[0], int):
+                    waiting[0] = chain = self._live(chain, requests[chain], origin, *spools)
+                    chain.edits = lists[chain.index]
                 if not any(scheduler.admit(chain) for scheduler in sorted(schedulers, key=len)):
                     break
                 waiting.popleft()
@@ -142,10 +165,12 @@ class Engine:
                 runner.prefill(spans, tuning.prefill_shape(size, plan.typical_prompt))
                 on_step(sum(counts), 0)
             else:
-                steps_left = statistics.median(c.steps_left for s in schedulers for c in s.decoding)
+                repeats = statistics.median(
+                    c.steps_expected for s in schedulers for c in s.decoding
+                )
                 batches = [scheduler.take_decode(lanes) for scheduler in schedulers]
                 busy = max(sum(len(chain.lanes) for chain in batch) for batch in batches)
-                shape = tuning.decode_shape(batch_sizes.fit(busy, steps_left), plan.table_pages)
+                shape = tuning.decode_shape(batch_sizes.fit(busy, repeats), plan.table_pages)
                 yield from self._decode(runner, schedulers, batches, shape, beams, on_step)
 
     def _time_to_prefill(self, schedulers: list[Scheduler], more_to_come: bool) -> bool:
@@ -197,16 +222,27 @@ class Engine:
         for scheduler, batch in zip(schedulers, batches, strict=True):
             for chain in batch:
                 if chain in ended and (completion := chain.finish(ended[chain])):
-                    scheduler.release(chain)
+                    scheduler.release(chain, len(completion.tokens))
                     yield completion
 
-    def _live(self, index: int, request: Request, origin: int) -> LiveChain:
-        width = self.decoder.config.width
+    def _spools(self, chains: int) -> tuple[Spool, Spool]:
+        """For states and for inner layers, in blocks that so many chains can hold in memory."""
+        width, layers = self.decoder.config.width, len(self.capture.layers) if self.capture else 0
+        affordable = int(free_host_bytes() * RECORDING_SHARE) // (4 * chains * (1 + layers) * width)
+        rows = int(np.clip(affordable, 1, _STATES_IN_MEMORY))
+        return Spool((rows, width), self._scratch), Spool((rows, layers, width), self._scratch)
+
+    def _live(
+        self, index: int, request: Request, origin: int, states: Spool, layers: Spool
+    ) -> LiveChain:
         if request.guide and self.capture:
             raise JaxgeomError("Guided decoding keeps no inner layers; leave --layers out.")
         if request.guide:
-            return GuidedChain(index, request, width, origin)
-        return LiveChain(index, request, width, self.capture)
+            return GuidedChain(index, request, states, origin)
+        if not self.capture:
+            return LiveChain(index, request, states)
+        log = PooledLog() if self.capture.pooled else StateLog(layers, request.max_new_tokens + 1)
+        return LiveChain(index, request, states, log)
 
 
 def check_request(config: DecoderConfig, request: Request, name: str) -> None:

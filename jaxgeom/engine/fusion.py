@@ -6,10 +6,9 @@ from functools import cache
 import numpy as np
 
 from jaxgeom.engine import hosts
-from jaxgeom.engine.layout import StepShape
 from jaxgeom.engine.memory import abstract_cache
 from jaxgeom.engine.steps import compiled
-from jaxgeom.engine.tuning import Tuning
+from jaxgeom.engine.tuning import StepShape, Tuning
 from jaxgeom_models.attention import hopper
 from jaxgeom_models.attention.backend import PAGE, Backend, Tiles
 from jaxgeom_models.attention.fused import Fused

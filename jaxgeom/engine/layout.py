@@ -1,27 +1,16 @@
 """Turning the spans of a step into the fixed-shape arrays that the compiled steps take."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxgeom.engine.scheduler import Span
+from jaxgeom.engine.tuning import StepShape
 from jaxgeom_models.attention.backend import PAGE
 from jaxgeom_models.attention.paged import Layout
 
 NOWHERE = 2**30
 SAMPLED = -1  # in place of a token: the one that the step before chose for this row
-
-
-class StepShape(NamedTuple):
-    """One replica's share of a step. Each distinct shape is compiled once."""
-
-    tokens: int
-    groups: int
-    tiles: int  # per group
-    queries: int  # per tile
-    block: int  # pages read at a time
-    fixed: bool = False  # whether to go through all groups and blocks, live or not
 
 
 def lay_out(

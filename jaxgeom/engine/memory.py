@@ -9,6 +9,7 @@ import jax
 import psutil
 from jax.sharding import Mesh
 
+from jaxgeom.engine.tuning import Tuning
 from jaxgeom.errors import JaxgeomError
 from jaxgeom_models.attention.backend import Backend, LayerCache
 from jaxgeom_models.attention.paged import CACHE_AXES
@@ -36,6 +37,13 @@ def free_bytes(mesh: Mesh) -> int:
         stats = [device.memory_stats() for device in devices]
         return min(each["bytes_limit"] - each["bytes_in_use"] for each in stats)
     return free_host_bytes() // len(devices)
+
+
+def free_beside_weights(decoder: Decoder, cap_gb: float | None = None, loaded: bool = False) -> int:
+    """On each device, of which at most `cap_gb` may be used in all."""
+    weights = bytes_per_device(decoder)
+    room = free_bytes(decoder.mesh) + loaded * weights
+    return min(room, int(cap_gb * 1e9) if cap_gb else room) - weights
 
 
 def free_host_bytes() -> int:
@@ -72,23 +80,25 @@ def page_bytes(decoder: Decoder) -> int:
 
 def plan_capacity(
     decoder: Decoder,
-    chain_pages: Sequence[int],
+    chain_pages: Sequence[tuple[int, int]],
     most_rows: int,
     free: int,
-    share: float,
+    tuning: Tuning,
     most_pages: int | None = None,
 ) -> tuple[int, int]:
-    """Rows and pages: as many chains as a share of the free memory holds, and cache for them."""
-    affordable = int(free * share) // page_bytes(decoder)
+    """Rows and pages, for chains of these (expected, most) pages, in a share of the free memory."""
+    affordable = int(free * tuning.cache_share) // page_bytes(decoder)
     if most_pages is not None:
         affordable = min(affordable, most_pages)
-    longest = max(chain_pages)
+    longest = max(most for _, most in chain_pages)
     if longest * page_bytes(decoder) > free * _MOST_FOR_ONE_CHAIN:
         raise JaxgeomError(
             f"The longest chain needs {longest * page_bytes(decoder) / 1e9:.3g} GB of cache on "
             f"each device and {max(free, 0) / 1e9:.3g} GB is free beside the weights; lower "
             "--max-prompt-tokens or --max-new-tokens, or use more devices."
         )
-    rows = min(most_rows, -(-len(chain_pages) // decoder.mesh.shape["data"]))
-    pages = max(min(-(-rows * sum(chain_pages) // len(chain_pages)), affordable), longest)
-    return min(rows, pages * len(chain_pages) // sum(chain_pages)), pages
+    count, (expected, most) = len(chain_pages), map(sum, zip(*chain_pages, strict=True))
+    rows = min(most_rows, -(-count // decoder.mesh.shape["data"]))
+    wanted = math.ceil(rows * min(most, expected * tuning.cache_growth) / count)
+    pages = max(min(wanted, affordable), longest)
+    return min(rows, pages * count // expected), pages

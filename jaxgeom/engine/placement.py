@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 
 from jaxgeom.engine import hosts
 from jaxgeom.engine.engine import Engine
-from jaxgeom.engine.memory import bytes_per_device, free_bytes
+from jaxgeom.engine.memory import bytes_per_device, free_beside_weights
 from jaxgeom.engine.requests import Request
 from jaxgeom.errors import JaxgeomError
 from jaxgeom_models.checkpoint import Checkpoint
@@ -37,20 +38,18 @@ def candidate_decoders(
     ]
 
 
-def free_beside_weights(decoder: Decoder) -> int:
-    return free_bytes(decoder.mesh) - bytes_per_device(decoder)
-
-
-def require_room(name: str, candidates: Sequence[Decoder]) -> None:
-    best = max(candidates, key=free_beside_weights)
-    if free_beside_weights(best) <= 0:
-        mesh = best.mesh
-        other_mesh = "choose another --mesh, " if mesh.size > 1 else ""
+def require_room(name: str, candidates: Sequence[Decoder], cap_gb: float | None = None) -> None:
+    best = max(candidates, key=partial(free_beside_weights, cap_gb=cap_gb))
+    if (left := free_beside_weights(best, cap_gb)) <= 0:
+        mesh, weights = best.mesh, bytes_per_device(best)
+        others = "raise --device-memory, " * bool(cap_gb) + "choose another --mesh, " * (
+            mesh.size > 1
+        )
         raise JaxgeomError(
-            f"{name} needs {bytes_per_device(best) / 1e9:,.1f} GB for its {best.dtype} weights on "
+            f"{name} needs {weights / 1e9:,.1f} GB for its {best.dtype} weights on "
             f"each device of a {mesh.shape['data']}x{mesh.shape['model']} mesh, and a "
-            f"{mesh.devices.flat[0].platform} device here has {free_bytes(mesh) / 1e9:,.1f} GB "
-            f"free; {other_mesh}use a larger machine (--dry-run sizes one), or try "
+            f"{mesh.devices.flat[0].platform} device here has {(left + weights) / 1e9:,.1f} GB "
+            f"free; {others}use a larger machine (--dry-run sizes one), or try "
             "--model HuggingFaceTB/SmolLM2-135M-Instruct --limit 32, or the preset `demo`."
         )
 

@@ -3,17 +3,20 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxgeom.engine.attention import Attention, AttentionPages
-from jaxgeom.engine.capture import Capture, LayerStates
 from jaxgeom.engine.edits import EditList
 from jaxgeom.engine.guide import Draft, Guide, Rewrite
+from jaxgeom.engine.state_log import PooledLog, Spool, StateLog
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import StopReason
 from jaxgeom_models.edits import Edit
+
+_LIKELY_REACHED = 512  # A higher limit on new tokens says little about a chain's length.
+USUAL_REPLY = 256  # what is expected then, until chains have ended
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,13 @@ class Request:
     def positions(self) -> int:
         return len(self.prompt) + self.max_new_tokens + self.reserve
 
+    @property
+    def open_ended(self) -> bool:
+        return self.max_new_tokens > _LIKELY_REACHED and not self.guide
+
+    def expected_positions(self, reply: int = USUAL_REPLY) -> int:
+        return min(self.positions, len(self.prompt) + reply) if self.open_ended else self.positions
+
 
 @dataclass(frozen=True)
 class Completion:
@@ -57,7 +67,7 @@ class Completion:
     follow_up: "Completion | None" = None
     attention: Attention | None = None  # of the prompt and the T tokens, if the engine records it
     rewrites: tuple[Rewrite, ...] = ()
-    layers: np.ndarray | None = None  # see LayerStates, if the engine captures them
+    layers: np.ndarray | None = None  # [T+1 layers d], or pooled [2 layers d], if they are kept
 
     def without_attention(self) -> "Completion":
         """Attention is by far its largest part, so this is the form to keep or to queue."""
@@ -79,10 +89,9 @@ class LiveChain:
     """A request in the engine. Of `tokens`, the first `cached` have their keys and values."""
 
     def __init__(
-        self, index: int, request: Request, width: int, capture: Capture | None = None
+        self, index: int, request: Request, spool: Spool, layers: StateLog | PooledLog | None = None
     ) -> None:
-        self.index, self.width = index, width
-        self._layers = LayerStates(capture.pooled) if capture else None
+        self.index, self._spool, self._layers = index, spool, layers
         self.pages: list[int] = []
         self.spare_pages: list[int] = []  # for its beams
         self.moves: list[tuple[int, int]] = []  # pages to copy before its next step
@@ -95,8 +104,7 @@ class LiveChain:
     def _start(self, request: Request) -> None:
         self.request = request
         self.tokens: list[int] = np.asarray(request.prompt).tolist()
-        self.states: list[np.ndarray] = []
-        self._room = np.empty((request.max_new_tokens + 1, self.width), np.float32)
+        self.states: Any = StateLog(self._spool, request.max_new_tokens + 1)
         self.logprobs: list[float] = []
         self.rewrites: tuple[Rewrite, ...] = ()
 
@@ -111,12 +119,17 @@ class LiveChain:
 
     @property
     def unfilled(self) -> int:
-        """The tokens left to prefill. The prompt's last goes through decoding, and gives h_0."""
-        return max(len(self.request.prompt) - 1 - self.cached, 0)
+        """The tokens left to prefill. The last goes through decoding: the prompt's gives h_0."""
+        return max(len(self.tokens) - 1 - self.cached, 0)
 
     @property
     def steps_left(self) -> int:
         return len(self.request.prompt) + self.request.max_new_tokens - self.cached
+
+    @property
+    def steps_expected(self) -> int:
+        """Under a high limit, a chain is taken to be half done."""
+        return min(self.steps_left, self.generated) if self.request.open_ended else self.steps_left
 
     def consults_guide(self) -> bool:
         """Whether a guide may be called at its next step."""
@@ -136,20 +149,12 @@ class LiveChain:
             return None
         if not math.isfinite(step.logprob):
             return "non_finite"
-        self.states.append(self._stored(step.state))
+        self.states.append(step.state)
         if self._layers and step.layers is not None:
-            self._layers.add(step.layers)
+            self._layers.append(step.layers)
         if t and self.tokens[-1] in stop_tokens:
             return "stop"
         return "length" if t == self.request.max_new_tokens else None
-
-    def _stored(self, state: np.ndarray) -> np.ndarray:
-        """A copy in its final place, since joining the states at the end would idle the device."""
-        self._room[len(self.states)] = state
-        return self._room[len(self.states)]
-
-    def _joined(self, states: list[np.ndarray]) -> np.ndarray:
-        return self._room[: len(states)]
 
     def extend(self, token: int, logprob: float) -> None:
         self.tokens.append(token)
@@ -159,18 +164,12 @@ class LiveChain:
         moves, self.moves = self.moves, []
         return moves
 
-    def rewind(self, count: int) -> None:
-        """Keep `count` generated tokens. The next step gives h_count again."""
-        del self.tokens[len(self.request.prompt) + count :]
-        del self.states[count:], self.logprobs[count:]
-        self.cached = len(self.tokens) - 1
-
     def draft(self, count: int | None = None) -> Draft:
         """The chain up to its first `count` generated tokens; by default, all of them."""
         prompt, count = len(self.request.prompt), self.generated if count is None else count
         return Draft(
             np.array(self.tokens[prompt : prompt + count], np.int32),
-            self._joined(self.states[: count + 1]),
+            np.asarray(self.states, np.float32).reshape(-1, self._spool.shape[1])[: count + 1],
             np.array(self.logprobs[:count], np.float32),
             self.attention.read(self.pages, prompt + count) if self.attention else None,
         )
@@ -178,7 +177,8 @@ class LiveChain:
     def finish(self, reason: StopReason) -> Completion | None:
         """The chain's completion, or None if it goes on with a follow-up request."""
         tokens, states, logprobs, attention = self.draft()
-        layers, self._layers = self._layers.stacked() if self._layers else None, None
+        layers = np.asarray(self._layers) if self._layers and len(states) else None
+        self._layers = None
         completion = Completion(
             self.index, tokens, states, logprobs, reason, None, attention, self.rewrites, layers
         )

@@ -14,10 +14,10 @@ from jax.sharding import PartitionSpec as P
 from jaxgeom.engine import steps
 from jaxgeom.engine.attention import AttentionPages
 from jaxgeom.engine.fusion import for_prefill
-from jaxgeom.engine.layout import NOWHERE, StepShape, lay_out
+from jaxgeom.engine.layout import NOWHERE, lay_out
 from jaxgeom.engine.memory import Plan, abstract_cache
 from jaxgeom.engine.scheduler import Span
-from jaxgeom.engine.tuning import Tuning
+from jaxgeom.engine.tuning import StepShape, Tuning
 from jaxgeom_models.attention.backend import Backend
 from jaxgeom_models.attention.paged import Layout, per_replica
 from jaxgeom_models.decoder import Decoder

@@ -8,18 +8,21 @@ import numpy as np
 from jaxgeom.engine.attention import AttentionPages
 from jaxgeom.engine.beams import beam_pages
 from jaxgeom.engine.edits import EditList
-from jaxgeom.engine.requests import LiveChain, common_length
+from jaxgeom.engine.requests import USUAL_REPLY, LiveChain, common_length
 from jaxgeom_models.attention.backend import PAGE
 
 Span = tuple[LiveChain, int, int]  # a chain, a first position and a number of tokens
 
 
 class Scheduler:
-    """A chain gets all the pages it can need when it is admitted, so none is ever evicted.
+    """A chain gets the pages that it is expected to need when it is admitted, and more on demand.
 
-    It shares the whole pages that its prompt has in common with the one admitted before it. That
-    computes a task's instruction once, and a prompt once for all of its sampled chains. Sharing
-    stops at the first position where their edits may differ.
+    When they run out, the latest chain is suspended: it gives its pages back, and its tokens are
+    read again when there is room.
+
+    A chain shares the whole pages that its prompt has in common with the one admitted before it.
+    That computes a task's instruction once, and a prompt once for all of its sampled chains.
+    Sharing stops at the first position where their edits may differ.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Scheduler:
         self._latest_prompt: np.ndarray = np.empty(0, int)
         self._latest_pages: list[int] = []
         self._latest_edits = EditList()
+        self._usual_reply = float(USUAL_REPLY)
 
     def __len__(self) -> int:
         return len(self.filling) + len(self.decoding)
@@ -47,25 +51,38 @@ class Scheduler:
         """Take the chain on if there is a row and enough pages for it."""
         if len(self) >= self._rows:
             return False
-        prefilled = np.asarray(chain.request.prompt[:-1])
+        request, prefilled = chain.request, np.asarray(chain.request.prompt[:-1])
         common = common_length(prefilled, self._latest_prompt)
         common = min(common, chain.edits.alike_before(self._latest_edits))
-        self._latest_edits = chain.edits
         shared = self._latest_pages[: (self._origin + common) // PAGE]
         self._remember(prefilled[:common], shared)
-        needed = -(-(self._origin + chain.request.positions + self._overrun) // PAGE) - len(shared)
-        spare = beam_pages(chain.request.guide)
-        if needed + spare > len(self._free):
+        self._latest_edits = chain.edits
+        positions = request.expected_positions(chain.generated + int(self._usual_reply))
+        needed, spare = self._pages_for(positions) - len(shared), beam_pages(request.guide)
+        room_to_grow = len(self) // 4 if request.open_ended else 0
+        if needed + spare + room_to_grow > len(self._free):
             return False
-        chain.pages = shared + [self._free.pop() for _ in range(needed)]
-        chain.spare_pages = [self._free.pop() for _ in range(spare)]
+        self._holders.update(shared)
+        chain.pages, chain.spare_pages = shared + self._take(needed), self._take(spare)
         chain.attention = self._attention
         chain.cached = max(len(shared) * PAGE - self._origin, 0)
-        self._holders.update(chain.pages + chain.spare_pages)
         self._remember(prefilled, chain.pages[: (self._origin + len(prefilled)) // PAGE])
         self.filling.append(chain)
         self._promote()
         return True
+
+    def make_room(self) -> list[LiveChain]:
+        """Give each decoding chain the pages of its next steps; return those suspended for it."""
+        suspended: list[LiveChain] = []
+        for chain in self.decoding[:]:
+            while chain.pages and len(chain.pages) < self._pages_for(chain.cached):
+                if self._free:
+                    chain.pages = chain.pages + self._take(1)
+                elif self._latest_pages:  # They may be the next to go, and not yet filled.
+                    self._remember(np.empty(0, int), [])
+                else:
+                    suspended.append(self._suspend_latest())
+        return suspended
 
     def unfilled(self) -> int:
         return sum(chain.unfilled for chain in self.filling)
@@ -87,9 +104,24 @@ class Scheduler:
         taken = accumulate(len(chain.lanes) for chain in self.decoding)
         return [chain for chain, total in zip(self.decoding, taken, strict=True) if total <= rows]
 
-    def release(self, chain: LiveChain) -> None:
+    def release(self, chain: LiveChain, reply: int) -> None:
+        """The chain has ended, after a reply of that many tokens."""
+        self._usual_reply += (reply - self._usual_reply) / 32
         self.decoding.remove(chain)
         self._drop(chain.pages + chain.spare_pages)
+
+    def _suspend_latest(self) -> LiveChain:
+        if self.filling:
+            chain = self.filling.pop()
+        else:  # A guided chain has all its pages from the start, and keeps them.
+            chain = next(each for each in reversed(self.decoding) if not each.request.guide)
+            self.decoding.remove(chain)
+        self._drop(chain.pages + chain.spare_pages)
+        chain.pages = []
+        return chain
+
+    def _pages_for(self, positions: int) -> int:
+        return -(-(self._origin + positions + self._overrun) // PAGE)
 
     def _promote(self) -> None:
         while self.filling and not self.filling[0].unfilled:
@@ -99,6 +131,11 @@ class Scheduler:
         self._holders.update(pages)
         self._drop(self._latest_pages)
         self._latest_prompt, self._latest_pages = prompt, pages
+
+    def _take(self, count: int) -> list[int]:
+        pages = [self._free.pop() for _ in range(count)]
+        self._holders.update(pages)
+        return pages
 
     def _drop(self, pages: list[int]) -> None:
         self._holders.subtract(pages)

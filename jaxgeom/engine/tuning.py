@@ -1,12 +1,23 @@
 """The step shapes that suit each kind of device, and when a new one is worth compiling."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from jaxgeom.engine.layout import StepShape
 from jaxgeom_models.attention.backend import Backend
 from jaxgeom_models.attention.cpu import Cpu
 from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.attention.hopper import TILE_ROWS, Hopper
+
+
+class StepShape(NamedTuple):
+    """One replica's share of a step. Each distinct shape is compiled once."""
+
+    tokens: int
+    groups: int
+    tiles: int  # per group
+    queries: int  # per tile
+    block: int  # pages read at a time
+    fixed: bool = False  # whether to go through all groups and blocks, live or not
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Tuning:
     long_prefill: tuple[int, int]
     compile_flops: float  # the arithmetic that the device does in the time of one compilation
     cache_share: float  # of the free memory; the rest is for temporaries and other programs
+    cache_growth: float  # the cache holds at most this many times what chains are expected to need
     fixed_decoding: bool  # A GPU asks the host at each turn of a loop whose length varies.
     attention: Backend
 
@@ -72,15 +84,16 @@ class Sizes:
 # A CPU wants a group's pages to fit its cache, and compiles one layer in under a second.
 CPU = Tuning(
     rows=(1, 4, 16, 32, 48, 64, 80, 96, 112, 128),
-    chunks=(128, 512),
+    chunks=(144, 576),  # Transposing is slow where a row's size is a large power of two.
     burst=1,
     layers_per_call=1,
-    rows_per_group=8,
-    pages_per_group=8,
+    rows_per_group=32,
+    pages_per_group=32,
     short_prefill=(64, 1),
     long_prefill=(256, 8),
     compile_flops=3e11,
     cache_share=0.4,
+    cache_growth=1.25,
     fixed_decoding=False,
     attention=Cpu(),
 )
@@ -96,6 +109,7 @@ ACCELERATOR = Tuning(
     long_prefill=(2048, 16),
     compile_flops=1e15,
     cache_share=0.85,
+    cache_growth=1000,
     fixed_decoding=True,
     attention=Backend(),
 )

@@ -15,7 +15,8 @@ from jax.sharding import Mesh
 
 from jaxgeom.engine import Completion, Request, hosts
 from jaxgeom.engine.capture import Capture
-from jaxgeom.engine.placement import best_placement, free_beside_weights
+from jaxgeom.engine.memory import free_beside_weights
+from jaxgeom.engine.placement import best_placement
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.job import Job, prepare
 from jaxgeom.pipeline.progress import CollectionProgress
@@ -69,7 +70,9 @@ def collect_run(settings: Collection, out: Path, watcher: AttentionWatcher | Non
                 writer = RunWriter(out, job.identity)
                 missing = [request for request in missing if request.stream not in writer.done]
                 capture = job.engine(job.candidates[0]).capture
-                require_space(out, stored_bytes(job.config, missing, capture), "The run")
+                # Chains under a high limit are judged as they are written.
+                bounded = [request for request in missing if not request.open_ended]
+                require_space(out, stored_bytes(job.config, bounded, capture), "The run")
         hosts.require_same([job.identity | {"model": None}, settings.mesh, settings.batch_size])
         wanted = {request.stream for request in missing}
         to_do = hosts.from_each([request.stream in wanted for request in job.requests])[0]
@@ -94,10 +97,12 @@ def stored_bytes(
 def _decode(
     job: Job, requests: list[Request], writer: RunWriter | None, watcher: AttentionWatcher | None
 ) -> None:
-    new_engine = partial(job.engine, attention=bool(watcher), heads=watcher and watcher.heads)
-    placed = best_placement(job.candidates, requests, new_engine=new_engine)
+    watching = {"attention": bool(watcher), "heads": watcher and watcher.heads}
+    new_engine = partial(job.engine, **watching, scratch=writer and writer.folder)
+    free = partial(free_beside_weights, cap_gb=job.workload.settings.device_memory)
+    placed = best_placement(job.candidates, requests, free, new_engine)
     with hosts.all_or_none():
-        rows = new_engine(placed).plan(requests, free_beside_weights(placed)).rows
+        rows = new_engine(placed).plan(requests, free(placed)).rows
         invocation = _invocation(job, placed.mesh, rows)
         if writer:
             print(

@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxgeom.engine import Engine, Request
 from jaxgeom.engine.engine import check_request
-from jaxgeom.engine.memory import bytes_per_device, page_bytes
-from jaxgeom.engine.placement import best_placement, candidate_decoders, free_beside_weights
+from jaxgeom.engine.memory import bytes_per_device, free_beside_weights, page_bytes
+from jaxgeom.engine.placement import best_placement, candidate_decoders
 from jaxgeom.engine.programs import programs
 from jaxgeom.engine.tuning import ACCELERATOR
 from jaxgeom.errors import JaxgeomError
@@ -41,13 +41,12 @@ class DryRun:
     disk: int  # bytes, at most
 
 
-def dry_run(settings: Collection, out: Path, device_gb: float | None = None) -> DryRun:
-    """Plan for `settings.mesh` and cards of `device_gb`. Call it before JAX is first used.
+def dry_run(settings: Collection, out: Path) -> DryRun:
+    """Plan for `settings.mesh` and its `device_memory`. Call it before JAX is first used.
 
     With neither, plan for this machine, or for eight 80 GB cards if it has none and is too small.
     """
-    if device_gb is not None and not device_gb > 0:
-        raise JaxgeomError(f"--device-memory is {device_gb}; give each card's GB, such as 80.")
+    device_gb = settings.device_memory
     shape = mesh_shape(settings.mesh)
     count = math.prod(shape) if shape else USUAL_CARDS
     jax.config.update("jax_num_cpu_devices", count)

@@ -39,7 +39,8 @@ class Job:
 def engine_for(
     settings: Collection, decoder: Decoder, stop_tokens: Iterable[int] = (), **options: Any
 ) -> Engine:
-    given = {name: getattr(settings, name) for name in ("temperature", "seed", "batch_size")}
+    names = ("temperature", "seed", "batch_size", "device_memory")
+    given = {name: getattr(settings, name) for name in names}
     layers = Capture(settings.layers or (), settings.pool_layers)
     return Engine(decoder, stop_tokens, **given | {"layers": layers} | options)
 
@@ -55,11 +56,12 @@ def prepare(settings: Collection, earlier: Mapping[str, Any]) -> Job:
     name = str(settings.model)
     dtype = settings.dtype or earlier.get("dtype") or default_dtype()
     if name in KNOWN_MODELS:
-        require_room(name, candidate_decoders(KNOWN_MODELS[name], dtype, mesh_shape(settings.mesh)))
+        known = candidate_decoders(KNOWN_MODELS[name], dtype, mesh_shape(settings.mesh))
+        require_room(name, known, settings.device_memory)
     checkpoint = open_model(name, earlier)
     config = DecoderConfig.from_dict(checkpoint.config)
     candidates = candidate_decoders(config, dtype, mesh_shape(settings.mesh))
-    require_room(name, candidates)
+    require_room(name, candidates, settings.device_memory)
 
     data = load_examples(
         settings.task,

@@ -21,6 +21,7 @@ class CollectionProgress(Progress):
         )
         self._requests, self._already_done = requests, already_done
         self._to_read = sum({r.stream[0]: len(r.prompt) for r in requests}.values())
+        self._expected = requests[0].expected_positions() - len(requests[0].prompt)
         self._read = self._generated = self._finished = self._finished_tokens = 0
         self._started = self._logged = time.monotonic()
         self._bar = self.add_task("Compiling", total=1)
@@ -41,7 +42,7 @@ class CollectionProgress(Progress):
         # An unfinished chain is expected to be as long as the finished ones, once they are many.
         trust = self._finished / count
         typical = self._finished_tokens / max(self._finished, 1)
-        length = trust * typical + (1 - trust) * self._requests[0].max_new_tokens
+        length = trust * typical + (1 - trust) * self._expected
         total = max(self._to_read + count * length, done) if self._finished < count else done
         left = timedelta(seconds=round(seconds * (total - done) / max(done, 1)))
         line = (

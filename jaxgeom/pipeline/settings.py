@@ -31,6 +31,7 @@ class Collection:
     dtype: str | None = None
     mesh: str | None = None
     batch_size: int | None = None
+    device_memory: float | None = None
     coordinator: str | None = None
     hosts: int | None = None
     host_index: int | None = None
@@ -41,6 +42,8 @@ class Collection:
         )
         if not 0 <= self.temperature < float("inf"):
             raise JaxgeomError(f"--temperature is {self.temperature}; give 0 (greedy) or more.")
+        if self.device_memory is not None and not 0 < self.device_memory < float("inf"):
+            raise JaxgeomError(f"--device-memory is {self.device_memory}; give GB, such as 80.")
         if not 0 <= self.seed < 2**32:
             raise JaxgeomError(f"--seed is {self.seed}; give a number from 0 to {2**32 - 1}.")
         if self.samples > 1 and not self.temperature:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import Chain
 from jaxgeom.store.earlier import EARLIER
-from jaxgeom.store.files import is_partial, remove, write_json, writing_to
+from jaxgeom.store.files import is_partial, remove, require_space, write_json, writing_to
 from jaxgeom.store.manifest import FORMAT_VERSION, MANIFEST, read_manifest, require_same_run
 from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run, shard_paths
@@ -116,7 +116,7 @@ class RunWriter:
                     if make_chain is None:
                         return
                     chains.append(make_chain())
-                    size += chains[-1].states.nbytes + getattr(chains[-1].layers, "nbytes", 0)
+                    size += _state_bytes(chains[-1])
             except queue.Empty:
                 pass
             finally:
@@ -124,5 +124,10 @@ class RunWriter:
                     self._commit(chains)
 
     def _commit(self, chains: list[Chain]) -> None:
+        require_space(self.folder, 2 * sum(map(_state_bytes, chains)), "Going on with the run")
         number = max((int(path.name) for path in shard_paths(self.folder)), default=0) + 1
         write_shard(self.folder / "shards" / f"{number:06d}", chains)
+
+
+def _state_bytes(chain: Chain) -> int:
+    return chain.states.nbytes + getattr(chain.layers, "nbytes", 0)

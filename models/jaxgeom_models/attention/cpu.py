@@ -41,7 +41,10 @@ class Cpu(Backend):
         (tokens, heads, dim), lanes = k.shape, cache.keys.shape[-1]
         if cache.keys.dtype == jnp.uint16:
             k, v = (x.astype(jnp.bfloat16).view(jnp.uint16) for x in (k, v))
-        k, v = k.astype(cache.keys.dtype), v.astype(cache.keys.dtype).reshape(tokens, heads, -1, lanes)
+        k, v = (
+            k.astype(cache.keys.dtype),
+            v.astype(cache.keys.dtype).reshape(tokens, heads, -1, lanes),
+        )
         page, head, row = page[:, None, None], jnp.arange(heads)[None, :, None], row[:, None, None]
         key_rows = row // lanes * dim + jnp.arange(dim)[None, None]
         value_rows = row + PAGE * jnp.arange(dim // lanes)[None, None]
@@ -91,7 +94,9 @@ def _times_pages(
 
     # A branch is the one boundary that XLA does not fuse across, and that would spoil the loop.
     operands = places, vectors.astype(jnp.float32), stored
-    return jax.lax.cond(pages[0, 0] >= 0, product, never, *operands).reshape(*outer, -1, rows, lanes)
+    return jax.lax.cond(pages[0, 0] >= 0, product, never, *operands).reshape(
+        *outer, -1, rows, lanes
+    )
 
 
 def _gather(stored: Array, places: Array) -> Float[Array, "..."]:
