@@ -49,7 +49,8 @@ class BeamSearch:
     def take(self, steps: Sequence[Step], stop_tokens: frozenset[int]) -> list[tuple[int, int]]:
         """Extend the best beams by a token. Returns the pages to copy for those that forked."""
         options = []
-        for beam, step in zip(self.running, steps, strict=True):
+        for beam in self.running:
+            step = steps[beam.row]
             if (reason := beam.absorb(step, stop_tokens)) or beam.generated == self.end:
                 self.candidates.append(_Candidate(beam, step, reason))
                 continue
@@ -98,13 +99,13 @@ class GuidedChain(LiveChain):
         if self._search:
             self.moves += self._search.take(steps, stop_tokens)
             return None if self._search.running else self._keep_best(self._search, guide)
-        if reason := self.absorb(steps[0], stop_tokens):
+        if reason := self.absorb(step := steps[self.row], stop_tokens):
             return reason
         due = self.generated > 0 and self.generated % guide.interval == 0
         if due and len(self.rewrites) < guide.max_rewrites and guide.rewrite_if(self.draft()):
             self._search = BeamSearch(self, guide, self._origin)
         else:
-            self.extend(steps[0].token, steps[0].logprob)
+            self.extend(step.token, step.logprob)
         return None
 
     def _keep_best(self, search: BeamSearch, guide: Guide) -> StopReason | None:

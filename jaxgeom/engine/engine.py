@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import jax
@@ -23,7 +23,7 @@ from jaxgeom.engine.memory import (
     free_host_bytes,
     plan_capacity,
 )
-from jaxgeom.engine.requests import Completion, LiveChain, Request, Step, common_length
+from jaxgeom.engine.requests import Completion, LiveChain, Request, common_length
 from jaxgeom.engine.runner import Runner
 from jaxgeom.engine.scheduler import Scheduler
 from jaxgeom.engine.state_log import PooledLog, Spool, StateLog
@@ -195,28 +195,24 @@ class Engine:
             for batch in batches
         ]
         spans = [[(lane, lane.cached, 1) for lane in replica] for replica in lanes]
-        rows = {
-            lane: row
-            for index, replica in enumerate(lanes)
-            for row, lane in enumerate(replica, index * shape.tokens)
-        }
+        for index, replica in enumerate(lanes):
+            for row, lane in enumerate(replica, index * shape.tokens):
+                lane.row = row
         chains = [chain for batch in batches for chain in batch]
         # The host chooses what follows a beam, so a search allows no steps in between.
-        burst = self.tuning.burst if all(chain in rows for chain in chains) else 1
+        burst = 1 if top and any(c.lanes != [c] for c in chains) else self.tuning.burst
         burst = min(burst, max(1, *(chain.steps_left for chain in chains)))
         known = sum(chain.generated for chain in chains)
-
-        def advance(steps: list[Step], chain: LiveChain) -> StopReason | None:
-            return chain.advance([steps[rows[lane]] for lane in chain.lanes], self.stop_tokens)
 
         ended: dict[LiveChain, StopReason] = {}
         going = chains
         for output in runner.decode(spans, shape, burst, self.temperature, self.seed, top):
             # Guides take time, and run side by side.
-            consulting = top and any(chain.consults_guide() for chain in going)
-            reasons = (thread_map if consulting else map)(partial(advance, output.steps()), going)
-            ended |= {chain: reason for chain, reason in zip(going, reasons, strict=True) if reason}
-            going = [chain for chain in going if chain not in ended and chain.lanes == [chain]]
+            each = thread_map if top and any(chain.consults_guide() for chain in going) else map
+            reasons = list(each(methodcaller("advance", output.steps(), self.stop_tokens), going))
+            if top or any(reasons):
+                ended |= {c: reason for c, reason in zip(going, reasons, strict=True) if reason}
+                going = [chain for chain in going if chain not in ended and chain.lanes == [chain]]
         on_step(0, sum(chain.generated for chain in chains) - known)
         runner.copy_pages([[move for c in batch for move in c.take_moves()] for batch in batches])
         for scheduler, batch in zip(schedulers, batches, strict=True):

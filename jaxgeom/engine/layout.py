@@ -1,9 +1,11 @@
 """Turning the spans of a step into the fixed-shape arrays that the compiled steps take."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxgeom.engine.memory import Plan
 from jaxgeom.engine.scheduler import Span
 from jaxgeom.engine.tuning import StepShape
 from jaxgeom_models.attention.backend import PAGE
@@ -13,44 +15,62 @@ NOWHERE = 2**30
 SAMPLED = -1  # in place of a token: the one that the step before chose for this row
 
 
+class Steps(NamedTuple):
+    """Successive steps of the same chains. The replicas' parts of each array lie end to end."""
+
+    tokens: np.ndarray  # [steps tokens], as are `slots` and `pages`
+    slots: np.ndarray
+    pages: np.ndarray
+    edit_lists: np.ndarray  # [tokens]
+    first: Layout  # of the first step; the others differ only in their slots and pages
+
+
 def lay_out(
-    replicas: Sequence[Sequence[Span]], shape: StepShape, table_pages: int, origin: int
-) -> tuple[np.ndarray, np.ndarray, Layout]:
-    """A step's token ids, their lists of edits and their layout, the replicas' end to end."""
-    parts = [_lay_out_replica(spans, shape, table_pages, origin) for spans in replicas]
-    tokens, lists, *arrays = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    layout = Layout._make(arrays)
-    return tokens, lists, layout._replace(used_groups=None) if shape.fixed else layout
+    replicas: Sequence[Sequence[Span]], shape: StepShape, plan: Plan, steps: int = 1
+) -> Steps:
+    """In each step after the first, every span is one token further on."""
+    by_step, shared = zip(
+        *(_one_replica(each, shape, plan, steps) for each in replicas), strict=True
+    )
+    tokens, slots, pages = np.concatenate(by_step, axis=-1)
+    lists, tiles, tables, groups = map(np.concatenate, zip(*shared, strict=True))
+    origin = np.full(len(replicas), plan.origin, np.int32)
+    parts = slots[0], pages[0], tiles, tables, None if shape.fixed else groups, origin
+    return Steps(tokens, slots, pages, lists, Layout._make(parts))
 
 
-def _lay_out_replica(
-    spans: Sequence[Span], shape: StepShape, table_pages: int, origin: int
-) -> tuple[np.ndarray, ...]:
-    blocks = -(-table_pages // shape.block)
+def _one_replica(
+    spans: Sequence[Span], shape: StepShape, plan: Plan, steps: int
+) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    blocks = -(-plan.table_pages // shape.block)
     own_pages = np.zeros((len(spans), blocks * shape.block), np.int32)
-    known: list[int] = []
-    for row, (chain, position, count) in zip(own_pages, spans, strict=True):
-        row[: len(chain.pages)] = chain.pages
-        known += chain.tokens[position : position + count] or [SAMPLED]
     positions, counts = (np.array([span[part] for span in spans], int) for part in (1, 2))
-    index, span = np.arange(len(known)), np.repeat(np.arange(len(spans)), counts)
-    place = index - (counts.cumsum() - counts)[span]  # within its span
-    slot, opens_tile = origin + positions[span] + place, place % shape.queries == 0
+    starts, span = counts.cumsum() - counts, np.repeat(np.arange(len(spans)), counts)
+    by_step = np.empty((3, steps, shape.tokens), np.int32)
+    tokens, slots, pages = by_step
+    tokens[:], slots[:], pages[:], tokens[:, : len(span)] = 0, -1, NOWHERE, SAMPLED
+    for row, start, (chain, position, count) in zip(own_pages, starts, spans, strict=True):
+        row[: len(chain.pages)] = chain.pages
+        known = chain.tokens[position : position + count + steps - 1]
+        if count > 1:
+            tokens[0, start : start + count] = known
+        else:
+            tokens[: len(known), start] = known
+    index = np.arange(len(span))
+    place = index - starts[span]  # within its span
+    slots[:, index] = plan.origin + positions[span] + place + np.arange(steps)[:, None]
+    pages[:, index] = own_pages[span, slots[:, index] // PAGE]
 
-    tokens, lists, slots, pages = np.full((shape.tokens, 4), (0, 0, -1, NOWHERE), np.int32).T
+    lists = np.zeros(shape.tokens, np.int32)
     lists[index] = np.array([chain.edits.number for chain, *_ in spans], int)[span]
-    tokens[index], slots[index], pages[index] = known, slot, own_pages[span, slot // PAGE]
+    opens_tile = place % shape.queries == 0
     tiles = np.full((shape.groups * shape.tiles, shape.queries), NOWHERE, np.int32)
     tiles[opens_tile.cumsum() - 1, place % shape.queries] = index
     tables, used = np.zeros((len(tiles), own_pages.shape[1]), np.int32), opens_tile.sum()
     tables[:used] = own_pages[span[opens_tile]]
-    return (
-        tokens,
+    return by_step, (
         lists,
-        slots,
-        pages,
         tiles.reshape(shape.groups, shape.tiles, shape.queries),
         tables.reshape(shape.groups, shape.tiles, blocks, shape.block),
         np.array([-(-used // shape.tiles)], np.int32),
-        np.array([origin], np.int32),
     )

@@ -43,8 +43,8 @@ def programs(engine: Engine, plan: Plan) -> dict[str, Program]:
         ("prefill", tuning.prefill_shape(tuning.chunks[-1], plan.typical_prompt)),
         ("decode", tuning.decode_shape(plan.rows, plan.table_pages)),
     ):
-        empty = lay_out([[]] * replicas, shape, plan.table_pages, plan.origin)
-        tokens, _, layout = jax.tree.map(by_replica, empty)
+        empty = lay_out([[]] * replicas, shape, plan)
+        tokens, layout = jax.tree.map(by_replica, (empty.tokens[0], empty.first))
         embed = (outer, tokens, tokens, layout, mesh)
         x, rotation = jax.tree.map(by_token, steps.embed.eval_shape(*embed))
         found[f"{name}: embed"] = Program(steps.embed, embed)

@@ -98,6 +98,7 @@ class LiveChain:
         self.attention: AttentionPages | None = None
         self.edits = EditList()
         self.cached = 0
+        self.row = 0  # in the decoding step under way
         self._earlier: list[Completion] = []
         self._start(request)
 
@@ -136,9 +137,10 @@ class LiveChain:
         return False
 
     def advance(self, steps: Sequence[Step], stop_tokens: frozenset[int]) -> StopReason | None:
-        """Take one decoding step's result for each lane; if that ends the chain, say why."""
-        if not (reason := self.absorb(steps[0], stop_tokens)) and self.cached == len(self.tokens):
-            self.extend(steps[0].token, steps[0].logprob)
+        """Take its lanes' rows of a decoding step's result; if that ends the chain, say why."""
+        step = steps[self.row]
+        if not (reason := self.absorb(step, stop_tokens)) and self.cached == len(self.tokens):
+            self.extend(step.token, step.logprob)
         return reason
 
     def absorb(self, step: Step, stop_tokens: frozenset[int]) -> StopReason | None:

@@ -63,10 +63,12 @@ class Runner:
         backend = self._backend
         if not self._taps.attention:
             backend = for_prefill(backend, self._decoder, shape, self._plan.table_pages)
-        taps = replace(self._taps, inputs=False)
-        x, _, _, attention, _ = self._forward(replicas, shape, None, taps, backend)
+        ((tokens, layout, taps),) = self._steps(replicas, shape, 1)
+        x, attention, _ = self._forward(
+            tokens, tokens, layout, replace(taps, inputs=False), backend
+        )
         x.block_until_ready()
-        self._keep(replicas, attention)
+        self._keep(replicas, 0, attention)
 
     def decode(
         self,
@@ -85,13 +87,11 @@ class Runner:
         for rows, spans in zip(streams, replicas, strict=True):
             rows[: len(spans)] = np.reshape([span[0].request.stream for span in spans], (-1, 2))
         placed = _place(self._by_replica, streams.reshape(-1, 2))
-        running: deque[tuple[steps.Output, list[list[Span]], list[jax.Array]]] = deque()
+        running: deque[tuple[steps.Output, int, list[jax.Array]]] = deque()
         sampled = None
-        for step in range(count):
-            moved = [[(chain, at + step, 1) for chain, at, _ in spans] for spans in replicas]
-            x, layout, taps, attention, inputs = self._forward(
-                moved, shape, sampled, self._taps, self._backend
-            )
+        for step, (tokens, layout, taps) in enumerate(self._steps(replicas, shape, count)):
+            chosen = tokens if sampled is None else sampled
+            x, attention, inputs = self._forward(tokens, chosen, layout, taps, self._backend)
             output, sampled = steps.read_out(
                 self._outer, x, layout, taps, placed, np.uint32(seed), self._mesh, temperature, top
             )
@@ -99,10 +99,10 @@ class Runner:
                 inner = [inputs[layer] for layer in self._captured if layer < len(inputs)]
                 final = [output.states] if len(inputs) in self._captured else []
                 output = output._replace(layers=steps.stack_layers(inner, final, self._mesh))
-            running.append((jax.copy_to_host_async(output), moved, attention))
+            running.append((jax.copy_to_host_async(output), step, attention))
             while len(running) > (_STEPS_AHEAD if step + 1 < count else 0):
-                output, moved, attention = running.popleft()
-                self._keep(moved, attention)
+                output, earlier, attention = running.popleft()
+                self._keep(replicas, earlier, attention)
                 yield jax.device_get(output)
 
     def copy_pages(self, replicas: Sequence[Sequence[tuple[int, int]]]) -> None:
@@ -117,7 +117,9 @@ class Runner:
             placed = _place(self._by_replica, moves.reshape(-1, 2))
             self._caches = [steps.copy_pages(group, placed, self._mesh) for group in self._caches]
 
-    def _keep(self, replicas: Sequence[Sequence[Span]], attention: list[jax.Array]) -> None:
+    def _keep(
+        self, replicas: Sequence[Sequence[Span]], step: int, attention: list[jax.Array]
+    ) -> None:
         if not attention:
             return
         parts = np.split(np.stack(jax.device_get(attention), axis=1), len(replicas))
@@ -125,23 +127,28 @@ class Runner:
             assert pages
             rows = iter(part)
             for chain, first, count in spans:
-                for position in range(first, first + count):
+                for position in range(first + step, first + step + count):
                     pages.write(chain.pages, position, next(rows))
 
+    def _steps(
+        self, replicas: Sequence[Sequence[Span]], shape: StepShape, count: int
+    ) -> Iterator[tuple[jax.Array, Layout, Taps]]:
+        """Each step's arguments, on the device. What they have in common is sent once."""
+        place, host = partial(_place, self._by_replica), lay_out(replicas, shape, self._plan, count)
+        layout, taps = jax.tree.map(place, host.first), self._taps
+        for step in range(count):
+            if step:
+                layout = layout._replace(
+                    slots=place(host.slots[step]), pages=place(host.pages[step])
+                )
+            if self._edits:
+                positions = place(host.slots[step] - self._plan.origin)
+                taps = replace(taps, edits=Edits(self._edits, place(host.edit_lists), positions))
+            yield place(host.tokens[step]), layout, taps
+
     def _forward(
-        self,
-        replicas: Sequence[Sequence[Span]],
-        shape: StepShape,
-        sampled: jax.Array | None,
-        taps: Taps,
-        backend: Backend,
-    ) -> tuple[Hidden, Layout, Taps, list[jax.Array], list[Hidden]]:
-        place = partial(_place, self._by_replica)
-        ids, lists, host = lay_out(replicas, shape, self._plan.table_pages, self._plan.origin)
-        tokens, layout = jax.tree.map(place, (ids, host))
-        if self._edits:
-            taps = replace(taps, edits=Edits(self._edits, place(lists), place(host.positions)))
-        sampled = tokens if sampled is None else sampled
+        self, tokens: jax.Array, sampled: jax.Array, layout: Layout, taps: Taps, backend: Backend
+    ) -> tuple[Hidden, list[jax.Array], list[Hidden]]:
         x, rotation = steps.embed(self._outer, tokens, sampled, layout, self._mesh)
         attention, inputs = [], []
         for index, (weights, first) in enumerate(self._groups):
@@ -150,7 +157,7 @@ class Runner:
             )
             attention += rows
             inputs += given
-        return x, layout, taps, attention, inputs
+        return x, attention, inputs
 
 
 def _place(sharding: NamedSharding, array: np.ndarray) -> jax.Array:

@@ -67,7 +67,7 @@ def test_requests_of_one_prompt_with_different_edits_share_a_batch_and_no_edited
     engine = Engine(decoder, layers=[1], tuning=replace(CPU, burst=3))
     requests = [Request(prompt, 6, edits=edits) for edits in given]
     for done in engine.generate(requests, lambda count, _: read.append(count)):
-        edits = [Add(0, U, range(150, 156))] if done.index == 5 else given[done.index]
+        edits = [edit._replace(start=150) if edit.start < 0 else edit for edit in given[done.index]]
         out = decoder([[*prompt, *done.tokens]], layers=[1], edits=edits)
         np.testing.assert_allclose(done.states, out.states[0, 149:], atol=1e-4)
         np.testing.assert_allclose(done.layers, out.layers[0, 149:], atol=1e-4)
