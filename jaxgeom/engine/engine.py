@@ -4,8 +4,10 @@ import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from operator import methodcaller
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,6 +18,7 @@ from jaxgeom.engine.beams import GuidedChain, beam_pages
 from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.edits import tabulate
 from jaxgeom.engine.fusion import with_best_kernel
+from jaxgeom.engine.guesses import advance_through_guess, guess
 from jaxgeom.engine.memory import (
     RECORDING_SHARE,
     Plan,
@@ -39,6 +42,7 @@ from jaxgeom_models.taps import HeadMix, Taps
 
 # Told after each step how many prompt tokens it read and how many tokens it generated.
 OnStep = Callable[[int, int], None]
+_STEPS_WORTH_GUESSING = 60  # fewer would not repay the compilation of one more shape
 _STATES_IN_MEMORY = 1025  # of each chain
 
 
@@ -99,7 +103,7 @@ class Engine:
             free = free_beside_weights(self.decoder, self.device_memory, loaded=True)
 
         def pages_for(positions: int) -> int:
-            return -(-(origin + positions + self.tuning.burst) // PAGE)
+            return -(-(origin + positions + self.tuning.overrun) // PAGE)
 
         longest = pages_for(max(request.positions for request in requests))
         most_pages = (
@@ -137,7 +141,7 @@ class Engine:
         runner = Runner(
             self.decoder, tuning, plan, Taps(None, bool(captured), mix), captured, edits
         )
-        schedulers = [Scheduler(rows, pages, origin, tuning.burst, a) for a in runner.attention]
+        schedulers = [Scheduler(rows, pages, origin, tuning.overrun, a) for a in runner.attention]
         beams = max(request.guide.beam_width if request.guide else 0 for request in requests)
         lanes = max(min(rows * beams, self._most_rows), rows, beams)
         parameters = sum(weight.size for weight in jax.tree.leaves(self.decoder))
@@ -146,6 +150,7 @@ class Engine:
         chunk_sizes = Sizes(tuning.chunks, chunk, compile_tokens)
         batch_sizes = Sizes((*tuning.rows, rows), lanes, compile_tokens)
 
+        guessing = False
         spools = self._spools(rows * self._replicas)
         waiting: deque[LiveChain | int] = deque(range(len(requests)))  # suspended, or not begun
         while waiting or any(schedulers):
@@ -170,7 +175,13 @@ class Engine:
                 )
                 batches = [scheduler.take_decode(lanes) for scheduler in schedulers]
                 busy = max(sum(len(chain.lanes) for chain in batch) for batch in batches)
-                shape = tuning.decode_shape(batch_sizes.fit(busy, repeats), plan.table_pages)
+                size, queries = batch_sizes.fit(busy, repeats), 1
+                guessing = guessing or (not beams and repeats >= _STEPS_WORTH_GUESSING)
+                if guessing and (most := tuning.guesses(size)):
+                    for chain in (chain for batch in batches for chain in batch):
+                        chain.guess = guess(chain, most)
+                        queries = 1 + most if chain.guess else queries
+                shape = tuning.decode_shape(size, plan.table_pages, queries)
                 yield from self._decode(runner, schedulers, batches, shape, beams, on_step)
 
     def _time_to_prefill(self, schedulers: list[Scheduler], more_to_come: bool) -> bool:
@@ -194,13 +205,15 @@ class Engine:
             sorted((lane for chain in batch for lane in chain.lanes), key=lambda c: -c.cached)
             for batch in batches
         ]
-        spans = [[(lane, lane.cached, 1) for lane in replica] for replica in lanes]
-        for index, replica in enumerate(lanes):
-            for row, lane in enumerate(replica, index * shape.tokens):
-                lane.row = row
+        spans = [[(lane, lane.cached, 1 + len(lane.guess)) for lane in each] for each in lanes]
+        for index, replica in enumerate(spans):
+            row = index * shape.tokens
+            for lane, _, count in replica:
+                lane.row, row = row, row + count
         chains = [chain for batch in batches for chain in batch]
-        # The host chooses what follows a beam, so a search allows no steps in between.
-        burst = 1 if top and any(c.lanes != [c] for c in chains) else self.tuning.burst
+        # The host chooses what follows a beam or a guess, so those allow no steps in between.
+        searching, guessed = top and any(c.lanes != [c] for c in chains), shape.queries > 1
+        burst = 1 if searching or guessed else self.tuning.burst
         burst = min(burst, max(1, *(chain.steps_left for chain in chains)))
         known = sum(chain.generated for chain in chains)
 
@@ -209,7 +222,13 @@ class Engine:
         for output in runner.decode(spans, shape, burst, self.temperature, self.seed, top):
             # Guides take time, and run side by side.
             each = thread_map if top and any(chain.consults_guide() for chain in going) else map
-            reasons = list(each(methodcaller("advance", output.steps(), self.stop_tokens), going))
+            given: dict[str, Any] = {"steps": output.steps(), "stop_tokens": self.stop_tokens}
+            advance = (
+                partial(advance_through_guess, **given)
+                if guessed
+                else methodcaller("advance", *given.values())
+            )
+            reasons = list(each(advance, going))
             if top or any(reasons):
                 ended |= {c: reason for c, reason in zip(going, reasons, strict=True) if reason}
                 going = [chain for chain in going if chain not in ended and chain.lanes == [chain]]

@@ -51,7 +51,7 @@ def _one_replica(
     tokens[:], slots[:], pages[:], tokens[:, : len(span)] = 0, -1, NOWHERE, SAMPLED
     for row, start, (chain, position, count) in zip(own_pages, starts, spans, strict=True):
         row[: len(chain.pages)] = chain.pages
-        known = chain.tokens[position : position + count + steps - 1]
+        known = chain.tokens[position : position + count + steps - 1] + chain.guess
         if count > 1:
             tokens[0, start : start + count] = known
         else:

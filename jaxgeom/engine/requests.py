@@ -98,6 +98,7 @@ class LiveChain:
         self.attention: AttentionPages | None = None
         self.edits = EditList()
         self.cached = 0
+        self.guess: list[int] = []  # the tokens that its next step tries beyond its own
         self.row = 0  # in the decoding step under way
         self._earlier: list[Completion] = []
         self._start(request)

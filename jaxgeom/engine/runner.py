@@ -85,7 +85,8 @@ class Runner:
         """
         streams = np.zeros((len(replicas), shape.tokens, 2), np.int32)
         for rows, spans in zip(streams, replicas, strict=True):
-            rows[: len(spans)] = np.reshape([span[0].request.stream for span in spans], (-1, 2))
+            own = [chain.request.stream for chain, _, count in spans for _ in range(count)]
+            rows[: len(own)] = np.reshape(own, (-1, 2))
         placed = _place(self._by_replica, streams.reshape(-1, 2))
         running: deque[tuple[steps.Output, int, list[jax.Array]]] = deque()
         sampled = None

@@ -28,6 +28,7 @@ class Tuning:
     layers_per_call: int
     rows_per_group: int  # decoding rows that go through their pages together
     pages_per_group: int  # pages that such a group reads at a time
+    pages_per_row: int  # and the most of them for each row
     short_prefill: tuple[int, int]  # (queries per tile, pages per block)
     long_prefill: tuple[int, int]
     compile_flops: float  # the arithmetic that the device does in the time of one compilation
@@ -35,23 +36,35 @@ class Tuning:
     cache_growth: float  # the cache holds at most this many times what chains are expected to need
     fixed_decoding: bool  # A GPU asks the host at each turn of a loop whose length varies.
     attention: Backend
+    free_tokens: int = 0  # a step of up to so many costs little more than reading the weights
 
     @property
     def chains_per_chunk(self) -> int:
         return min(self.chunks[-1] // 16, 64)
+
+    @property
+    def overrun(self) -> int:
+        """How many slots a chain may write before the host sees it again."""
+        return max(self.burst, 1 + self.guesses(1))
+
+    def guesses(self, rows: int) -> int:
+        """How many tokens each chain of such a batch may try beyond its own."""
+        return max(min(self.free_tokens // rows, 8) - 1, 0)
 
     def on_hopper(self, group: int) -> "Tuning":
         """For the kernel that takes all tiles at once, with `group` heads to a key-value head."""
         tile = (TILE_ROWS // group, 4)
         return replace(self, attention=Hopper(), short_prefill=tile, long_prefill=tile)
 
-    def decode_shape(self, rows: int, table_pages: int) -> StepShape:
+    def decode_shape(self, rows: int, table_pages: int, queries: int = 1) -> StepShape:
         if self.attention.takes_whole_steps:
             return StepShape(rows, 1, rows, 1, table_pages, fixed=True)
         tiles = min(rows, self.rows_per_group)
-        blocks = -(-table_pages // (self.pages_per_group // tiles))
+        blocks = -(-table_pages // min(self.pages_per_group // tiles, self.pages_per_row))
         block = -(-table_pages // blocks)
-        return StepShape(rows, -(-rows // tiles), tiles, 1, block, self.fixed_decoding)
+        return StepShape(
+            rows * queries, -(-rows // tiles), tiles, queries, block, self.fixed_decoding
+        )
 
     def prefill_shape(self, tokens: int, typical_prompt: float) -> StepShape:
         long = typical_prompt > 2 * self.long_prefill[0]
@@ -89,6 +102,7 @@ CPU = Tuning(
     layers_per_call=1,
     rows_per_group=32,
     pages_per_group=32,
+    pages_per_row=4,
     short_prefill=(64, 1),
     long_prefill=(256, 8),
     compile_flops=3e11,
@@ -96,6 +110,7 @@ CPU = Tuning(
     cache_growth=1.25,
     fixed_decoding=False,
     attention=Cpu(),
+    free_tokens=16,
 )
 # An accelerator wants few, large operations, and a host that runs ahead of it.
 ACCELERATOR = Tuning(
@@ -105,6 +120,7 @@ ACCELERATOR = Tuning(
     layers_per_call=8,
     rows_per_group=128,
     pages_per_group=512,
+    pages_per_row=512,
     short_prefill=(256, 4),
     long_prefill=(2048, 16),
     compile_flops=1e15,

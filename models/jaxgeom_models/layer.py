@@ -25,15 +25,16 @@ MakeParam = Callable[..., nnx.Param]
 def project(weight: nnx.Param, x: Array, dtype: jnp.dtype, narrow: bool = False) -> Array:
     """The decoder's one product, of operands rounded to `dtype`.
 
-    `narrow` rounds the result too, which halves what a wide one writes.
+    On an accelerator `narrow` rounds the result too, which halves what a wide one writes.
     """
-    written = dtype if narrow and jax.default_backend() != "cpu" else jnp.float32
-    return jnp.matmul(
-        weight[...].astype(dtype),
-        x.astype(dtype),
-        precision="highest",
-        preferred_element_type=written,
-    ).astype(jnp.float32)
+    on_cpu = jax.default_backend() == "cpu"
+    if on_cpu and dtype == jnp.bfloat16 and x.shape[1] == 1:
+        # For one column, XLA would first widen the whole matrix.
+        return project(weight, jnp.pad(x, ((0, 0), (0, 1))), dtype)[:, :1]
+    written = dtype if narrow and not on_cpu else jnp.float32
+    matrix, x = weight[...].astype(dtype), x.astype(dtype)
+    result = jnp.matmul(matrix, x, precision="highest", preferred_element_type=written)
+    return result.astype(jnp.float32)
 
 
 def rms_norm(scale: nnx.Param, x: Array, eps: float) -> Array:

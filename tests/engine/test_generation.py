@@ -162,3 +162,24 @@ done = Engine(decoder, {STOPS}, batch_size=4).generate(requests)
 print([each.tokens.tolist() for each in sorted(done, key=lambda each: each.index)])
 """)
     assert printed.strip() == str(tokens_of(greedy))
+
+
+@pytest.mark.parametrize("temperature", [0.0, pytest.param(0.3, marks=pytest.mark.slow)])
+def test_guessed_tokens_save_steps_and_change_nothing(decoder, temperature):
+    requests = [Request(PROMPTS[i], 150, (i, 0)) for i in (0, 3, 8)]
+
+    def run(**tuning):
+        generated, engine = (
+            [],
+            Engine(decoder, temperature=temperature, tuning=replace(CPU, **tuning)),
+        )
+        done = sorted(
+            engine.generate(requests, lambda _, n: generated.append(n)), key=lambda c: c.index
+        )
+        return done, max(generated)
+
+    (plain, one_each), (guessed, most) = run(free_tokens=0), run()
+    assert one_each == 3 < most and tokens_of(guessed) == tokens_of(plain)
+    for ours, expected in zip(guessed, plain, strict=True):
+        np.testing.assert_allclose(ours.states, expected.states, atol=1e-4)
+        np.testing.assert_allclose(ours.logprobs, expected.logprobs, atol=1e-4)
