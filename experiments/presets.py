@@ -2,11 +2,16 @@
 
 from dataclasses import replace
 
-from jaxgeom.pipeline.experiment import Preset, geometry_experiment, obqa_experiment
-from jaxgeom.pipeline.portability import portability_experiment
-from jaxgeom.pipeline.settings import Collection
-from jaxgeom.pipeline.study_plan import StudyPlan
-from jaxgeom.pipeline.topology.experiments import guided_experiment, topology_experiment
+from experiments.workflows import (
+    Preset,
+    geometry_experiment,
+    guided_experiment,
+    obqa_experiment,
+    portability_experiment,
+    topology_experiment,
+)
+from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.comparison.plan import StudyPlan
 
 SMALL_LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMAS = {"8b": "meta-llama/Meta-Llama-3-8B-Instruct", "70b": "meta-llama/Llama-3.1-70B-Instruct"}

@@ -10,7 +10,7 @@ from experiments.presets import PRESETS
 from jaxgeom.cli import options
 from jaxgeom.cli.app import new_app, run_app
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.study_plan import StudyPlan
+from jaxgeom.pipeline.comparison.plan import StudyPlan
 
 # Options that a resumed run may change.
 _INCIDENTAL = ("mesh", "batch_size", "device_memory", "coordinator", "hosts", "host_index")
@@ -83,9 +83,11 @@ def _study(
     plan = plan.with_options(given)
     runs = {folder / name: settings for name, settings in plan.collections().items()}
     if not options.planned_only(runs, dry_run):
-        from jaxgeom.pipeline.study import run_study
+        from jaxgeom.cli.terminal import show
+        from jaxgeom.pipeline.comparison.study import run_study
 
         run_study(plan, folder)
+        show(folder, "study")
 
 
 def default_folder(preset: str, given: dict[str, Any]) -> Path:

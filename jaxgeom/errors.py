@@ -1,14 +1,17 @@
-"""The errors that users are meant to read."""
+"""The errors and notices that users are meant to read."""
 
+import logging
 import re
+
+from jaxgeom_kernels.errors import JaxgeomError as JaxgeomError
+from jaxgeom_kernels.errors import option as option
+
+notices = logging.getLogger("jaxgeom")
+"""`info` is for progress, and `warning` for what nobody should miss. Commands show both."""
 
 # JAX, XLA and tensorstore share no exception type for these, so only their words tell.
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File too large")
 _MEMORY_FULL = re.compile("RESOURCE_EXHAUSTED|out of memory|bad_alloc|allocate memory", re.I)
-
-
-class JaxgeomError(ValueError):
-    """Something the user can put right; the message names the cause and the remedy."""
 
 
 class DamagedFile(JaxgeomError):
@@ -16,10 +19,10 @@ class DamagedFile(JaxgeomError):
 
 
 def require_positive(options: object, *names: str) -> None:
-    """Refuse those of an options record's counts that are given and below 1, by their flags."""
+    """Refuse those of an options record's counts that are given and below 1."""
     for name in names:
         if (value := getattr(options, name)) is not None and value < 1:
-            raise JaxgeomError(f"--{name.replace('_', '-')} is {value}; give at least 1.")
+            raise JaxgeomError(f"{option(name)} is {value}; give at least 1.")
 
 
 def disk_refusal(error: BaseException) -> str | None:

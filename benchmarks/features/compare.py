@@ -9,7 +9,8 @@ import jaxgeom
 from benchmarks import inputs
 from benchmarks.case import Answer, Call, Case, Size, settings
 from benchmarks.features.geometry import BEST, MEASURES, THREADS, TOLERANCE
-from jaxgeom.store.results import plain, read_result
+from jaxgeom.store.records import plain
+from jaxgeom.store.results import read_result
 
 NAMES = ("first.npz", "second.npz")
 

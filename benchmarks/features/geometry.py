@@ -11,7 +11,8 @@ import numpy as np
 import jaxgeom
 from benchmarks import inputs
 from benchmarks.case import Answer, Call, Case, Peer, Size, settings
-from jaxgeom.store.results import plain, read_result
+from jaxgeom.store.records import plain
+from jaxgeom.store.results import read_result
 
 MEASURES = ("d_mle", "d95_global", "d95_local", "alignment", "coherence", "silhouette")
 # k-means finds other optima from other seeds, and scikit-learn's PCA is a sketch.

@@ -35,7 +35,7 @@ def decoding(folder: Path, length: int, watched: bool) -> Call:
     """Greedy decoding with no stop token. Prefill and compilation are not timed."""
     from jaxgeom.analysis.topology.monitor import Monitor
     from jaxgeom.analysis.topology.options import GuideOptions
-    from jaxgeom.pipeline.topology.steering import steer
+    from jaxgeom.pipeline.topology.guidance import steer
     from jaxgeom.tasks import encode_prompts, load_examples
 
     checkpoint = jaxgeom.models.Checkpoint.open(inputs.DECODER)

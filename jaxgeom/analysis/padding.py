@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 
 Read = Callable[[int], np.ndarray]  # a chain's [t d] rows, padding included
 
@@ -100,8 +100,8 @@ def found_mask(read: Read, count: int) -> np.ndarray:
 
 def _unexplained(sign: str) -> JaxgeomError:
     return JaxgeomError(
-        f"{sign}, which looks like padding; give the chains' lengths (with --lengths FILE.npy, "
-        "or as `lengths`) or a mask. If every row is a state, give each chain its full length."
+        f"{sign}, which looks like padding; give the chains' lengths (with {option('lengths')}) or "
+        "a mask. If every row is a state, give each chain its full length."
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jaxgeom.chains.sources import load_chains
 from jaxgeom.chains.text import TextChains
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.store.files import atomic_write
 
 URL = (
@@ -36,7 +36,7 @@ def download_eobqa(folder: Path) -> Path:
                 raise JaxgeomError(f"it does not hold {CHAINS} chains, {VALID} of them valid")
         except (OSError, http.client.HTTPException, JaxgeomError) as error:
             raise JaxgeomError(
-                f"eOBQA could not be downloaded from {URL} ({str(error).rstrip('.')}); "
-                "fetch the file yourself and give it with --data."
+                f"eOBQA could not be downloaded from {URL} ({str(error).rstrip('.')}); fetch the "
+                f"file yourself and give it with {option('data')}."
             ) from error
     return path

@@ -27,8 +27,8 @@ def analyze(
     seed: ResamplingSeed = 0,
 ) -> None:
     """Measure the geometry of saved trajectories. No model is loaded."""
-    from jaxgeom.pipeline import geometry
-    from jaxgeom.report.page import show
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.geometry import analyze as geometry
 
     geometry.analyze(
         source, out, controls=controls, lengths=lengths, k=k, variance=variance, seed=seed

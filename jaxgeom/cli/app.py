@@ -3,13 +3,13 @@
 import atexit
 import gc
 import os
-from pathlib import Path
 
 import typer
 
 from jaxgeom.cli import analyze, collect, compare, energy, operators, report, topology
 from jaxgeom.cli.endings import plain_endings
-from jaxgeom.pipeline.settings import CARD_SHARE
+from jaxgeom.compilation import use_compilation_cache
+from jaxgeom.pipeline.collection.settings import CARD_SHARE
 
 
 def new_app() -> typer.Typer:
@@ -19,9 +19,7 @@ def new_app() -> typer.Typer:
 
 def run_app(app: typer.Typer) -> None:
     """Run a command; what the user can put right ends in one sentence and exit status 1."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "jaxgeom" / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    use_compilation_cache()
     if "XLA_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses to be told in both spellings
         os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(CARD_SHARE))
     # Imports leave millions of lasting objects; searching them for cycles took a second or two.

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from jaxgeom.cli import options
-from jaxgeom.pipeline.settings import Collection
+from jaxgeom.pipeline.collection.settings import Collection
 
 
 @options.with_decoding_options
@@ -26,8 +26,8 @@ def collect(
     if options.planned_only({out: settings}, dry_run):
         return
 
-    from jaxgeom.pipeline.collect import collect_run
-    from jaxgeom.report.page import print_results
+    from jaxgeom.cli.terminal import print_results
+    from jaxgeom.pipeline.collection.collect import collect_run
 
     collect_run(settings, out)
     print_results(out)

@@ -22,8 +22,8 @@ def compare(
     seed: ResamplingSeed = 0,
 ) -> None:
     """Compare the geometry of runs at equal n, with paired intervals and controls."""
-    from jaxgeom.pipeline import compare as comparing
-    from jaxgeom.report.page import show
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.comparison import compare as comparing
 
     comparing.compare(sources, out, k=k, variance=variance, seed=seed)
     show(out, "study")

@@ -2,11 +2,13 @@
 
 import _thread
 import io
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jaxgeom.errors import JaxgeomError, disk_refusal, is_out_of_memory
+from jaxgeom.errors import JaxgeomError, disk_refusal, is_out_of_memory, notices
+from jaxgeom_kernels.errors import naming_flags
 from jaxgeom_models.errors import ModelError
 from jaxgeom_models.hub import without_tokens
 
@@ -28,7 +30,8 @@ def plain_endings() -> Iterator[None]:
 
     sys.unraisablehook = repeat_lost_interrupt
     try:
-        yield
+        with naming_flags(), _showing_notices():
+            yield
     except SystemExit as ending:
         if ending.code == _INTERRUPTED:
             print("Stopped. Finished work is saved; the same command resumes.", file=sys.stderr)
@@ -39,6 +42,23 @@ def plain_endings() -> Iterator[None]:
         sys.exit(f"Error: {without_tokens(sentence)}")
     finally:
         sys.unraisablehook = usual
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)  # A progress bar may have replaced the stream.
+
+
+@contextmanager
+def _showing_notices() -> Iterator[None]:
+    usual = notices.level, notices.handlers, notices.propagate
+    notices.setLevel(logging.INFO)
+    notices.handlers, notices.propagate = [_Stderr()], False  # Libraries give the root a handler.
+    try:
+        yield
+    finally:
+        level, notices.handlers, notices.propagate = usual
+        notices.setLevel(level)
 
 
 def _explain(error: Exception) -> str | None:

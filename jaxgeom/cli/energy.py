@@ -41,8 +41,8 @@ def energy(
     limit: Limit = None,
 ) -> None:
     """Embed each step with BERT and run the Hamiltonian analysis, with its controls."""
-    from jaxgeom.pipeline.energy import analyze_energy
-    from jaxgeom.report.page import show
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.energy.measure import analyze_energy
 
     folder = analyze_energy(
         source,
@@ -71,7 +71,7 @@ def rank(
     """Print each question's chains as JSON lines, lowest energy first."""
     import json
 
-    from jaxgeom.store.results import plain
+    from jaxgeom.store.records import plain
 
     judge = jaxgeom.ChainClassifier.load(classifier) if classifier else None
     ranking = jaxgeom.rank_chains(
@@ -102,9 +102,9 @@ def train_classifier(
     """Fine-tune BERT to tell valid chains from invalid ones. The same command resumes."""
     import dataclasses
 
-    from jaxgeom.pipeline import classifier
-    from jaxgeom.pipeline.energy import output_folder
-    from jaxgeom.report.page import show
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.energy import classifier
+    from jaxgeom.pipeline.energy.measure import output_folder
     from jaxgeom.training.classifier import FINE_TUNING
 
     given: dict = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}

@@ -41,9 +41,9 @@ def train_operators(
     """Learn to predict a chain's end from its start, beside baselines. The same command resumes."""
     recipe = Recipe(learning_rate, batch_size, epochs, weight_decay)
 
-    from jaxgeom.pipeline import operators
-    from jaxgeom.pipeline.settings import mesh_shape
-    from jaxgeom.report.page import show
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.collection.settings import mesh_shape
+    from jaxgeom.pipeline.operators import train as operators
     from jaxgeom_models.sharding import make_mesh
 
     shape = mesh_shape(mesh)
@@ -95,7 +95,7 @@ def predict(
     if out:
         refuse_all_but_answers(out)
 
-    from jaxgeom.pipeline.predict import predict_answers
+    from jaxgeom.pipeline.operators.predict import predict_answers
 
     predictions = predict_answers(
         folder,

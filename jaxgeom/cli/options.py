@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Context, Exit, Option
 
-from jaxgeom.pipeline.settings import Collection
+from jaxgeom.pipeline.collection.settings import Collection
 
 Model = Annotated[str | None, Option(metavar="ID_OR_DIR", help="A hub id or a model folder.")]
 Data = Annotated[
@@ -106,8 +106,8 @@ def planned_only(runs: Mapping[Path, Collection], dry_run: bool) -> bool:
             os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes the card
         return False
 
-    from jaxgeom.pipeline import dry_run as planning
-    from jaxgeom.report.page import print_blocks
+    from jaxgeom.cli.terminal import print_blocks
+    from jaxgeom.pipeline.collection import dry_run as planning
 
     plans = []
     for out, settings in runs.items():

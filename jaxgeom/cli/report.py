@@ -24,9 +24,10 @@ def report(
     ] = False,
 ) -> None:
     """Print a folder's saved results, and rebuild its report.html and exports."""
-    from jaxgeom.pipeline.paths import refresh_paths
-    from jaxgeom.report.page import print_results, write_report
-    from jaxgeom.store.stages import STAGES
+    from jaxgeom.cli.terminal import print_results
+    from jaxgeom.pipeline.geometry.paths import refresh_paths
+    from jaxgeom.report.page import write_report
+    from jaxgeom.stages import STAGES
 
     refresh_paths(folder, chain or ())
     print_results(folder, *STAGES, details=details)

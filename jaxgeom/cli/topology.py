@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 from jaxgeom.analysis.topology.options import HELD_OUT, MAX_TOKENS, THRESHOLD, GuideOptions
 from jaxgeom.analysis.topology.options import TopologyOptions as Defaults
 from jaxgeom.cli import options as shared
-from jaxgeom.pipeline.settings import Collection
+from jaxgeom.pipeline.collection.settings import Collection
 
 Threshold = Annotated[
     float, Option(help="The weight at which an edge enters the layer filtration.")
@@ -32,8 +32,8 @@ def topology(
     max_tokens: MaxTokens = MAX_TOKENS,
 ) -> None:
     """Persistent homology of a run's attention, and whether it goes with correct answers."""
-    from jaxgeom.pipeline.topology.study import measure_topology
-    from jaxgeom.report.page import show
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.topology.measure import measure_topology
 
     options = {"threshold": threshold, "rips_chains": rips_chains, "max_tokens": max_tokens}
     measure_topology(run, model=model, heads=heads or None, **options)
@@ -81,8 +81,8 @@ def guide(
     chosen["heads"] = heads or None
     guiding = GuideOptions(**chosen)
 
+    from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.topology.guided import guided_study
-    from jaxgeom.report.page import show
 
     guided_study(settings, out, guiding, held_out, controls)
     show(out, "guided")

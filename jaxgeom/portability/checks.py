@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxgeom.portability.result import Outcome
+
 REFERENCES = files("jaxgeom.portability") / "references.npz"
 
 
@@ -22,21 +24,6 @@ class Check:
     setting: str
     compute: Callable[[], Mapping[str, Any]]
     tolerances: Mapping[str, float]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One compared value. The times are those of its whole check, the first with compilation."""
-
-    group: str
-    setting: str
-    name: str
-    tolerance: float
-    error: float = math.nan
-    passed: bool = False
-    first_seconds: float = math.nan
-    seconds: float = math.nan
-    problem: str | None = None  # why the backend could not run it
 
 
 def load_references() -> dict[str, np.ndarray]:

@@ -2,9 +2,10 @@
 
 import textwrap
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -87,11 +88,12 @@ def shortened(text: str, longest: int) -> str:
     return text if len(text) <= longest else f"{text[:half]}…{text[-half:]}"
 
 
-def figure_style() -> dict[str, object]:
+def figure_style() -> AbstractContextManager[None]:
     """The matplotlib settings under which the report draws. `$` in a label stays a dollar sign."""
+    from matplotlib import rc_context
     from matplotlib.rcsetup import cycler
 
-    return {
+    settings: Any = {
         "axes.prop_cycle": cycler(color=PALETTE),
         "axes.spines.right": False,
         "axes.spines.top": False,
@@ -107,3 +109,4 @@ def figure_style() -> dict[str, object]:
         "text.parse_math": False,
         "text.usetex": False,
     }
+    return rc_context(settings)

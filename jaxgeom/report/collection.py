@@ -2,24 +2,17 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from jaxgeom.report.blocks import Number, Table, Text
+from jaxgeom.report.section import Section
+from jaxgeom.stages import STAGES
 from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run
-from jaxgeom.store.stages import STAGES
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-TITLE = "Run"
-
 
 _USUAL_STAGES = [STAGES[name] for name in ("geometry", "operators", "paths")]
 
 
-def tables(folder: Path) -> list[Text | Table]:
-    run = Run.open(folder)
+def tables(run: Run) -> list[Text | Table]:
     identity, records = run.manifest["identity"], run.records
     endings = Counter(record.stop_reason for record in records)
     finite = [record for record in records if record.stop_reason != "non_finite"]
@@ -51,7 +44,7 @@ def tables(folder: Path) -> list[Text | Table]:
         facts.append(("Of those, gave several", _share(several, len(unreadable))))
     if graded:
         facts.append(("Correct", _share(sum(bool(r.correct) for r in graded), len(graded))))
-    return [Table("What ran", ("", ""), facts, "what-ran"), *_missing(folder)]
+    return [Table("What ran", ("", ""), facts, "what-ran"), *_missing(run.path)]
 
 
 def _missing(folder: Path) -> list[Text]:
@@ -63,10 +56,9 @@ def _missing(folder: Path) -> list[Text]:
     return [Text(f"Not in this folder yet: {', '.join(missing)}.", detail=True)] if missing else []
 
 
-def rows(folder: Path) -> "pd.DataFrame":
-    return Run.open(folder).to_frame()
-
-
 def _share(count: int, total: int) -> Number:
     share = f" ({count / total:.0%})" if total else ""
     return Number(f"{count:,} of {total:,}{share}", count, of=total)
+
+
+SECTION = Section(Run, "Run", tables, rows=Run.to_frame)

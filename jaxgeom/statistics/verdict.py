@@ -112,6 +112,10 @@ class Verdict:
         )
 
 
+NO_VERDICT = Verdict.read(None)
+"""The default of a result's field that earlier versions did not save."""
+
+
 def decide(question: str, evidence: Evidence, family: int = 1) -> Verdict:
     """The verdict at the 5% level, shared among `family` tests by Bonferroni's rule.
 

@@ -1,14 +1,13 @@
 """The per-chain values that the stages have saved for a run."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, notices
+from jaxgeom.stages import STAGES
 from jaxgeom.store.provenance import Standing
 from jaxgeom.store.results import has_result, read_per_example, read_result
 from jaxgeom.store.run import Run
-from jaxgeom.store.stages import STAGES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,14 +23,14 @@ def saved_tables(
     stages = [name for name in MEASURING if name != skip and has_result(folder, name)]
     standing = Standing(folder, run)
     if note := standing.note(stages):
-        print(f"{folder}: {note}", file=sys.stderr)
+        notices.warning(f"{folder}: {note}")
     for stage in stages:
         try:
             read_result(folder, stage)
             if stage in standing.current:
                 tables[stage] = read_per_example(folder, stage)
         except JaxgeomError as error:
-            print(f"Correctness leaves out the {stage} measures: {error}", file=sys.stderr)
+            notices.warning(f"Correctness leaves out the {stage} measures: {error}")
     return tables
 
 

@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import sys
 import zlib
 from pathlib import Path
 
+from jaxgeom.errors import notices
+from jaxgeom.stages import STAGES
 from jaxgeom.store.files import PARTIAL, atomic_write
 from jaxgeom.store.ownership import is_foreign, refuse_all_but_answers
-from jaxgeom.store.stages import STAGES
 
 EARLIER = "earlier"
 
@@ -32,7 +32,7 @@ def keep_earlier(folder: Path, name: str) -> None:
         for weights in stage.checkpoints:
             if (folder / weights).exists():
                 shutil.copytree(folder / weights, scratch / weights, False, unfinished, _share)
-    print(f"Keeping the earlier result of {stage.subject} in {kept}", file=sys.stderr)
+    notices.warning(f"Keeping the earlier result of {stage.subject} in {kept}")
 
 
 def write_answers(path: Path, content: bytes) -> None:
@@ -43,7 +43,7 @@ def write_answers(path: Path, content: bytes) -> None:
         if not kept.exists():
             with atomic_write(kept) as scratch:
                 scratch.write_bytes(before)
-        print(f"Keeping the earlier answers in {kept}", file=sys.stderr)
+        notices.warning(f"Keeping the earlier answers in {kept}")
     with atomic_write(path) as scratch:
         scratch.write_bytes(content)
 

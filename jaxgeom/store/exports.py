@@ -1,11 +1,11 @@
 """exports/: the files of a report, among which a user may keep or edit their own."""
 
 import os
-import sys
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from jaxgeom.errors import notices
 from jaxgeom.store.files import atomic_write
 
 _LISTING = ".written"  # a line for each file: its name, and after a tab its checksum
@@ -30,7 +30,7 @@ def write_exports(folder: Path, files: Mapping[str, bytes]) -> None:
         if name in ours or not os.path.lexists(exports / name):
             wanted[name] = content
         else:
-            print(f"{exports / name} is your own or edited, so it is not renewed.", file=sys.stderr)
+            notices.warning(f"{exports / name} is your own or edited, so it is not renewed.")
     lines = [_line(name, content) for name, content in wanted.items()]
     _list(listing, [*ours.values(), *lines])  # A crash may leave either.
     for name in ours.keys() - wanted.keys():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.store.integrity import refuse_newer
 
 FORMAT_VERSION = 1
@@ -76,7 +76,9 @@ def refuse_a_run(folder: Path, purpose: str) -> None:
 def refuse_another_run(out: Path, source: Path) -> None:
     """Results of `source` in another run's folder would pass for that run's own."""
     if (out / MANIFEST).exists() and out.resolve() != source.resolve():
-        raise JaxgeomError(f"{out} holds another run, whose results would be lost; change --out.")
+        raise JaxgeomError(
+            f"{out} holds another run, whose results would be lost; change {option('out')}."
+        )
 
 
 def require_same_run(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
@@ -94,6 +96,6 @@ def require_same_run(folder: Path, stored: Mapping[str, Any], wanted: Mapping[st
         )
     if differences := ", ".join(changes):
         raise JaxgeomError(
-            f"{folder} holds a different run ({differences}); repeat its settings to resume it, "
-            "or choose another --out."
+            f"{folder} holds a different run ({differences}); repeat its settings to resume it, or "
+            f"choose another {option('out')}."
         )

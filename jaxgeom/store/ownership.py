@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile, is_zipfile
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.store.files import is_partial
 from jaxgeom.store.integrity import ARRAY_DAMAGE
 
@@ -87,7 +87,9 @@ def refuse_all_but_answers(path: Path) -> None:
             if all((_parsed(line) or {}).keys() >= _ANSWER_KEYS for line in lines if line.strip()):
                 return
     if os.path.lexists(path):
-        raise JaxgeomError(f"{path} is in the way, and `predict` did not write it; change --out.")
+        raise JaxgeomError(
+            f"{path} is in the way, and `predict` did not write it; change {option('out')}."
+        )
 
 
 def _is_result(path: Path) -> bool:

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from jaxgeom.errors import DamagedFile, JaxgeomError
+from jaxgeom.errors import DamagedFile, JaxgeomError, option
+from jaxgeom.stages import STAGES, Stage
 from jaxgeom.store.earlier import EARLIER
 from jaxgeom.store.manifest import MANIFEST, refuse_another_run
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.ownership import foreign_within, is_foreign, refuse_foreign
 from jaxgeom.store.results import has_result, recorded_origin, result_checksum, result_path
 from jaxgeom.store.run import Run
-from jaxgeom.store.stages import STAGES, Stage
 from jaxgeom.store.unrecorded import inferred_origin
 from jaxgeom.store.writer import sole_writer
 
-_OF_ONE_SOURCE = [name for name in STAGES if name != "study"]
+_OF_ONE_SOURCE = [name for name, stage in STAGES.items() if "chains" in stage.inputs]
 
 
 @contextmanager
@@ -43,8 +43,8 @@ def require_room_for(folder: Path, stages: Iterable[str], origin: Origin | None 
         for source in saved.inputs if saved and origin else ():
             if not any(source.is_same_source(each) for each in inputs):
                 raise JaxgeomError(
-                    f"{folder} holds {stage.subject} of {source.place or source.name}, which "
-                    "would be lost; give these results another folder with --out."
+                    f"{folder} holds {stage.subject} of {source.place or source.name}, which would "
+                    f"be lost; give these results another folder with {option('out')}."
                 )
 
 
@@ -69,7 +69,7 @@ class Standing:
         self.stale: dict[str, str] = {}
         self._folder, self._now, self._grown = folder, Input.of(run), False
         # Correctness comes after the stages that it is computed from.
-        for name in sorted(_OF_ONE_SOURCE, key=lambda name: STAGES[name].derived):
+        for name in sorted(_OF_ONE_SOURCE, key=lambda name: "measures" in STAGES[name].inputs):
             origin = None
             with suppress(JaxgeomError):  # A newer format is refused by whatever reads it.
                 origin = saved_origin(folder, name, run)
@@ -111,7 +111,7 @@ class Standing:
             return f"on {then.chains:,}" + ("" if self._grown else f" of {now.chains:,} chains")
         if then.content_crc32 != now.content_crc32:
             return "on other chains"
-        if stage.graded and then.grades_crc32 != now.grades_crc32:
+        if "grades" in stage.inputs and then.grades_crc32 != now.grades_crc32:
             return "on other grades"
         return self._changed_result(origin.results_crc32)
 

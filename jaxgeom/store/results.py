@@ -1,9 +1,7 @@
 """What each stage found: results/STAGE.json, and per-example values in results/STAGE.parquet."""
 
-import dataclasses
 import io
 import json
-import math
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxgeom.errors import DamagedFile, JaxgeomError
+from jaxgeom.stages import STAGES
 from jaxgeom.store.earlier import keep_earlier
 from jaxgeom.store.files import as_json, atomic_write, write_json
 from jaxgeom.store.integrity import refuse_newer, sealed, unsealed
 from jaxgeom.store.origin import Origin
 from jaxgeom.store.ownership import MARK, is_foreign, refuse_foreign
-from jaxgeom.store.stages import STAGES
+from jaxgeom.store.records import plain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,6 +33,13 @@ def has_result(folder: str | Path, stage: str) -> bool:
     """Whether jaxgeom has saved the stage there, be it whole or damaged."""
     path = result_path(folder, stage)
     return path.exists() and not is_foreign(path)
+
+
+def has_table(folder: str | Path, stage: str) -> bool:
+    """Whether the result was saved with a table. The first release did not say so in its JSON."""
+    table = result_path(folder, stage, ".parquet")
+    named = _TABLE_CHECKSUM in _read_record(result_path(folder, stage))
+    return named or (table.exists() and not is_foreign(table))
 
 
 def write_result(
@@ -109,7 +115,7 @@ def read_per_example(folder: str | Path, stage: str) -> "pd.DataFrame":
         table.attrs.pop(MARK, None)
         return table
     except (OSError, ValueError) as error:
-        raise _damaged(path) from error
+        raise damaged(path) from error
 
 
 def _read_record(path: Path) -> dict[str, Any]:
@@ -120,28 +126,11 @@ def _read_record(path: Path) -> dict[str, Any]:
     except JaxgeomError:
         raise
     except (FileNotFoundError, ValueError) as error:
-        raise _damaged(path) from error
+        raise damaged(path) from error
 
 
-def _damaged(path: Path) -> DamagedFile:
+def damaged(path: Path) -> DamagedFile:
     return DamagedFile(
         f"{path} is missing or damaged; run the {path.stem} stage again, or delete "
         f"{path.stem}.json to do without it."
     )
-
-
-def plain(value: Any) -> Any:
-    """`value` in the types that strict JSON has."""
-    if dataclasses.is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    if hasattr(value, "_asdict"):
-        return plain(value._asdict())
-    if hasattr(value, "tolist"):
-        return plain(value.tolist())
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return str(value) if isinstance(value, Path) else value

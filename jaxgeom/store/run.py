@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.store.chain import Anchor, Chain, ChainRecord
 from jaxgeom.store.manifest import read_manifest
 from jaxgeom.store.regrading import regraded
@@ -24,8 +24,8 @@ def shard_paths(folder: Path) -> list[Path]:
 class Run:
     """The committed chains of a run, in input order. States are read when they are asked for."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: str | Path) -> None:
+        self.path = path = Path(path)
         self.manifest = read_manifest(path)
         self._shards = [Shard(shard) for shard in shard_paths(path)]
         places = {
@@ -39,7 +39,7 @@ class Run:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
-        return cls(Path(path))
+        return cls(path)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -89,7 +89,9 @@ class Run:
     def layer_states(self, index: int) -> np.ndarray:
         """A chain's captured layers, [T+1 layers d]; if pooled, at h_0 and the mean of the rest."""
         if not self.manifest["identity"].get("layers"):
-            raise JaxgeomError(f"{self.path} holds no layer states; collect it with --layers all.")
+            raise JaxgeomError(
+                f"{self.path} holds no layer states; collect it with {option('layers', 'all')}."
+            )
         shard, row = self._places[index]
         return shard.states(row, "layers")
 

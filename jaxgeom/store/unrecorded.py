@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxgeom.stages import STAGES
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.results import has_result, read_per_example, read_result, result_checksum
 from jaxgeom.store.run import Run
-from jaxgeom.store.stages import STAGES
 
 
 def inferred_origin(folder: Path, stage: str, run: Run | None) -> Origin:

@@ -10,7 +10,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.stages import STAGES
 from jaxgeom.store.chain import Chain
 from jaxgeom.store.earlier import EARLIER
 from jaxgeom.store.files import is_partial, remove, require_space, write_json, writing_to
@@ -18,7 +19,6 @@ from jaxgeom.store.manifest import FORMAT_VERSION, MANIFEST, read_manifest, requ
 from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.shard import write_shard
-from jaxgeom.store.stages import STAGES
 
 COMMIT_SECONDS = 20.0
 COMMIT_BYTES = 128 * 2**20
@@ -40,7 +40,8 @@ def sole_writer(folder: Path) -> Iterator[None]:
             lock.acquire(blocking=False)
         except Timeout as error:
             raise FolderInUse(
-                f"Another process is writing to {folder}; wait for it, or choose another --out."
+                f"Another process is writing to {folder}; wait for it, or choose another "
+                f"{option('out')}."
             ) from error
     try:
         if lock.lock_counter == 1:

@@ -10,7 +10,7 @@ import numpy as np
 from jinja2 import TemplateError
 from numpy.typing import NDArray
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.tasks.control_tokens import ControlTokens
 from jaxgeom.tasks.task import Example
 from jaxgeom.tasks.thinking import after_thinking
@@ -151,7 +151,7 @@ def _frame(encoder: _Encoder, opening: str, closing: str, budget: int) -> _Frame
     if budget <= fixed:
         raise JaxgeomError(
             f"The instruction and the chat template take {fixed} tokens, which leaves none of "
-            f"{budget} for the document; raise --max-prompt-tokens."
+            f"{budget} for the document; raise {option('max_prompt_tokens')}."
         )
     return _Frame(start, budget - fixed, in_chat.ids[after:])
 

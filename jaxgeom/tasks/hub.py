@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.tasks.cells import Table, select_columns
 from jaxgeom.tasks.task import HubSplit, Layout
 from jaxgeom_models.hub import hub_is_silent, without_tokens
@@ -14,7 +14,8 @@ def read_hub(hub: HubSplit, layout: Layout, limit: int | None, seed: int) -> Tab
     if hub_is_silent(hub.repository, "dataset"):
         raise JaxgeomError(
             f"The Hugging Face hub cannot be reached for {hub}; check the connection, set "
-            "HF_HUB_OFFLINE=1 to use a cached copy, or give the rows with --data FILE."
+            "HF_HUB_OFFLINE=1 to use a cached copy, or give the rows with "
+            f"{option('data', 'FILE')}."
         )
     dataset = _download(hub)
     order = random.Random(seed).sample(range(len(dataset)), len(dataset))
@@ -36,9 +37,11 @@ def _download(hub: HubSplit) -> Any:
         cause = " ".join(without_tokens(str(error)).split()).rstrip(".")[:200] or repr(error)
         if "gated" in cause.lower():
             raise JaxgeomError(
-                f"{hub.repository} is gated; accept its terms at https://huggingface.co/datasets/"
-                f"{hub.repository} and run `hf auth login`, or give the rows with --data FILE."
+                f"{hub.repository} is gated; accept its terms at "
+                f"https://huggingface.co/datasets/{hub.repository} and run `hf auth login`, or "
+                f"give the rows with {option('data', 'FILE')}."
             ) from error
         raise JaxgeomError(
-            f"{hub} could not be loaded ({cause}); try again, or give the rows with --data FILE."
+            f"{hub} could not be loaded ({cause}); try again, or give the rows with "
+            f"{option('data', 'FILE')}."
         ) from error

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.tasks import synthetic
 from jaxgeom.tasks.catalog import TASKS
 from jaxgeom.tasks.hub import read_hub
@@ -89,7 +89,8 @@ def _read(
         source, table = str(task.hub), read_hub(task.hub, layout, limit, seed)
     else:
         raise JaxgeomError(
-            f"There are no prompts to run; give --data a file with a '{layout.required[0]}' column."
+            f"There are no prompts to run; give {option('data')} a file with a "
+            f"'{layout.required[0]}' column."
         )
     examples: list[Example] = []
     skipped = table.skipped

@@ -15,7 +15,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxgeom.chains.text import TextChain
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.store.files import atomic_write, remove, write_json
 from jaxgeom.training.checkpoints import has_checkpoint, restore_checkpoint
 from jaxgeom.training.loop import Fit, fit
@@ -106,7 +106,8 @@ def fine_tune(
     config, weights, training = (folder / name for name in (_CONFIG, _WEIGHTS, _TRAINING))
     if config.exists() and not has_checkpoint(weights):
         raise JaxgeomError(
-            f"{folder} holds a model that `train-classifier` did not write; choose another --out."
+            f"{folder} holds a model that `train-classifier` did not write; choose another "
+            f"{option('out')}."
         )
     base_rate = float(np.mean([bool(chain.label) for chain in train]))
     if not 0 < base_rate < 1:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,7 +16,7 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from jaxgeom.errors import DamagedFile, JaxgeomError
+from jaxgeom.errors import DamagedFile, JaxgeomError, notices
 from jaxgeom.training import checkpoints
 from jaxgeom.training.recipe import Recipe
 
@@ -192,7 +191,7 @@ def _resume(
             return checkpoints.restore_checkpoint(folder, state), about["history"]
         best = checkpoints.restore_checkpoint(folder, state.best_params)
     except DamagedFile:
-        print(f"The checkpoint in {folder} is damaged; training from the start.", file=sys.stderr)
+        notices.warning(f"The checkpoint in {folder} is damaged; training from the start.")
         return state, []
     return state._replace(best_params=best), about["history"]
 

@@ -10,6 +10,8 @@ from jax.sharding import AxisType, PartitionSpec, auto_axes, use_abstract_mesh
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 # Accelerators round float32 products to TF32 or bfloat16 unless told otherwise.
 matmul = partial(jnp.matmul, precision="highest")
 einsum = partial(jnp.einsum, precision="highest")
@@ -50,12 +52,12 @@ def as_float(x: ArrayLike, name: str = "x", axes: str | None = None) -> Array:
     """`x` as float32, or float64 if it is that already, with one axis per word of `axes`."""
     array = jnp.asarray(x)
     if axes is not None and (array.ndim != len(axes.split()) or 0 in array.shape):
-        raise ValueError(
+        raise JaxgeomError(
             f"{name} must have the non-empty shape [{axes}], not {list(array.shape)}; "
             "use jax.vmap for a batch."
         )
     if jnp.iscomplexobj(array):
-        raise ValueError(f"{name} must be real; stack its real and imaginary parts as columns.")
+        raise JaxgeomError(f"{name} must be real; stack its real and imaginary parts as columns.")
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
@@ -73,7 +75,7 @@ def valid_rows(size: int, length: ArrayLike | None) -> Bool[Array, " size"]:
         return jnp.ones(size, bool)
     count = jnp.asarray(length)
     if count.ndim or not jnp.issubdtype(count.dtype, jnp.integer):
-        raise ValueError(
+        raise JaxgeomError(
             f"length must be one integer, not {count.dtype}{list(count.shape)}; "
             "use jax.vmap for a batch."
         )

@@ -11,6 +11,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import (
     as_float,
     centre,
@@ -69,7 +71,7 @@ def silhouette_samples(
     points, names = as_float(x, axes="n d"), jnp.asarray(labels)
     n = len(points)
     if names.shape != (n,):
-        raise ValueError(f"labels must have shape [{n}], one per point, not {list(names.shape)}.")
+        raise JaxgeomError(f"labels must have shape [{n}], one per point, not {list(names.shape)}.")
     valid = valid_rows(n, length)
     names = jnp.where(valid, names, names[0])
     ordered = jnp.sort(names)
@@ -105,7 +107,7 @@ def best_clustering(
     points = as_float(x, axes="n d")
     check_clusters(most, starts, len(points))
     if most < 2:
-        raise ValueError(f"A silhouette needs most >= 2 clusters, not {most}.")
+        raise JaxgeomError(f"A silhouette needs most >= 2 clusters, not {most}.")
     valid = valid_rows(len(points), length)
     still = lax.stop_gradient(centre(points, valid)[0])
     seeds = seed_centres(still, valid, most, starts, key)

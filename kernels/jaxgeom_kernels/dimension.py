@@ -9,6 +9,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import as_float, kernel, masked_mean, masked_median, nan_unless, valid_rows
 from .hashing import distinct_rows
 from .neighbours import search
@@ -25,7 +27,7 @@ class DimensionEstimate(NamedTuple):
 def _distances(x: ArrayLike, k: int, length: ArrayLike | None) -> tuple[Array, Array]:
     """Distances to the k nearest distinct points, and which rows are distinct."""
     if k < 2:
-        raise ValueError(f"A ratio of distances needs k >= 2 neighbours, not {k}.")
+        raise JaxgeomError(f"A ratio of distances needs k >= 2 neighbours, not {k}.")
     points = as_float(x, axes="n d")
     distinct = distinct_rows(lax.stop_gradient(points), valid_rows(len(points), length))
     return search(points, k, distinct, distinct).distances, distinct
@@ -85,7 +87,7 @@ def twonn_dimension(
     maximum-likelihood form, with an error.
     """
     if not 0 < discard < 1:
-        raise ValueError(f"discard is a share between 0 and 1, such as 0.1, not {discard}.")
+        raise JaxgeomError(f"discard is a share between 0 and 1, such as 0.1, not {discard}.")
     distances, distinct = _distances(x, 2, length)
     ratios, known = _log_ratios(distances)
     ordered = jnp.sort(jnp.where(known, ratios[:, 0], jnp.inf))

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import as_float, cosine, kernel, mask_rows, nan_unless, safe_norm, valid_rows
 
 Variant = Literal["equations", "operational", "published"]
@@ -42,7 +44,7 @@ def conjugates(q: ArrayLike, p: ArrayLike) -> tuple[Array, Array]:
     """Positions and momenta as floats of one shape."""
     q, p = as_float(q), as_float(p)
     if q.shape != p.shape:
-        raise ValueError(f"q has shape {list(q.shape)} and p {list(p.shape)}; make them equal.")
+        raise JaxgeomError(f"q has shape {list(q.shape)} and p {list(p.shape)}; make them equal.")
     return q, p
 
 
@@ -68,7 +70,7 @@ def potential_energy(q: ArrayLike, goal: ArrayLike, *, variant: Variant = "equat
     _check(variant)
     q, goal = as_float(q), as_float(goal, "goal", "d")
     if q.shape[-1:] != goal.shape:
-        raise ValueError(
+        raise JaxgeomError(
             f"The states have shape {list(q.shape)} and the goal {list(goal.shape)}; "
             "embed both with the same model."
         )
@@ -119,4 +121,4 @@ def _energy(q: Array, p: Array, goal: ArrayLike, variant: Variant) -> Energy:
 
 def _check(variant: str) -> None:
     if variant not in VARIANTS:
-        raise ValueError(f"There is no variant {variant!r}; choose from {', '.join(VARIANTS)}.")
+        raise JaxgeomError(f"There is no variant {variant!r}; choose from {', '.join(VARIANTS)}.")

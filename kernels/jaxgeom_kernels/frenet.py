@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import (
     as_float,
     cosine,
@@ -77,7 +79,7 @@ def heading(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, 
     """Each step's angle from the first axis towards the second, in (−π, π]: the paper's angle."""
     _, steps, _ = phase_points(states, length)
     if steps.shape[1] < 2:
-        raise ValueError("A heading needs states of two or more dimensions.")
+        raise JaxgeomError("A heading needs states of two or more dimensions.")
     return plane_angle(steps[:, 1], steps[:, 0])
 
 
@@ -103,7 +105,7 @@ def frenet(velocity: ArrayLike, acceleration: ArrayLike, jerk: ArrayLike) -> Fre
     """
     v, a, j = as_float(velocity), as_float(acceleration), as_float(jerk)
     if not (v.ndim and v.shape == a.shape == j.shape):
-        raise ValueError(
+        raise JaxgeomError(
             f"The derivatives have shapes {list(v.shape)}, {list(a.shape)} and {list(j.shape)}; "
             "give each the same shape [... d]."
         )

@@ -8,6 +8,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import as_float, centre, einsum, kernel, matmul, nan_unless, row_numbers, valid_rows
 from .hashing import noise
 
@@ -62,7 +64,7 @@ def kmeans(
 
 def check_clusters(k: int, starts: int, n: int) -> None:
     if not 1 <= k <= n or starts < 1:
-        raise ValueError(
+        raise JaxgeomError(
             f"k-means needs at least one start and k from 1 to the {n} points there are, "
             f"not starts={starts} and k={k}."
         )

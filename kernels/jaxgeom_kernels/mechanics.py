@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import as_float, kernel, mask_rows, masked_mean, nan_unless, safe_divide, valid_rows
 from .energy import conjugates
 from .frenet import plane_angle
@@ -93,7 +95,7 @@ def trajectory_entropy(
     The bins divide the values' own range equally. Counts are steps, so the gradient is zero.
     """
     if bins < 1:
-        raise ValueError(f"bins is {bins}; make it at least 1.")
+        raise JaxgeomError(f"bins is {bins}; make it at least 1.")
     points = jax.lax.stop_gradient(as_float(points, "points", "t k"))
     valid = jnp.repeat(valid_rows(len(points), length), points.shape[1])
     values = jnp.where(valid, points.ravel(), points[0, 0])

@@ -14,6 +14,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import (
     as_float,
     kernel,
@@ -69,7 +71,7 @@ def search(
     `gram`, the Gram matrix of the centred rows, saves the matrix products if it is at hand.
     """
     if not 1 <= k < len(x):
-        raise ValueError(
+        raise JaxgeomError(
             f"k={k} neighbours need k >= 1 and more than k points, but there are {len(x)}; "
             "choose another k or add points."
         )

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from . import krylov
 from .arrays import (
     as_float,
@@ -71,7 +73,7 @@ def pca_from_covariance(mean: ArrayLike, covariance: ArrayLike, components: int)
 
 def _check_components(components: int, most: int) -> None:
     if not 1 <= components <= most:
-        raise ValueError(f"components must be from 1 to {most} for this shape, not {components}.")
+        raise JaxgeomError(f"components must be from 1 to {most} for this shape, not {components}.")
 
 
 def _oriented(mean: Array, axes: Array, variances: Array, total: Array) -> PCA:

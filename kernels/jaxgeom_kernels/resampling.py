@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import kernel
 
 
@@ -52,7 +54,7 @@ def subsample(
     arrays, n = _rows(columns, resamples)
     size = n // 2 if size is None else size
     if not 1 <= size <= n:
-        raise ValueError(f"size must be from 1 to the {n} rows there are, not {size}.")
+        raise JaxgeomError(f"size must be from 1 to the {n} rows there are, not {size}.")
 
     def draw(key: PRNGKeyArray) -> PyTree:
         rows = jax.random.choice(key, n, (size,), replace=False)
@@ -65,7 +67,7 @@ def _rows(columns: tuple[Any, ...], resamples: int) -> tuple[list[Array], int]:
     arrays = [jnp.asarray(column) for column in columns]
     sizes = {array.shape[0] if array.ndim else 0 for array in arrays}
     if len(sizes) != 1 or 0 in sizes or resamples < 1:
-        raise ValueError(
+        raise JaxgeomError(
             "Resampling needs at least one resample and columns with the same number of rows, "
             f"not {resamples} of {[list(array.shape) for array in arrays]}."
         )

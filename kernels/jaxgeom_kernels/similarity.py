@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import (
     as_float,
     centre,
@@ -37,7 +39,7 @@ def alignment(
     """
     first, last = as_float(starts, "starts", "n d"), as_float(ends, "ends", "n d")
     if first.shape != last.shape:
-        raise ValueError(
+        raise JaxgeomError(
             f"starts {list(first.shape)} and ends {list(last.shape)} must have the same shape."
         )
     valid = valid_rows(len(first), length)
@@ -64,7 +66,7 @@ def manifold_deviation(
     """
     points, flags = as_float(x, axes="n d"), jnp.asarray(correct)
     if flags.shape != points.shape[:1] or flags.dtype != bool:
-        raise ValueError(
+        raise JaxgeomError(
             f"correct must be {len(points)} booleans, not {flags.dtype}{list(flags.shape)}."
         )
     valid = valid_rows(len(points), length)
@@ -74,7 +76,7 @@ def manifold_deviation(
 def _paired(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     first, second = as_float(x, "x", "n d"), as_float(y, "y", "n e")
     if len(first) != len(second):
-        raise ValueError(
+        raise JaxgeomError(
             f"x and y must hold the same examples, not {len(first)} and {len(second)}."
         )
     dtype = jnp.promote_types(first.dtype, second.dtype)

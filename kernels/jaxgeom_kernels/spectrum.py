@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import as_float, centre, kernel, nan_unless, safe_divide, trace, valid_rows
 from .blocks import on_cpu
 from .eigen import eigenvalues
@@ -32,7 +34,7 @@ def pca_dimension(
     2.0
     """
     if not 0 < variance < 1:
-        raise ValueError(f"variance is a share between 0 and 1, such as 0.95, not {variance}.")
+        raise JaxgeomError(f"variance is a share between 0 and 1, such as 0.95, not {variance}.")
     points = jax.lax.stop_gradient(as_float(x, axes="n d"))
     matrix = _in_turn(_gram)(points, length)
     return _in_turn(partial(count_components, variance=variance))(matrix)
@@ -98,7 +100,7 @@ def matrix_entropy(
     0.6931
     """
     if order <= 0:
-        raise ValueError(f"order must be positive, not {order}; the usual choices are 1 and 2.")
+        raise JaxgeomError(f"order must be positive, not {order}; the usual choices are 1 and 2.")
     values = spectrum(x, length=length)
     return nan_unless(values.sum() > 0, _entropy(values, order))
 

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import as_float, kernel, safe_divide, valid_rows
 
 
@@ -80,7 +82,7 @@ def component_deaths(filtration: ArrayLike) -> Float[Array, " n"]:
 def _square(x: ArrayLike, name: str, axes: str) -> Array:
     array = as_float(x, name, axes)
     if array.shape[-1] != array.shape[-2]:
-        raise ValueError(f"{name} must be square, [{axes}], not {list(array.shape)}.")
+        raise JaxgeomError(f"{name} must be square, [{axes}], not {list(array.shape)}.")
     return array
 
 

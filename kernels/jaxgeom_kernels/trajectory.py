@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from jaxgeom_kernels.errors import JaxgeomError
+
 from .arrays import (
     as_float,
     centre,
@@ -75,7 +77,7 @@ def autocorrelation(
 ) -> Float[Array, ""]:
     """Mean of c_t·c_{t+lag} over the mean of ‖c_t‖², with c the states minus their mean."""
     if lag < 1:
-        raise ValueError(f"lag must be at least 1, not {lag}.")
+        raise JaxgeomError(f"lag must be at least 1, not {lag}.")
     path, valid = _states(states, length, lag + 1)
     centred = centre(path, valid)[0]
     variance = masked_mean(jnp.square(centred).sum(1), valid)

@@ -11,9 +11,9 @@ import jaxgeom
 from jaxgeom import JaxgeomError, Trajectories
 from jaxgeom.analysis.comparison import sides
 from jaxgeom.analysis.comparison.differences import _median_change
-from jaxgeom.report import study_plots
-from jaxgeom.report.page import print_results
-from jaxgeom.report.study_grid import measured_grid
+from jaxgeom.cli.terminal import print_results
+from jaxgeom.report.comparison import plots as study_plots
+from jaxgeom.report.comparison.grid import measured_grid
 from jaxgeom.statistics.intervals import (
     bootstrap_interval,
     split_interval,

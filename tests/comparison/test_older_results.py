@@ -3,8 +3,9 @@
 import numpy as np
 
 import jaxgeom
-from jaxgeom.report import correctness, study
 from jaxgeom.report.blocks import Table
+from jaxgeom.report.comparison import section as study
+from jaxgeom.report.correctness import section as correctness
 from jaxgeom.store.results import read_result, write_result
 
 ADDED = {"verdict", "verdicts", "unforced", "loop_share", "lead"}

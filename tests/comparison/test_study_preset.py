@@ -8,8 +8,7 @@ from experiments.presets import PRESETS
 from experiments.run import app
 from jaxgeom import JaxgeomError, Run
 from jaxgeom.cli.app import run_app
-from jaxgeom.pipeline import study
-from jaxgeom.pipeline.study_plan import StudyPlan
+from jaxgeom.pipeline.comparison.plan import StudyPlan
 
 
 def command(monkeypatch, *arguments):
@@ -25,7 +24,7 @@ def test_by_default_it_has_the_runs_of_the_papers_eight_presets():
 
 
 def test_the_command_line_overrides_a_task_which_overrides_the_file():
-    plan = StudyPlan.read(Path(study.__file__).parents[2] / "experiments/smollm2.toml")
+    plan = StudyPlan.read(Path(__file__).parents[2] / "experiments/smollm2.toml")
     runs = plan.with_options({"limit": 4, "execute_code": True}).collections()
     law, code = (runs[f"SmolLM2-360M-Instruct-{task}"] for task in ("scotus", "humaneval"))
     assert len(runs) == 8
@@ -51,7 +50,7 @@ def test_data_without_a_task_is_prompts_and_models_of_one_name_get_their_own_fol
         ("[tasks.arc]\nlimt = 3", r"\[tasks.arc\] has no option limt"),
         ('limit = "3"', "give a whole number"),
         ("temperature = true", "give a number"),
-        ("[tasks.humaneval]\nexecute_code = true", "add --execute-code"),
+        ("[tasks.humaneval]\nexecute_code = true", "add `execute_code=True`"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_cause(text, cause, tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import save_file
 
-from jaxgeom.pipeline.settings import Collection
+from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.tasks import TASKS, synthetic
 from jaxgeom_models.decoder_config import KNOWN_MODELS
 
@@ -86,7 +86,7 @@ def replace_the_hub(patch, make_model, bert, chains_file):
     patch.setattr("huggingface_hub.repo_info", lambda *_, **__: None)
     patch.setattr("huggingface_hub.snapshot_download", lambda name, **_: model(name))
     patch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
-    patch.setattr("jaxgeom.pipeline.energy.download_eobqa", lambda folder: chains_file)
+    patch.setattr("jaxgeom.pipeline.energy.measure.download_eobqa", lambda folder: chains_file)
     for name in list(KNOWN_MODELS):  # or the real shapes would be refused as too large
         patch.delitem(KNOWN_MODELS, name)
 

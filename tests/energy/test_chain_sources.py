@@ -161,7 +161,7 @@ def replies(monkeypatch):
 def test_eobqa_is_downloaded_once_and_only_if_whole(tmp_path, replies):
     replies += [(404, b""), (200, b"<html>Sign in</html>"), (200, eobqa_like(500))]
     for cause in ("404", "no column", "998 chains"):
-        with pytest.raises(JaxgeomError, match=f"{cause}.*--data"):
+        with pytest.raises(JaxgeomError, match=f"{cause}.*data="):
             eobqa.download_eobqa(tmp_path)
         assert not list(tmp_path.iterdir())
     replies += [(200, eobqa_like(998))] * 2

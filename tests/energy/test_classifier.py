@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from jaxgeom.chains.text import TextChain
 from jaxgeom.cli.app import app
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.classifier import train_classifier
-from jaxgeom.report import classifier as section
+from jaxgeom.pipeline.energy.classifier import train_classifier
+from jaxgeom.report.energy import classifier as section
 from jaxgeom.report.page import write_report
 from jaxgeom.store.results import read_per_example, read_result, write_result
 from jaxgeom.training import loop

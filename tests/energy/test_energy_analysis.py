@@ -13,12 +13,13 @@ from jaxgeom import JaxgeomError, TextChain
 from jaxgeom.analysis.energy import blocks
 from jaxgeom.analysis.energy.measures import MEASURES, measure_chains
 from jaxgeom.cli.app import app
-from jaxgeom.pipeline.energy import analyze_energy, reproduce_obqa
-from jaxgeom.report import energy as section
+from jaxgeom.pipeline.energy.measure import analyze_energy, reproduce_obqa
 from jaxgeom.report.blocks import Table, Text
-from jaxgeom.report.energy_paths import flow_field
-from jaxgeom.report.energy_titles import TITLES
-from jaxgeom.store.results import plain, read_per_example, read_result, write_result
+from jaxgeom.report.energy import section
+from jaxgeom.report.energy.paths import flow_field
+from jaxgeom.report.energy.titles import TITLES
+from jaxgeom.store.records import plain
+from jaxgeom.store.results import read_per_example, read_result, write_result
 from jaxgeom_models.errors import ModelError
 
 AWKWARD = [

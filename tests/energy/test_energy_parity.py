@@ -5,7 +5,7 @@ import pytest
 
 from jaxgeom import TextChain
 from jaxgeom.models import BertClassifier, Checkpoint, TextEncoder
-from jaxgeom.pipeline.energy import reproduce_obqa
+from jaxgeom.pipeline.energy.measure import reproduce_obqa
 from jaxgeom.store.results import read_result
 from jaxgeom.training.classifier import ChainClassifier
 

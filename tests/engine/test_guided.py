@@ -130,7 +130,7 @@ def test_a_beam_that_stops_can_win_and_be_followed_up(decoder, teacher_force, ti
 
 
 def test_bad_guides_are_refused(decoder):
-    with pytest.raises(JaxgeomError, match="--beam-width is 0"):
+    with pytest.raises(JaxgeomError, match="`beam_width=` is 0"):
         replace(GUIDE, beam_width=0)
     with pytest.raises(JaxgeomError, match="NaN"):
         generate(decoder, replace(GUIDE, score=lambda prefix, candidate: float("nan")))

@@ -19,7 +19,7 @@ import pytest
 from experiments import run as experiments
 from jaxgeom import Run
 from jaxgeom.cli.app import app, run_app
-from jaxgeom.pipeline import study
+from jaxgeom.pipeline.comparison import study
 from jaxgeom.report import page
 from jaxgeom.store import writer
 from tests.energy.conftest import make_bert, planted_chains, tiny_bert  # noqa: F401

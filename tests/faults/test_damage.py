@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 from jaxgeom import JaxgeomError, Run, Trajectories
 from jaxgeom.models import Checkpoint, Decoder, ModelError
-from jaxgeom.pipeline.energy import analyze_energy
+from jaxgeom.pipeline.energy.measure import analyze_energy
 from jaxgeom.store.diagrams import read_diagrams, write_diagrams
 from jaxgeom.store.journal import Journal
 from jaxgeom.store.results import read_per_example, read_result, write_result

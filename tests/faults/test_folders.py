@@ -12,13 +12,17 @@ from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 import jaxgeom
+from experiments.workflows import geometry_experiment
 from jaxgeom import JaxgeomError, Run
 from jaxgeom.cli.app import app
-from jaxgeom.pipeline import compare, energy, geometry
-from jaxgeom.pipeline.experiment import geometry_experiment
-from jaxgeom.pipeline.paths import refresh_paths
-from jaxgeom.pipeline.settings import Collection
-from jaxgeom.report import page, paths
+from jaxgeom.cli.terminal import print_results
+from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.comparison import compare
+from jaxgeom.pipeline.energy import measure as energy
+from jaxgeom.pipeline.geometry import analyze as geometry
+from jaxgeom.pipeline.geometry.paths import refresh_paths
+from jaxgeom.report import page
+from jaxgeom.report.geometry import browser as paths
 from jaxgeom.store.earlier import write_answers
 from jaxgeom.store.exports import write_exports
 from jaxgeom.store.journal import Journal
@@ -136,7 +140,7 @@ def test_a_users_archive_is_no_diagram_and_their_manifest_no_journal(collect):
 
 
 def test_a_users_files_beside_ours_stay_and_are_not_read(array, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxgeom.report.geometry.plots", lambda _: [])
+    monkeypatch.setattr("jaxgeom.report.geometry.section.plots", lambda _: [])
     names = ["report.html", ".lock", "results/.partial-notes", "exports/tables/geometry-rows.csv"]
     names += [f"results/{stage}.json" for stage in ("layers", "correctness", "energy")]
     mine = [put(tmp_path / "mine" / name) for name in names]
@@ -243,7 +247,7 @@ def test_leaving_out_the_controls_loses_nothing(collect, monkeypatch):
         read_result(kept, "geometry")["controls"] and read_result(kept, "correctness") == verdicts
     )
     assert list(Standing(run.path, run).stale) == ["correctness"]
-    assert list(page._modules(kept, page.STAGES)[0]) == ["geometry", "correctness"]
+    assert list(page.sections_of(kept, page.STAGES)[0]) == ["geometry", "correctness"]
 
 
 @pytest.mark.slow
@@ -261,7 +265,7 @@ def test_a_study_may_gain_runs_but_not_lose_them(collect, tmp_path):
 
 
 @pytest.mark.parametrize("apart", [False, True])
-def test_results_from_before_a_run_grew_are_named_and_left_out(collect, tmp_path, capsys, apart):
+def test_results_from_before_a_run_grew_are_named_and_left_out(collect, tmp_path, caplog, apart):
     out = tmp_path / ("out" if apart else "run")
     part = collect(range(0, 48, 3))
     save_values(part, "energy", "energy_published", out)
@@ -270,8 +274,8 @@ def test_results_from_before_a_run_grew_are_named_and_left_out(collect, tmp_path
     jaxgeom.analyze(run.path, out)
     assert scored_stages(out) == {"baseline", "geometry"}
     named = "grown to 48 chains. Out of date: the energy on 16 (`jaxgeom energy`), the topology on"
-    assert named in capsys.readouterr().err
-    modules, note = page._modules(out, page.STAGES)
+    assert named in caplog.text
+    modules, note = page.sections_of(out, page.STAGES)
     assert named in note and not {"energy", "topology"} & set(modules) and "geometry" in modules
 
     save_values(run, "energy", "energy_published", out)
@@ -339,7 +343,7 @@ def test_weights_of_other_options_or_fewer_chains_are_kept(collect, tiny_bert): 
     collect(range(40, 48))
     assert not np.allclose(train(), before)
     (kept,) = run.path.glob("earlier/operators-*/operators/end/ridge")
-    page.print_results(kept.parents[2], "operators")
+    print_results(kept.parents[2], "operators")
     np.testing.assert_array_equal(jaxgeom.load_operator(kept).predict(STATES[:2, 0]), before)
 
 

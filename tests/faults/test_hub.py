@@ -108,7 +108,7 @@ def test_without_the_hub_a_cached_model_opens_and_anything_else_is_refused(hub, 
     for name in "someone/half", "someone/other":
         with pytest.raises(ModelError, match="hub cannot be reached"):
             Checkpoint.open(name).tensors()
-    with pytest.raises(JaxgeomError, match=r"cannot be reached.*--data FILE"):
+    with pytest.raises(JaxgeomError, match=r"cannot be reached.*data="):
         load_examples("gsm8k")
 
 

@@ -11,9 +11,10 @@ from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.draws import fingerprints, number_draws
 from jaxgeom.analysis.geometry.gaussian import clouds
 from jaxgeom.analysis.geometry.loops import states_loop, tokens_loop
-from jaxgeom.report import geometry as report
 from jaxgeom.report.blocks import Text
-from jaxgeom.store.results import plain, read_result, write_result
+from jaxgeom.report.geometry import section as report
+from jaxgeom.store.records import plain
+from jaxgeom.store.results import read_result, write_result
 
 RNG = np.random.default_rng(0)
 WORDS = RNG.integers(1000, size=60)

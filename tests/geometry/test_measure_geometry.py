@@ -15,8 +15,8 @@ from jaxgeom import JaxgeomError, Trajectories, measure_geometry
 from jaxgeom.analysis.geometry import chains as chain_pass
 from jaxgeom.analysis.geometry import phases
 from jaxgeom.analysis.geometry.result import Options
-from jaxgeom.report import geometry as report
 from jaxgeom.report.blocks import Table
+from jaxgeom.report.geometry import section as report
 from jaxgeom.store.results import read_per_example
 
 # Most tests share these sizes, and so their compilations.

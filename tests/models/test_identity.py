@@ -98,8 +98,8 @@ def first_revision(folder):
 @pytest.fixture
 def begin(tmp_path, make_run):
     """Start a run with the first release's identity; returns the call that checks its resuming."""
-    from jaxgeom.pipeline.job import prepare
-    from jaxgeom.pipeline.settings import Collection
+    from jaxgeom.pipeline.collection.job import prepare
+    from jaxgeom.pipeline.collection.settings import Collection
 
     (tmp_path / "rows.jsonl").write_text('{"prompt": "Think  1 step"}\n{"prompt": "B"}\n')
 
@@ -128,7 +128,7 @@ def test_an_old_run_refuses_what_it_can_know_has_changed(folder, begin, change):
     resume = begin(folder)
     resume()
     CHANGES[change](folder)
-    with pytest.raises(JaxgeomError, match="another --out"):
+    with pytest.raises(JaxgeomError, match="another `out=`"):
         resume()
 
 

@@ -138,7 +138,7 @@ def test_other_options_replace_trained_operators_only_on_request(results, tmp_pa
     folder = shutil.copytree(results.folder, tmp_path / "run")
     other = OPTIONS | {"kinds": ["ridge_velocity"]}
     assert train_operators(folder).targets == results.targets
-    with pytest.raises(JaxgeomError, match="--replace"):
+    with pytest.raises(JaxgeomError, match="replace=True"):
         train_operators(folder, **other)
     (folder / "results/operators.parquet").unlink()
     with pytest.raises(JaxgeomError, match="part of them is damaged"):

@@ -5,7 +5,7 @@ import pytest
 from tokenizers import Tokenizer
 
 import jaxgeom
-from jaxgeom.pipeline.paths import save_paths
+from jaxgeom.pipeline.geometry.paths import save_paths
 
 CHAINS, WIDTH = 24, 64
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import jaxgeom
-from jaxgeom.report import study_plots
 from jaxgeom.report.blocks import figure_style
+from jaxgeom.report.comparison import plots as study_plots
 
 TEN_FIGURES = [
     *("01-phase-diagram", "02-d95", "03-d95-slopes", "04-metric-matrix", "05-gl-ratio"),
@@ -95,7 +95,7 @@ def test_the_studys_page_shows_names_as_text_and_holds_its_files(
 def test_chains_without_a_tokenizer_or_without_text_are_browsed_too(
     open_page, write_run, texts, tmp_path
 ):
-    from jaxgeom.pipeline.paths import save_paths
+    from jaxgeom.pipeline.geometry.paths import save_paths
 
     run = write_run(tmp_path / "run", model="a-model/that-is-not-here")
     save_paths(run, run.path)
@@ -147,10 +147,9 @@ def test_every_figure_of_the_paper_is_beside_the_published_values(reported_study
 
 
 def test_figures_draw_the_studys_values_intervals_and_controls(reported_study):
-    import matplotlib
 
     folder, study = reported_study
-    with matplotlib.rc_context(figure_style()):
+    with figure_style():
         ours = {plot.name: plot.figure.axes[0] for plot in study_plots.plots(folder)}
 
     def drawn(name, marker):

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 import jaxgeom
 from jaxgeom import JaxgeomError, Trajectories, kernels
-from jaxgeom.analysis import paths
+from jaxgeom.analysis.geometry import paths
 from jaxgeom.cli.app import app
-from jaxgeom.pipeline.paths import refresh_paths, token_pieces
+from jaxgeom.pipeline.geometry.paths import refresh_paths, token_pieces
 from jaxgeom.store.results import read_per_example
 
 

@@ -16,7 +16,7 @@ from jaxgeom.statistics.verdict import (
     decide_family,
     not_applicable,
 )
-from jaxgeom.store.results import plain
+from jaxgeom.store.records import plain
 
 QUESTION = "geometry.coherence_shuffled"
 

@@ -34,7 +34,7 @@ def test_chains_of_an_earlier_rule_are_graded_again(tmp_path, make_run):
         ("3", True, None, True),
     ]
     assert [chain.record for chain in run] == run.records
-    facts = dict(collection.tables(tmp_path)[0].rows)
+    facts = dict(collection.tables(Run(tmp_path))[0].rows)
     assert facts["Of those, gave several"] == facts["Of those, gave none"] == "1 of 2 (50%)"
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import jaxgeom
-from jaxgeom.report import energy
-from jaxgeom.report.page import print_results
+from jaxgeom.cli.terminal import print_results
+from jaxgeom.report.energy import section as energy
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.ownership import is_foreign
 from jaxgeom.store.provenance import Standing, require_room_for

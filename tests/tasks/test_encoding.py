@@ -99,7 +99,7 @@ def test_a_prompt_without_a_document_is_left_whole(tokenizer):
 
 
 def test_a_budget_that_the_instruction_fills_is_refused(tokenizer):
-    with pytest.raises(JaxgeomError, match="raise --max-prompt-tokens"):
+    with pytest.raises(JaxgeomError, match="raise `max_prompt_tokens=`"):
         encode_prompts(tokenizer, [opinion("We affirm.")], max_prompt_tokens=70)
 
 

@@ -118,7 +118,7 @@ def test_a_gated_data_set(hub):
 
 def test_an_unreachable_hub_is_reported_before_any_download(hub):
     hub.reach_error = TimeoutError()
-    with pytest.raises(JaxgeomError, match=r"cannot be reached for openai/gsm8k.*--data FILE"):
+    with pytest.raises(JaxgeomError, match=r"cannot be reached for openai/gsm8k.*data="):
         load_examples("gsm8k")
     assert not hub.asked
 
@@ -189,7 +189,7 @@ def test_a_bad_row_is_named(task, change, cause, jsonl):
     ("task", "options", "cause"),
     [
         ("law", {}, "no task 'law'"),
-        ("prompts", {}, "give --data"),
+        ("prompts", {}, "give `data=`"),
         ("synthetic", {"data": "a.csv"}, "makes its own problems"),
         ("synthetic", {"limit": 0}, "at least 1"),
         ("synthetic", {"steps": 0}, "at least one step"),

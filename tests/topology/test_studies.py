@@ -10,9 +10,10 @@ from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology import collapse, correlation
 from jaxgeom.analysis.topology.evaluation import Attempt, evaluate_arms, random_places, vote
 from jaxgeom.analysis.topology.options import GuideOptions
-from jaxgeom.report import guided as guided_report
-from jaxgeom.report import topology as topology_report
-from jaxgeom.store.results import plain, write_result
+from jaxgeom.report.topology import guided as guided_report
+from jaxgeom.report.topology import section as topology_report
+from jaxgeom.store.records import plain
+from jaxgeom.store.results import write_result
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from flax import nnx
 from sklearn.linear_model import Ridge
 
 from jaxgeom import JaxgeomError, Recipe, fit_operator
-from jaxgeom.store.results import plain
+from jaxgeom.store.records import plain
 from jaxgeom.training.comparison import Bench, Options
 from jaxgeom.training.endpoints import Endpoints
 from jaxgeom.training.ridge import fit_ridge

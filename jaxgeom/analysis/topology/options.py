@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxgeom.errors import JaxgeomError, require_positive
+from jaxgeom.errors import JaxgeomError, option, require_positive
 
 MAX_TOKENS = 1536
 # With no first token to cone them off, all layers are dense. Runs skip that for longer chains.
@@ -24,7 +24,7 @@ class TopologyOptions:
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
         if self.rips_chains < 0:
-            raise JaxgeomError(f"--rips-chains is {self.rips_chains}; give 0 or more.")
+            raise JaxgeomError(f"{option('rips_chains')} is {self.rips_chains}; give 0 or more.")
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,12 @@ class GuideOptions:
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
         if self.tau is not None and not 0 <= self.tau < float("inf"):
-            raise JaxgeomError(f"--tau is {self.tau}; give 0 (never rewrite) or more.")
+            raise JaxgeomError(f"{option('tau')} is {self.tau}; give 0 (never rewrite) or more.")
         require_positive(self, "interval", "window", "beam_width", "max_rewrites")
         if not 0 < self.rewrite_share < 1:
-            raise JaxgeomError(f"--rewrite-share is {self.rewrite_share}; give one inside 0 to 1.")
+            raise JaxgeomError(
+                f"{option('rewrite_share')} is {self.rewrite_share}; give one inside 0 to 1."
+            )
 
 
 def check_threshold(threshold: float) -> None:

@@ -1,7 +1,6 @@
 """Guided decoding of a task's problems, beside greedy decoding and two controls."""
 
 import math
-import sys
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from functools import cached_property
@@ -20,17 +19,18 @@ from jaxgeom.analysis.topology.evaluation import (
 from jaxgeom.analysis.topology.options import HELD_OUT, GuideOptions
 from jaxgeom.engine import Completion, Request
 from jaxgeom.engine.placement import load_best_placed
-from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.job import Job, prepare
-from jaxgeom.pipeline.progress import CollectionProgress
-from jaxgeom.pipeline.settings import Collection
+from jaxgeom.errors import JaxgeomError, notices, option
+from jaxgeom.pipeline.collection.job import Job, prepare
+from jaxgeom.pipeline.collection.progress import CollectionProgress
+from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.collection.workload import prompt_hash
+from jaxgeom.pipeline.topology.guidance import calibrate, steer
 from jaxgeom.pipeline.topology.recording import check_job_length
-from jaxgeom.pipeline.topology.steering import calibrate, steer
-from jaxgeom.pipeline.workload import prompt_hash
 from jaxgeom.store.journal import Journal, journal_identity
 from jaxgeom.store.origin import Origin
 from jaxgeom.store.provenance import claim
-from jaxgeom.store.results import plain, write_result
+from jaxgeom.store.records import plain
+from jaxgeom.store.results import write_result
 from jaxgeom_models.decoder import Decoder
 
 VOTING_TEMPERATURE = 0.7
@@ -62,16 +62,21 @@ def guided_study(
     controls: bool = True,
 ) -> GuidedEvaluation:
     if settings.temperature:
-        raise JaxgeomError("Guided decoding is greedy; leave --temperature and --samples out.")
+        raise JaxgeomError(
+            f"Guided decoding is greedy; leave {option('temperature')} and {option('samples')} out."
+        )
     if settings.coordinator or settings.layers is not None:
         raise JaxgeomError(
-            "Guided decoding runs on one host and stores no states; leave --coordinator and "
-            "--layers out."
+            f"Guided decoding runs on one host and stores no states; leave {option('coordinator')} "
+            f"and {option('layers')} out."
         )
     if guiding.tau is not None:
         held_out = 0
     elif held_out < 2:
-        raise JaxgeomError(f"--held-out is {held_out}; give at least 2 problems, or give --tau.")
+        raise JaxgeomError(
+            f"{option('held_out')} is {held_out}; give at least 2 problems, or give "
+            f"{option('tau')}."
+        )
     settings = replace(settings, limit=settings.limit and settings.limit + held_out)
     job = prepare(settings, journal_identity(out / "guided"))
     check_job_length(job, guiding.max_tokens)
@@ -79,7 +84,7 @@ def guided_study(
     if count < 1:
         raise JaxgeomError(
             f"All {len(job.requests)} problems would go to calibrating τ; give more, lower "
-            "--held-out, or give --tau."
+            f"{option('held_out')}, or give {option('tau')}."
         )
     choices = plain(guiding) | {"held_out": held_out}
     del choices["max_tokens"]
@@ -126,7 +131,7 @@ class _Arms:
     ) -> list[Attempt]:
         saved = {request.stream: self._journal.read(arm, request.stream) for request in requests}
         if missing := [request for request in requests if saved[request.stream] is None]:
-            print(f"{arm}: {len(missing):,} chains to decode", file=sys.stderr)
+            notices.info(f"{arm}: {len(missing):,} chains to decode")
             with CollectionProgress(missing, len(requests) - len(missing)) as progress:
                 for completion, gains in self._generate(missing, guiding, places, progress):
                     request = missing[completion.index]

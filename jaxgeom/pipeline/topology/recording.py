@@ -1,6 +1,5 @@
 """Turning each chain's attention into stored diagrams while the model goes on decoding."""
 
-import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +12,8 @@ from jaxgeom.analysis.topology.diagram import Diagram
 from jaxgeom.analysis.topology.measures import Families, chain_diagrams
 from jaxgeom.analysis.topology.options import TopologyOptions, check_tokens
 from jaxgeom.engine import Attention, Completion, Request
-from jaxgeom.pipeline.job import Job
+from jaxgeom.errors import notices, option
+from jaxgeom.pipeline.collection.job import Job
 from jaxgeom.store.diagrams import diagram_path, fingerprint, read_diagrams, write_diagrams
 from jaxgeom.threads import CORES
 
@@ -23,8 +23,9 @@ _WORKERS = min(CORES, 8)  # each holds a chain's whole attention, several times 
 def check_job_length(job: Job, limit: int) -> None:
     longest = max(len(request.prompt) + request.max_new_tokens for request in job.requests)
     remedy = (
-        "lower --max-prompt-tokens or --max-new-tokens, or raise --max-tokens in `jaxgeom guide` "
-        "or, after `jaxgeom collect`, in `jaxgeom topology`"
+        f"lower {option('max_prompt_tokens')} or {option('max_new_tokens')}, or raise "
+        f"{option('max_tokens')} in `jaxgeom guide` or, after `jaxgeom collect`, in `jaxgeom "
+        "topology`"
     )
     check_tokens("The longest prompt with its reply", longest, limit, remedy)
 
@@ -43,7 +44,7 @@ class DiagramRecorder:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if not all(future.done() for future in self._pending):
-            print("Finishing the last diagrams", file=sys.stderr)
+            notices.info("Finishing the last diagrams")
         self._pool.shutdown(cancel_futures=error is not None)
         if error is None:
             self.wait()

@@ -11,7 +11,7 @@ from jaxgeom.analysis.topology.options import GuideOptions, check_tokens
 from jaxgeom.engine import Engine, Request, Rewrite
 from jaxgeom.engine.placement import candidate_decoders, load_best_placed, require_room
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.topology.steering import calibrate, steer
+from jaxgeom.pipeline.topology.guidance import calibrate, steer
 from jaxgeom.store.chain import StopReason
 from jaxgeom.tasks import Example, decode, encode_prompts
 from jaxgeom_models.checkpoint import Checkpoint

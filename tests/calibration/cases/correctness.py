@@ -6,7 +6,7 @@ import numpy as np
 
 import jaxgeom
 from jaxgeom.analysis.correctness import Column, score_measures
-from jaxgeom.pipeline.correctness import TITLES
+from jaxgeom.pipeline.correctness.columns import TITLES
 from tests.calibration import data
 from tests.calibration.suite import Case
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxgeom.analysis.energy import controls
 from jaxgeom.analysis.energy.controls import ADDED, CHANCE, CONSERVATION, FIRST_CHOICE, RELEVANCE
-from jaxgeom.pipeline.classifier import judge_classifier
+from jaxgeom.pipeline.energy.classifier import judge_classifier
 from tests.calibration.labelled import DESIGNS, WITHOUT_STATES, Design, null_cases
 from tests.calibration.suite import Case
 

@@ -1,0 +1,106 @@
+"""What a preset is, and what each runs. Importing this loads nothing heavy."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from jaxgeom.analysis.topology.options import GuideOptions, TopologyOptions
+from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.stages import RUN_STAGES
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A named experiment: `run(collection, out)` does the work and prints its tables.
+
+    `accepts` lists the fields of the collection that it uses, if it does not use them all.
+    """
+
+    summary: str
+    collection: Collection
+    run: Callable[[Collection, Path], None]
+    accepts: tuple[str, ...] | None = None
+
+    def with_options(self, options: Mapping[str, Any]) -> Collection:
+        if self.accepts is not None and (unused := sorted(set(options) - set(self.accepts))):
+            flags = ", ".join(map(option, unused))
+            raise JaxgeomError(f"This preset has no use for {flags}; leave that out.")
+        return replace(self.collection, **options)
+
+
+def geometry_experiment(collection: Collection, out: Path) -> None:
+    """Trajectories, their geometry and the endpoint operators."""
+    from jaxgeom.engine import hosts
+    from jaxgeom.pipeline.collection.collect import collect_run
+    from jaxgeom.store.provenance import require_room_for
+
+    require_room_for(out, (*RUN_STAGES, "operators"))
+    collect_run(collection, out)  # first, so that a refusal does not wait for the imports below
+    if not hosts.is_first():
+        return
+
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.geometry.analyze import analyze
+    from jaxgeom.pipeline.operators.train import train_operators
+    from jaxgeom.report.page import write_report
+    from jaxgeom.store.writer import sole_writer
+
+    with sole_writer(out):
+        analyze(out)
+        if collection.coordinator:
+            # Orbax saves nothing once the other hosts have finished and gone.
+            print(f"To train the operators, run `jaxgeom train-operators {out}` on one host.")
+        else:
+            report = write_report(out)  # Training can take long, and this is worth reading.
+            print(f"Training the operators. The geometry is already in {report}", flush=True)
+            train_operators(out)
+        show(out, "operators", "layers", "geometry", "correctness")
+
+
+def obqa_experiment(collection: Collection, out: Path) -> None:
+    """The Hamiltonian paper's analysis of the eOBQA chains."""
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.energy.measure import reproduce_obqa
+
+    reproduce_obqa(out, data=collection.data, model=collection.model, limit=collection.limit)
+    show(out, "energy")
+
+
+def topology_experiment(collection: Collection, out: Path) -> None:
+    """Chains and their diagrams in one pass, then the correlation and collapse studies."""
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.collection.collect import collect_run
+    from jaxgeom.pipeline.topology.measure import WRITES, measure_topology
+    from jaxgeom.pipeline.topology.recording import DiagramRecorder
+    from jaxgeom.store.provenance import require_room_for
+
+    require_room_for(out, WRITES)
+    with DiagramRecorder(out, TopologyOptions()) as recorder:
+        run = collect_run(collection, out, recorder)
+    measure_topology(run, model=collection.model)
+    show(out, "topology", "correctness")
+
+
+def guided_experiment(collection: Collection, out: Path) -> None:
+    """Topology-guided decoding against greedy decoding and its two controls."""
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.topology.guided import guided_study
+
+    guided_study(collection, out, GuideOptions())
+    show(out, "guided")
+
+
+def portability_experiment(_: Collection, out: Path) -> None:
+    """This machine's kernels, decoder and training against the stored references."""
+    from jaxgeom.cli.terminal import show
+    from jaxgeom.pipeline.portability import check_portability
+
+    checks = check_portability(out).checks
+    show(out, "portability")
+    if failed := [f"{each.name} ({each.setting})" for each in checks if not each.passed]:
+        raise JaxgeomError(
+            f"{len(failed)} of {len(checks)} checks failed, the first being {failed[0]}; do not "
+            "rely on this machine's results until it passes, with another JAX version or backend."
+        )

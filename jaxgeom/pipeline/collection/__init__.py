@@ -1,0 +1,1 @@
+"""Decoding prompts into a run folder."""

@@ -1,0 +1,132 @@
+"""A model and a task, checked against each other before any weight is loaded."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxgeom.engine import Engine, Request
+from jaxgeom.engine.capture import Capture
+from jaxgeom.engine.engine import check_request
+from jaxgeom.engine.placement import candidate_decoders, require_room
+from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.pipeline.collection.settings import Collection, mesh_shape
+from jaxgeom.pipeline.collection.workload import Workload
+from jaxgeom.store.manifest import same_model
+from jaxgeom.tasks import Example, TaskData, load_examples
+from jaxgeom_models.checkpoint import Checkpoint
+from jaxgeom_models.decoder import Decoder, default_dtype
+from jaxgeom_models.decoder_config import KNOWN_MODELS, DecoderConfig
+
+_MOST_CHARACTERS_PER_TOKEN = 64  # over a whole prompt; prose has about 4
+
+
+@dataclass(frozen=True)
+class Job:
+    checkpoint: Checkpoint
+    config: DecoderConfig
+    candidates: list[Decoder]  # without weights, one on each mesh that might be used
+    workload: Workload
+    requests: list[Request]
+    identity: dict[str, Any]  # what may not change when it is resumed
+    stop_tokens: frozenset[int]
+
+    def engine(self, decoder: Decoder, **options: Any) -> Engine:
+        """An engine that decodes as the job's settings say, unless `options` say otherwise."""
+        return engine_for(self.workload.settings, decoder, self.stop_tokens, **options)
+
+
+def engine_for(
+    settings: Collection, decoder: Decoder, stop_tokens: Iterable[int] = (), **options: Any
+) -> Engine:
+    names = ("temperature", "seed", "batch_size", "device_memory")
+    given = {name: getattr(settings, name) for name in names}
+    layers = Capture(settings.layers or (), settings.pool_layers)
+    return Engine(decoder, stop_tokens, **given | {"layers": layers} | options)
+
+
+def open_model(model: str | Path, earlier: Mapping[str, Any]) -> Checkpoint:
+    """A model from the hub stays at the commit of the `earlier` identity that names it."""
+    commit = earlier["revision"] if earlier.get("model") == str(model) else None
+    return Checkpoint.open(model, commit)
+
+
+def prepare(settings: Collection, earlier: Mapping[str, Any]) -> Job:
+    """Going on from an `earlier` identity keeps its dtype, revision, ids and stop tokens."""
+    name = str(settings.model)
+    dtype = settings.dtype or earlier.get("dtype") or default_dtype()
+    if name in KNOWN_MODELS:
+        known = candidate_decoders(KNOWN_MODELS[name], dtype, mesh_shape(settings.mesh))
+        require_room(name, known, settings.device_memory)
+    checkpoint = open_model(name, earlier)
+    config = DecoderConfig.from_dict(checkpoint.config)
+    candidates = candidate_decoders(config, dtype, mesh_shape(settings.mesh))
+    require_room(name, candidates, settings.device_memory)
+
+    data = load_examples(
+        settings.task,
+        settings.data,
+        limit=settings.limit,
+        seed=settings.seed,
+        steps=settings.steps,
+        delimiter=settings.delimiter,
+    )
+    _refuse_vast_prompts(data.examples, config.context)
+    workload = _workload(settings, data, checkpoint, earlier)
+    requests = workload.requests()
+    for request in requests[:: settings.samples]:
+        check_request(config, request, f"The prompt with id {data.examples[request.stream[0]].id}")
+    identity: dict[str, Any] = {**checkpoint.identity, "dtype": dtype}
+    stop_tokens = checkpoint.stop_tokens()
+    if "revision" in earlier and same_model(earlier, identity):
+        identity["revision"] = earlier["revision"]  # Stored diagrams and operators go by it.
+        stop_tokens = _kept_stop_tokens(checkpoint, earlier)
+        if (earlier.get("model_config") or {}).get("tie_word_embeddings") and not config.tied_head:
+            raise JaxgeomError(
+                f"The run was begun with the embedding of {name} in place of its own head, so its "
+                f"chains are not that model's; collect it again with another {option('out')}."
+            )
+    if capture := engine_for(settings, candidates[0]).capture:
+        identity |= {"layers": list(capture.layers), "pool_layers": capture.pooled}
+    identity |= workload.identity()
+    return Job(checkpoint, config, candidates, workload, requests, identity, stop_tokens)
+
+
+def _workload(
+    settings: Collection, data: TaskData, checkpoint: Checkpoint, earlier: Mapping[str, Any]
+) -> Workload:
+    """The first release had AutoTokenizer's ids, and a run that it began goes on with them."""
+    workload = Workload(settings, data, checkpoint.tokenizer())
+    ids, now = earlier.get("prompt_hash"), workload.identity() if earlier else {}
+    same_rows = earlier and earlier.get("data_hash") == now["data_hash"]
+    if same_rows and ids != now["prompt_hash"] and (former := checkpoint.former_tokenizer()):
+        as_begun = Workload(settings, data, former)
+        if as_begun.identity()["prompt_hash"] == ids:
+            return as_begun
+    return workload
+
+
+def _kept_stop_tokens(checkpoint: Checkpoint, earlier: Mapping[str, Any]) -> frozenset[int]:
+    """All of a run's chains stop by one rule, though the first release missed some ends of turn."""
+    now = checkpoint.stop_tokens()
+    kept = frozenset(earlier.get("stop_tokens") or now)
+    ends_of_turn = {
+        checkpoint.end_of_turn,
+        checkpoint.tokenizer().get_added_vocab().get("<|eot_id|>"),
+    }
+    if (kept ^ now) - ends_of_turn:
+        raise JaxgeomError(
+            f"The run was begun with the stop tokens {sorted(kept)}, and {checkpoint.name} now has "
+            f"{sorted(now)}; restore its configs to resume it, or choose another {option('out')}."
+        )
+    return kept
+
+
+def _refuse_vast_prompts(examples: Sequence[Example], context: int) -> None:
+    """Tokenizing them, only to refuse them by their tokens, would take minutes and gigabytes."""
+    for example in examples:
+        if len(example.opening) > _MOST_CHARACTERS_PER_TOKEN * context:
+            raise JaxgeomError(
+                f"The prompt with id {example.id} has {len(example.opening):,} characters, far "
+                f"past the model's context of {context:,} tokens; shorten it."
+            )

@@ -1,0 +1,1 @@
+"""Comparing runs, and studies of several models and tasks."""

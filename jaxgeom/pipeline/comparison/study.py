@@ -1,0 +1,56 @@
+"""A study from collection to report. Whatever is finished is kept, so the same call resumes."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from jaxgeom.analysis.geometry.result import Options
+from jaxgeom.errors import notices
+from jaxgeom.pipeline.collection.collect import collect_run
+from jaxgeom.pipeline.collection.job import prepare
+from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.comparison.compare import compare_into
+from jaxgeom.pipeline.comparison.conditions import saved_geometry
+from jaxgeom.pipeline.comparison.plan import StudyPlan
+from jaxgeom.pipeline.correctness.measure import save_correctness
+from jaxgeom.pipeline.geometry.analyze import analyze
+from jaxgeom.pipeline.operators.train import train_operators
+from jaxgeom.report.page import write_report
+from jaxgeom.stages import RUN_STAGES
+from jaxgeom.store.manifest import read_manifest, refuse_a_run, require_same_run
+from jaxgeom.store.provenance import Standing, claim, require_room_for
+from jaxgeom.store.run import Run, shard_paths
+from jaxgeom.store.writer import sole_writer
+
+
+def run_study(plan: StudyPlan, out: Path) -> None:
+    runs = {out / name: settings for name, settings in plan.collections().items()}
+    refuse_a_run(out, "study")
+    # A fault in the last run should not wait for the others. The largest model is the last.
+    is_finished = {folder: _is_finished(runs[folder], folder) for folder in reversed(runs)}
+    for folder in runs:
+        require_room_for(folder, RUN_STAGES + ("operators",) * plan.operators)
+    with claim(out, ["study"]):
+        for place, (folder, settings) in enumerate(runs.items(), 1):
+            state = "already collected" if is_finished[folder] else "collecting"
+            notices.info(f"[{place}/{len(runs)}] {folder.name}: {state}")
+            run = Run.open(folder) if is_finished[folder] else collect_run(settings, folder)
+            with sole_writer(folder):
+                if not saved_geometry(run, Options()):
+                    analyze(folder)
+                elif "correctness" not in Standing(folder, run).current:
+                    save_correctness(run, folder)
+                if plan.operators:
+                    with Console(stderr=True).status("Training the operators"):
+                        train_operators(folder, verbose=False)
+                write_report(folder)
+        compare_into(runs.keys(), out, Options(), may_drop=True)
+
+
+def _is_finished(settings: Collection, folder: Path) -> bool:
+    """Refuses what collecting would: a bad model or data file, or a folder with another run."""
+    stored = read_manifest(folder)["identity"] if shard_paths(folder) else {}
+    job = prepare(settings, stored)
+    if stored:
+        require_same_run(folder, stored, job.identity)
+    return bool(stored) and len(Run.open(folder)) == len(job.requests)

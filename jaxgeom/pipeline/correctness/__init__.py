@@ -1,0 +1,1 @@
+"""Every per-chain measure of a run against its grades."""

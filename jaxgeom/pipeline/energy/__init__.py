@@ -1,0 +1,1 @@
+"""The Hamiltonian analysis and the valid-chain classifier."""

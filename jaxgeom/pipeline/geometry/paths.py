@@ -1,0 +1,127 @@
+"""The paths stage: save what the report's chain browser shows, so that it needs no states."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxgeom.analysis.geometry.paths import choose_chains, trace_paths
+from jaxgeom.analysis.trajectories import Trajectories
+from jaxgeom.errors import DamagedFile, JaxgeomError, notices
+from jaxgeom.store.chain import Chain
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.provenance import Standing, claim
+from jaxgeom.store.results import read_per_example, write_result
+from jaxgeom.store.run import Run, shard_paths
+from jaxgeom.store.writer import FolderInUse
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+_RECORD_FIELDS = (
+    *("example", "sample", "prompt", "text", "stop_reason"),
+    *("gold", "answer", "answer_forced", "correct", "mean_logprob"),
+)
+
+
+def save_paths(
+    states: Run | Trajectories,
+    folder: Path,
+    *,
+    ids: Sequence[str] = (),
+    seed: int = 0,
+    source: Input | None = None,
+) -> None:
+    """Write results/paths.json and .parquet. The chains with these `ids` are among those kept.
+
+    `source` is the file that `Trajectories` were read from.
+    """
+    import pandas as pd
+
+    chains = Trajectories.from_run(states) if isinstance(states, Run) else states
+    names = [str(name) for name in chains.columns.get("id", range(len(chains)))]
+    if unknown := set(ids) - set(names):
+        raise JaxgeomError(
+            f"No chain has the id {min(unknown)!r}; this run's ids look like {names[0]!r}."
+        )
+    wanted = [index for index, name in enumerate(names) if name in ids]
+    chosen = choose_chains(chains, wanted, seed)
+    paths = trace_paths(chains, chosen, seed)
+    rows: list[dict[str, Any]] = [
+        {"chain": index, "id": names[index], **measures}
+        for index, measures in zip(paths.chains, paths.measures, strict=True)
+    ]
+    if isinstance(states, Run):
+        source = source or Input.of(states)
+        tokenizer = _local_tokenizer(states.manifest["identity"])
+        rows = [row | _words(states[row["chain"]], tokenizer) for row in rows]
+    summary = {
+        "chains": len(chains),
+        "without_path": len({*np.flatnonzero(chains.lengths < 2), *chosen} - set(paths.chains)),
+        "shown": len(rows),
+        "asked_for": list(ids),
+        "variance_shares": paths.variance_shares,
+    }
+    origin = Origin((source or Input("memory", "arrays"),), {"ids": list(ids), "seed": seed})
+    write_result(folder, "paths", summary, pd.DataFrame(rows), origin)
+
+
+def refresh_paths(folder: Path, ids: Sequence[str] = ()) -> None:
+    """Trace a run whose saved paths are missing, damaged, stale or not of these `ids`."""
+    if not ids and not shard_paths(folder):
+        return
+    run = Run.open(folder)
+    with suppress(DamagedFile):
+        if not ids and "paths" in Standing(folder, run).current:
+            read_per_example(folder, "paths")
+            return
+    try:
+        with claim(folder, ["paths"]):
+            save_paths(run, folder, ids=ids)
+    except FolderInUse:
+        if ids:
+            raise
+        # The rest of the page needs no lock, so a run can be reported while it is collected.
+        notices.warning(f"The chain browser waits for the process that writes to {folder}.")
+
+
+def _words(chain: Chain, tokenizer: "Tokenizer | None") -> dict[str, Any]:
+    record = {name: getattr(chain.record, name) for name in _RECORD_FIELDS}
+    pieces = tokenizer and token_pieces(tokenizer, chain.tokens.tolist(), chain.record.text)
+    return record | {"tokens": chain.tokens, "logprob": chain.logprobs, "pieces": pieces}
+
+
+def _local_tokenizer(identity: Mapping[str, Any]) -> "Tokenizer | None":
+    """The run's tokenizer if it is on this disk: analysis must work offline, without the model."""
+    from huggingface_hub import try_to_load_from_cache
+    from tokenizers import Tokenizer
+
+    model, name = identity["model"], "tokenizer.json"
+    # tokenizers raises a bare Exception for a file that is missing or damaged.
+    with suppress(Exception):
+        if Path(model).is_dir():
+            return Tokenizer.from_file(str(Path(model, name)))
+        if cached := try_to_load_from_cache(model, name, revision=identity["revision"]):
+            return Tokenizer.from_file(cached)
+    return None
+
+
+def token_pieces(tokenizer: "Tokenizer", tokens: list[int], text: str) -> list[str] | None:
+    """The characters that each token adds, or None if this tokenizer did not write `text`.
+
+    A character that is spread over several tokens goes to the last of them.
+    """
+    if tokenizer.decode(tokens, skip_special_tokens=True) != text:
+        return None
+    pieces, context, done = [], 0, 0
+    for end in range(1, len(tokens) + 1):
+        # With the piece before it, since decoders drop the space that starts a text.
+        before, after = (tokenizer.decode(tokens[context:stop], False) for stop in (done, end))
+        if after.endswith("\N{REPLACEMENT CHARACTER}") and end < len(tokens):
+            pieces.append("")
+        else:
+            pieces.append(after[len(before) :])
+            context, done = done, end
+    return pieces

@@ -1,0 +1,1 @@
+"""Training endpoint operators, and answering with them."""

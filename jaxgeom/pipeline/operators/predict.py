@@ -1,0 +1,238 @@
+"""Amortised inference: answers from the prefill and at most one decoding step."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from jaxgeom.compilation import use_compilation_cache
+from jaxgeom.engine import Engine, Request
+from jaxgeom.engine.placement import load_best_placed
+from jaxgeom.errors import JaxgeomError
+from jaxgeom.pipeline.collection.job import prepare
+from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.collection.workload import Workload, prompt_hash
+from jaxgeom.pipeline.operators.train import OperatorResults
+from jaxgeom.statistics.intervals import Interval, mean_interval
+from jaxgeom.store.chain import ChainRecord
+from jaxgeom.store.manifest import MANIFEST
+from jaxgeom.tasks import gold_token
+from jaxgeom.training.trained import TrainedOperator, load_operator
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Value = TypeVar("Value")
+
+_SETTINGS = ("task", "delimiter", "max_new_tokens", "max_prompt_tokens", "temperature", "seed")
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """A probe gives an answer's first token, so that is what is compared and graded."""
+
+    id: str
+    answer: str
+    token: int
+    fitted_on: bool  # the operator saw this prompt, so it counts in no score
+    correct: bool | None
+    chain_answer: str | None = None
+    chain_correct: bool | None = None
+    agrees: bool | None = None
+    chain_grade: bool | None = None  # the task's own grade of the chain's whole answer
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictions:
+    """Answers in input order. Scores and seconds are over the prompts new to the operator.
+
+    Attributes:
+      majority_accuracy, majority_agreement: of always giving the commonest training answer.
+      seconds, chain_seconds: with `compare`, of a second pass, which compiles nothing.
+    """
+
+    operator: str
+    answers: list[Answer] = dataclasses.field(repr=False)
+    seconds: float
+    accuracy: Interval
+    majority_accuracy: Interval
+    chain_seconds: float | None = None
+    chain_accuracy: Interval | None = None
+    agreement: Interval | None = None
+    majority_agreement: Interval | None = None
+    chain_grade: Interval | None = None
+
+    @property
+    def speed_up(self) -> float | None:
+        return None if self.chain_seconds is None else self.chain_seconds / self.seconds
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.answers)
+
+    def __str__(self) -> str:
+        seen = sum(answer.fitted_on for answer in self.answers)
+        lines = [
+            f"{self.operator}: {len(self.answers) - seen:,} new prompts in {self.seconds:.3g} s"
+        ]
+        if seen:
+            lines.append(f"{seen:,} more were answered but not scored: it was fitted on them")
+        scores = {
+            "First-token accuracy": self.accuracy,
+            "  of the majority answer": self.majority_accuracy,
+            "  of the full chain": self.chain_accuracy,
+            "First-token agreement with the full chain": self.agreement,
+            "  of the majority answer with it": self.majority_agreement,
+            "Whole-answer accuracy of the full chain": self.chain_grade,
+        }
+        lines += [f"{name}: {score:.1%}" for name, score in scores.items() if score and score.n]
+        if self.speed_up:
+            lines.append(f"Full chains: {self.chain_seconds:.3g} s; speed-up {self.speed_up:.2f}x")
+        return "\n".join(lines)
+
+
+def predict_answers(
+    folder: str | Path,
+    data: str | Path | None = None,
+    *,
+    kind: str | None = None,
+    target: str | None = None,
+    probe: str = "own",
+    compare: bool = False,
+    limit: int | None = None,
+    model: str | Path | None = None,
+    mesh: str | None = None,
+) -> Predictions:
+    """Answer prompts with a saved operator and probe, without decoding their chains.
+
+    Args:
+      folder: a run, or one saved operator. Of a run's operators that match `kind` and `target`,
+        the one whose probe did best on the validation rows is used.
+      data: rows of the task that the operator was trained on.
+      probe: "own" imitates the model's answer; "gold" aims at the right one.
+      compare: also decode the full chains, for the agreement and the speed-up.
+      model: where the run's model folder is now, if it has moved. Any other model is refused.
+    """
+    use_compilation_cache()
+    trained = load_operator(_choose(Path(folder), kind, target, probe))
+    trained.require_probe(probe)
+    source = trained.source
+    if "task" not in source:
+        raise JaxgeomError(
+            "This operator was fitted on arrays, so its prompts are unknown; "
+            "call its `predict` on states, or train it on a run."
+        )
+    recorded = {name: source[name] for name in _SETTINGS}
+    settings = Collection(model or source["model"], data=data, limit=limit, mesh=mesh, **recorded)
+    job = prepare(settings, source)
+    trained.require_model(job.identity)
+    workload, requests = job.workload, job.requests
+    hashes = np.array([prompt_hash(prompt.text) for prompt in workload.prompts])
+    seen = np.isin(hashes, source["fitted_prompts"])
+    if compare and seen.all():
+        raise JaxgeomError("The operator was fitted on all of these prompts; compare on new ones.")
+
+    new, old = ([requests[i] for i in np.flatnonzero(rows)] for rows in (~seen, seen))
+    engine = job.engine(load_best_placed(job.checkpoint, job.candidates, requests))
+    tokens = np.empty(len(requests), int)
+    tokens[~seen], seconds = _timed(lambda: _amortised(engine, trained, probe, new), compare)
+    tokens[seen] = _amortised(engine, trained, probe, old)
+    chains, chain_seconds = (
+        _timed(lambda: _full_chains(engine, workload, new), True) if compare else ({}, None)
+    )
+    answers, controls = (
+        [_answer(workload, i, int(t), bool(seen[i]), chains.get(i)) for i, t in enumerate(given)]
+        for given in (tokens, np.full_like(tokens, trained.probes[probe].majority_token))
+    )
+
+    def rate(rows: list[Answer], field: str) -> Interval:
+        values = np.array([getattr(row, field) for row in rows], float)
+        return mean_interval(values[~seen], hashes[~seen])
+
+    return Predictions(
+        f"{trained.operator.architecture.kind} for '{source['target']}', probe '{probe}'",
+        answers,
+        seconds,
+        rate(answers, "correct"),
+        rate(controls, "correct"),
+        chain_seconds,
+        rate(answers, "chain_correct") if compare else None,
+        rate(answers, "agrees") if compare else None,
+        rate(controls, "agrees") if compare else None,
+        rate(answers, "chain_grade") if compare else None,
+    )
+
+
+def _choose(folder: Path, kind: str | None, target: str | None, probe: str) -> Path:
+    if not (folder / MANIFEST).exists():
+        if kind or target:
+            raise JaxgeomError(
+                f"{folder} is not a run, so there is no operator or target to choose; "
+                "leave those out, or give a run folder."
+            )
+        return folder
+    results = OperatorResults.read(folder)
+    accuracies = {
+        (name, each): min(seeds, key=lambda seed: seed["validation_mse"])["validation_accuracy"]
+        for name, comparison in results.targets.items()
+        for each, seeds in comparison["trainings"].items()
+        if kind in (None, each) and target in (None, name)
+    }
+    if not (usable := [key for key in accuracies if probe in accuracies[key]]):
+        raise JaxgeomError(
+            f"{folder} has no such operator with a probe {probe!r}; "
+            "`jaxgeom report` shows what was trained, and why the rest was not."
+        )
+    return results.checkpoint(*max(usable, key=lambda key: accuracies[key][probe]))
+
+
+def _amortised(
+    engine: Engine, trained: TrainedOperator, probe: str, requests: Sequence[Request]
+) -> np.ndarray:
+    if not requests:
+        return np.empty(0, int)
+    size = trained.operator.architecture
+    steps = int(size.uses_velocity)
+    states = np.full((len(requests), steps + 1, size.width), np.nan, np.float32)
+    for done in engine.generate([Request(r.prompt, steps, r.stream) for r in requests]):
+        states[done.index, : len(done.states)] = done.states
+    return trained.answer_tokens(trained.predict(states[:, 0], states[:, -1]), probe)
+
+
+def _full_chains(
+    engine: Engine, workload: Workload, requests: Sequence[Request]
+) -> dict[int, ChainRecord]:
+    records = (workload.chain(requests[c.index], c).record for c in engine.generate(requests))
+    return {record.example: record for record in records}
+
+
+def _timed(work: Callable[[], Value], warm_up: bool) -> tuple[Value, Any]:
+    if warm_up:
+        work()
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def _answer(
+    workload: Workload, index: int, token: int, seen: bool, chain: ChainRecord | None
+) -> Answer:
+    example, tokenizer = workload.data.examples[index], workload.tokenizer
+    gold = gold_token(tokenizer, workload.task, example)
+
+    def is_gold(given: int | None) -> bool | None:
+        return None if gold is None else given == gold
+
+    answer = Answer(example.id, tokenizer.decode([token]).strip(), token, seen, is_gold(token))
+    if chain is None:
+        return answer
+    return dataclasses.replace(
+        answer,
+        chain_answer=chain.answer,
+        chain_correct=is_gold(chain.answer_token),
+        agrees=token == chain.answer_token,
+        chain_grade=chain.correct,
+    )

@@ -1,0 +1,1 @@
+"""The section on a comparison of runs."""

@@ -1,0 +1,204 @@
+"""The kinds of panel in a study's figures. Each draws a `Grid`, measured or published."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.transforms import blended_transform_factory
+
+from jaxgeom.report.blocks import PALETTE, shortened
+from jaxgeom.report.comparison.grid import Cell, Grid, flagged
+from jaxgeom.report.geometry.plots import phase_regions
+
+GREY, INK, PUBLISHED_GROUND = PALETTE[-1], "#222222", "#F0F0F0"
+HEAT = colormaps["Blues"].with_extremes(bad="white")
+
+
+class Row(NamedTuple):
+    """A bar, or without a cell a heading."""
+
+    label: str
+    cell: Cell | None = None
+    colour: str | tuple[float, ...] = GREY
+
+
+def titled(axes: Axes, grid: Grid, subject: str = "") -> None:
+    axes.set_title(subject + grid.title, loc="left")
+    if grid.is_published:
+        axes.set_facecolor(PUBLISHED_GROUND)
+
+
+def shown(value: float, spec: str) -> str:
+    return "n/a" if math.isnan(value) else format(value, spec).replace("-", "−")
+
+
+def condition_rows(grid: Grid, measure: str) -> list[Row]:
+    rows = []
+    for task, style in enumerate(grid.tasks):
+        rows.append(Row(flagged(style.name, grid.marks(task, measure))))
+        cells = grid.row(task, measure)
+        rows += [Row(grid.models[m], cell, grid.shade(task, m)) for m, cell in cells.items()]
+    return rows
+
+
+def change_rows(grid: Grid, measure: str, controls: Mapping[str, str] | None = None) -> list[Row]:
+    rows, last = [], None
+    for task, label, cells, marks, sizes, _ in grid.changes:
+        if task != last:
+            rows.append(Row(grid.tasks[last := task].name))
+        colour = grid.tasks[task].colour
+        for name, title in {measure: label, **(controls or {})}.items():
+            if name not in cells:
+                rows.append(Row(""))  # so that both panels have their rows level
+                continue
+            title += f", n = {sizes[name]:,}" if sizes else ""
+            shade = colour if name == measure else "#C8C8C8"
+            rows.append(Row(flagged(title, marks.get(name, "")), cells[name], shade))
+    return rows
+
+
+def label_rows(axes: Axes, rows: Sequence[Row], room: int = 0) -> None:
+    """`room` leaves space for so many rows, so that panels side by side have one row height."""
+    axes.set_yticks(range(len(rows)), [row.label for row in rows])
+    for label, row in zip(axes.get_yticklabels(), rows, strict=True):
+        label.set_fontweight("normal" if row.cell else "bold")
+    axes.set_ylim(max(len(rows), room) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0, labelsize=8)
+
+
+def label_models(axes: Axes, grid: Grid) -> None:
+    crowded = len(grid.models) * max(map(len, grid.models)) > 40
+    rotation, side = (25, "right") if crowded else (0, "center")
+    axes.set_xticks(range(len(grid.models)), grid.models, rotation=rotation, ha=side)
+
+
+def bars(axes: Axes, rows: Sequence[Row], spec: str, room: int) -> None:
+    """With intervals and controls, and the values in a column at the right."""
+    beside = blended_transform_factory(axes.transAxes, axes.transData)
+    axes.use_sticky_edges = False
+    for place, (_, cell, colour) in enumerate(rows):
+        if cell:
+            axes.barh(place, np.nan_to_num(cell.value), 0.75, color=colour)
+            axes.plot([cell.low, cell.high], [place] * 2, "|-", color=INK, lw=1, ms=4)
+            if cell.halved:
+                axes.plot(cell.estimate, place, "D", color=INK, mfc="white", ms=3.5)
+            axes.plot(cell.control, place, "x", color=INK, ms=5)
+            axes.text(1.02, place, shown(cell.value, spec), transform=beside, va="center", size=8)
+    axes.axvline(0, color=INK, linewidth=0.8)
+    axes.spines["left"].set_visible(False)
+    label_rows(axes, rows, room)
+
+
+def reference(axes: Axes, value: float, label: str, style: str = "--") -> None:
+    """A vertical line, named in the first heading's row."""
+    axes.axvline(value, color="#555555", linestyle=style, linewidth=0.8)
+    low, high = axes.get_xlim()
+    side = -1 if value > low + 0.75 * (high - low) else 1
+    offset: dict[str, Any] = {"xytext": (3 * side, 0), "textcoords": "offset points"}
+    axes.annotate(
+        label, (value, 0), ha="left" if side > 0 else "right", va="center", size=7, **offset
+    )
+
+
+def slopes(axes: Axes, grid: Grid, measure: str, spec: str) -> None:
+    """Each task's line over the models. Half-samples are dotted, with their intervals."""
+    for task, (name, colour, marker) in enumerate(grid.tasks):
+        cells = grid.row(task, measure)
+        value, estimate, low, high = np.array([cell[:4] for cell in cells.values()]).T
+        change = value[-1] / value[0] - 1
+        # Apart a little, so that equal values do not hide each other.
+        x = np.array(list(cells)) + 0.1 * ((task + 0.5) / len(grid.tasks) - 0.5)
+        label = f"{name}: {shown(value[0], spec)}"
+        if len(cells) > 1:
+            label += f" → {shown(value[-1], spec)}"
+            label += f" ({shown(change, '+.0%')})" * bool(np.isfinite(change))
+        label = flagged(label, grid.marks(task, measure))
+        axes.plot(x, value, color=colour, marker=marker, linewidth=1.8, label=label)
+        axes.plot(x, estimate, "D:", color=colour, mfc="white", ms=3.5, linewidth=0.9)
+        axes.vlines(x, low, high, color=colour, linewidth=0.9)
+    label_models(axes, grid)
+    axes.set_xlim(-0.25, len(grid.models) - 0.75)
+
+
+def phase_plane(axes: Axes, grid: Grid, left: float, top: float) -> None:
+    phase_regions(axes, left, top)
+    for task, (name, colour, marker) in enumerate(grid.tasks):
+        across, up = grid.row(task, "alignment"), grid.row(task, "silhouette")
+        points = {m: (across[m].value, up[m].value) for m in across}
+        points = {model: point for model, point in points.items() if np.isfinite(point).all()}
+        for model, (x, y) in points.items():
+            axes.plot([across[model].low, across[model].high], [y, y], color=colour, linewidth=0.9)
+            axes.plot([x, x], [up[model].low, up[model].high], ":", color=colour, linewidth=0.9)
+            axes.plot(x, y, marker, color=colour, mfc=grid.shade(task, model), ms=7, zorder=4)
+        path = list(points.values())
+        for start, end in pairwise(path):
+            arrow = {"arrowstyle": "-|>", "color": colour, "shrinkA": 4, "shrinkB": 4, "lw": 1.3}
+            axes.annotate("", end, start, arrowprops=arrow)
+        label = flagged(name, grid.marks(task, "alignment", "silhouette"))
+        if points or not grid.is_published:
+            label += "" if points else ": not measurable"
+            axes.plot([], [], marker, color=colour, label=label)
+    axes.set(xlabel="Alignment", xlim=(left, 1.02))
+
+
+def heat(
+    axes: Axes, shares: np.ndarray, texts: Sequence[Sequence[tuple[str, str]]], room: int
+) -> None:
+    """Cells shaded from 0 to 1, each with a line of text and a smaller one under it."""
+    rows, columns = shares.shape
+    x, y = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
+    axes.pcolormesh(x, y, shares, cmap=HEAT, vmin=0, vmax=1, edgecolors="white", linewidth=1.5)
+    for (row, column), share in np.ndenumerate(shares):
+        text, small = texts[row][column]
+        look: dict[str, Any] = {"ha": "center", "va": "center", "textcoords": "offset points"}
+        colour = "white" if share > 0.6 else "black"
+        axes.annotate(text, (column, row), (0, 3.5 * bool(small)), size=8, color=colour, **look)
+        axes.annotate(small, (column, row), (0, -6), size=6, color=colour, **look)
+    axes.set_ylim(room - 0.5, -0.5)
+    axes.spines["bottom"].set_position(("data", rows - 0.5))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def heat_text(cell: Cell, spec: str, marks: str) -> tuple[str, str]:
+    span = f"{'½n: ' * cell.halved}{shown(cell.low, spec)}, {shown(cell.high, spec)}"
+    if math.isnan(cell.value):
+        return "n/a", ""
+    value = shown(cell.value, spec) + "†" * (cell.side == 0)
+    return flagged(value, marks), "" if math.isnan(cell.low) else span
+
+
+def radar(axes: Axes, grid: Grid, task: int, spokes: Mapping[str, tuple[str, float]]) -> None:
+    """`spokes` gives each measure's title and the value at the rim."""
+    angles = np.pi / 4 + np.linspace(0, 2 * np.pi, len(spokes) + 1)
+    values = {name: grid.row(task, name) for name in spokes}
+    models = list(values[next(iter(spokes))])
+    colour = grid.tasks[task].colour
+    for model in models:
+        radii = np.clip(
+            [values[name][model].value / rim for name, (_, rim) in spokes.items()], 0, 1
+        )
+        closed, style = np.append(radii, radii[0]), "-" if model == models[-1] else "--"
+        axes.plot(angles, closed, style, color=colour, marker=".", linewidth=1.2, clip_on=False)
+        axes.fill(angles, closed, color=colour, alpha=0.3 if model == models[-1] else 0.1)
+    labels, extremes = [], dict.fromkeys([models[0], models[-1]])
+    for name, (title, _) in spokes.items():
+        numbers = " → ".join(shown(values[name][model].value, ".2f") for model in extremes)
+        labels.append(flagged(f"{title}\n{numbers}", grid.marks(task, name)).replace(" [", "\n["))
+    axes.set_xticks(angles[:-1], labels, size=7.5)
+    for label, angle in zip(axes.get_xticklabels(), angles, strict=False):
+        label.set_horizontalalignment("left" if np.cos(angle) > 0 else "right")
+    axes.tick_params(pad=-1)
+    axes.set_axisbelow(True)
+    axes.grid(color="#D5D5D5")
+    axes.spines["polar"].set_color(GREY)
+    axes.set(ylim=(0, 1), yticks=(0.25, 0.5, 0.75), yticklabels=())
+    steps = " → ".join(shortened(grid.models[model], 30 // len(extremes)) for model in extremes)
+    source = "Published" if grid.is_published else "Measured"
+    axes.set_title(f"{grid.tasks[task].name}\n{source}: {steps}", size=9)
+    if grid.is_published:
+        axes.set_facecolor(PUBLISHED_GROUND)

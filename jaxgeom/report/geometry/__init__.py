@@ -1,0 +1,1 @@
+"""The sections on geometry and layers, and the chain browser."""

@@ -1,0 +1,100 @@
+"""The per-layer profiles in the terminal and on the page."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxgeom.report.blocks import Plot, Table, Text, new_figure
+from jaxgeom.report.section import Folder, Section
+from jaxgeom.report.wording import Saved, ends, interval
+from jaxgeom.store.results import read_result
+
+_PANELS = {
+    "Dimension of mean states": {
+        "d_mle": "d_mle",
+        "d_mle_shuffled": "d_mle, shuffled",
+        "d95": "d95",
+    },
+    "Turning angle (radians)": {"turning": "Turning", "turning_shuffled": "Turning, shuffled"},
+    "Change from the layer before": {"move": "Move", "turn": "Turn"},
+}
+_SCORES = {
+    "coe_r": "CoE-R",
+    "coe_c": "CoE-C",
+    "length": "Length (control)",
+    "mean_logprob": "Mean log-probability (control)",
+}
+
+
+def tables(folder: Path) -> list[Text | Table]:
+    result = read_result(folder, "layers")
+    columns = {key: title for panel in _PANELS.values() for key, title in panel.items()}
+    rows = [
+        [profile["layer"], *(_saved(profile[key])["estimate"] for key in columns)]
+        for profile in result["profiles"]
+    ]
+    caption = (
+        f"{result['chains']:,} chains on {result['prompts']:,} prompts; "
+        f"{result['excluded']:,} non-finite chains left out"
+    )
+    blocks: list[Text | Table] = [
+        Table(caption, ("Layer", *columns.values()), rows, "profiles"),
+        Text(
+            "Layer 0 is the embedding, and the model's last is after the final norm. The controls "
+            "shuffle each coordinate over the chains (d_mle) and a chain's states in time "
+            "(turning). Move and turn are relative to those from the first layer shown to the "
+            "last. Dimensions need more than ten prompts."
+        ),
+    ]
+    if not result["per_token"]:
+        blocks.append(Text("Turning is not measurable: this run pooled its layers over tokens."))
+    if not result["auroc"]:
+        reason = "it needs ten prompts with a correct chain and ten with a wrong one"
+        return [
+            *blocks,
+            Text(f"Whether the scores predict correctness is not measurable: {reason}."),
+        ]
+    scores = [(title, interval(result["auroc"][key])) for key, title in _SCORES.items()]
+    caption = (
+        "AUROC of the Chain-of-Embedding scores for a correct answer; 0.5 is chance. The section "
+        "on correctness has the verdicts, with length held fixed"
+    )
+    return [*blocks, Table(caption, ("Score", "AUROC [95%]"), scores, "auroc")]
+
+
+def plots(folder: Path) -> list[Plot]:
+    profiles = read_result(folder, "layers")["profiles"]
+    layers = [profile["layer"] for profile in profiles]
+    measured = {
+        title: lines
+        for title, lines in _PANELS.items()
+        if any(interval(_saved(profile[key])) for profile in profiles for key in lines)
+    }
+    if not measured:
+        return []
+    figure = new_figure(3.4 * len(measured), 3.2)
+    grid = figure.subplots(1, len(measured), squeeze=False)[0]
+    for axes, (title, lines) in zip(grid, measured.items(), strict=True):
+        for key, label in lines.items():
+            estimate, low, high = np.transpose([ends(_saved(p[key])) for p in profiles])
+            style = ".--" if key.endswith("shuffled") else ".-"
+            (line,) = axes.plot(layers, estimate, style, label=label)
+            axes.fill_between(layers, low, high, color=line.get_color(), alpha=0.25, linewidth=0)
+        axes.set(title=title, xlabel="Layer")
+        axes.locator_params(axis="x", integer=True)
+        if "move" in lines:  # the last layers move tens of times as far as the others
+            axes.set_yscale("symlog", linthresh=0.1, linscale=0.3)
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.set_ylim(0, None)
+        axes.legend()
+    caption = "Profiles over depth. Bands are 95% intervals; dashed lines are controls."
+    return [Plot("profiles", caption, figure)]
+
+
+def _saved(value: Any) -> Saved:
+    """Dimensions are saved without an interval."""
+    return value if isinstance(value, dict) else {"estimate": value, "low": None, "high": None}
+
+
+SECTION: Section = Section(Folder, "Layers", tables, plots)

@@ -1,0 +1,164 @@
+"""Figures of one run's geometry. A panel without data is left out."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxgeom.analysis.geometry import phases
+from jaxgeom.report.blocks import PALETTE, Plot, new_figure
+from jaxgeom.report.geometry.published import PHASE_POINTS
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+Result = dict[str, Any]
+Panel = Callable[["Axes", Result, "pd.DataFrame"], None]
+
+BLUE, ORANGE, GREY = PALETTE[0], PALETTE[1], PALETTE[-1]
+ENDINGS = {"stop": "finished", "length": "cut at the limit"}
+_CAPTIONS = {
+    "movement": "How the chains move. Dashed lines, if any, are the means of the controls.",
+    "d95": "d95 against the amount of data. Where it still rises, compare runs only at equal size.",
+    "phase": "Clustering of the start states, and the run among the paper's descriptive phases.",
+}
+
+
+def draw(result: Result, chains: "pd.DataFrame") -> list[Plot]:
+    def measured(name: str) -> bool:
+        return result[name]["value"] is not None
+
+    figures: dict[str, list[tuple[Panel, bool]]] = {
+        "movement": [
+            (_coherence, measured("coherence")),
+            (_alignment, measured("alignment")),
+        ],
+        "d95": [
+            (_global_d95, "d95_by_n" in result["curves"]),
+            (_local_d95, measured("d95_local")),
+        ],
+        "phase": [
+            (_start_states, measured("silhouette") and chains["start_pc2"].notna().any()),
+            (_silhouettes, measured("silhouette")),
+            (_phase, result["phase"] is not None),
+        ],
+    }
+    plots = []
+    for name, candidates in figures.items():
+        if panels := [panel for panel, possible in candidates if possible]:
+            figure = new_figure(9.0 if len(panels) > 1 else 4.5, 3.2)
+            for panel, axes in zip(
+                panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True
+            ):
+                panel(axes, result, chains)
+            plots.append(Plot(name, _CAPTIONS[name], figure))
+    return plots
+
+
+def _histograms(axes: "Axes", series: dict[str, "pd.Series"]) -> None:
+    known = {label: values.dropna() for label, values in series.items() if values.notna().any()}
+    edges = np.histogram_bin_edges(np.concatenate(list(known.values())).round(5), 30)
+    for (label, values), colour in zip(known.items(), PALETTE, strict=False):
+        axes.hist(values.round(5), list(edges), color=colour, alpha=0.65, label=label)
+    axes.set_ylabel("Chains")
+    axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.margins(y=0.3)
+
+
+def _control_line(axes: "Axes", result: Result, name: str, label: str) -> None:
+    if (value := result["controls"].get(name, {}).get("control")) is not None:
+        axes.axvline(value, color="black", linestyle="--", linewidth=1, label=label)
+
+
+def _coherence(axes: "Axes", result: Result, chains: "pd.DataFrame") -> None:
+    names = {"coherence": "in order", "coherence_shuffled": "shuffled"}
+    _histograms(axes, {label: chains[name] for name, label in names.items() if name in chains})
+    _control_line(axes, result, "coherence_shuffled", "shuffled, mean")
+    axes.set_xlabel("Coherence")
+    axes.legend()
+
+
+def _alignment(axes: "Axes", result: Result, chains: "pd.DataFrame") -> None:
+    series = {"chains": chains["alignment"]}
+    if "stop_reason" in chains:
+        groups = sorted(chains.groupby("stop_reason")["alignment"], key=lambda g: g[0] != "stop")
+        series = {ENDINGS.get(reason, reason): values for reason, values in groups}
+    _histograms(axes, series)
+    _control_line(axes, result, "alignment_random_pairs", "random pairs, mean")
+    axes.set_xlabel("Alignment with the mean displacement of all chains")
+    axes.legend()
+
+
+def _bound(axes: "Axes", largest: float, width: int, label: str) -> None:
+    sizes = np.linspace(1, largest, 50)
+    axes.plot(sizes, np.minimum(sizes - 1, width), color=GREY, linestyle=":", label=label)
+
+
+def _global_d95(axes: "Axes", result: Result, _: "pd.DataFrame") -> None:
+    curve = result["curves"]["d95_by_n"]
+    counts = np.array(curve["d95"], float)
+    axes.plot(curve["n"], counts, marker="o", label="random subsets")
+    _bound(axes, curve["n"][-1], result["width"], "upper bound")
+    axes.set(xlabel="Start states, n", ylabel="Global d95", xlim=(0, None))
+    axes.set_ylim(0, 1.5 * np.nanmax(counts, initial=1))
+    axes.legend(loc="lower right")
+
+
+def _local_d95(axes: "Axes", result: Result, chains: "pd.DataFrame") -> None:
+    axes.scatter(chains["states"], chains["d95_local"], 10, alpha=0.5, linewidths=0, label="chains")
+    if curve := result["curves"].get("d95_by_length"):
+        axes.plot(
+            curve["states"], curve["d95"], color=ORANGE, marker="o", label="first states, median"
+        )
+    _bound(axes, chains["states"].max(), result["width"], "upper bound")
+    axes.set(xlabel="States in the chain", ylabel="Local d95", xlim=(0, None))
+    axes.set_ylim(0, 1.3 * chains["d95_local"].max())
+    axes.legend(loc="lower right", frameon=True, fontsize=8)
+
+
+def _start_states(axes: "Axes", result: Result, chains: "pd.DataFrame") -> None:
+    for index, (_, members) in enumerate(chains.groupby("cluster")):
+        marker, colour = "os^"[index % 3], PALETTE[index % len(PALETTE)]
+        x, y = members["start_pc1"], members["start_pc2"]
+        axes.scatter(x, y, 12, color=colour, marker=marker, alpha=0.7, linewidths=0)
+    axes.set(xlabel="PC 1", ylabel="PC 2", title=f"Start states in {result['clusters']} clusters")
+
+
+def _silhouettes(axes: "Axes", result: Result, _: "pd.DataFrame") -> None:
+    curve = result["curves"]["silhouette_by_k"]
+    axes.plot(curve["k"], np.array(curve["silhouette"], float), marker="o", label="start states")
+    control = result["controls"].get("silhouette_gaussian", {})
+    if control.get("control") is not None:
+        if not np.isclose(control["value"], result["silhouette"]["value"]):
+            axes.axhline(control["value"], color=BLUE, ls=":", label="best k on half of them")
+        axes.axhline(control["control"], color="black", ls="--", lw=1, label="one Gaussian, best k")
+    axes.set(xlabel="Clusters, k", ylabel="Silhouette", xticks=curve["k"])
+    axes.set_ylim(min(0, axes.get_ylim()[0]), 1.45 * axes.get_ylim()[1])
+    axes.legend(loc="upper right", fontsize=8)
+
+
+def phase_regions(axes: "Axes", left: float, top: float) -> None:
+    axes.axhline(phases.CLUSTERED, color=GREY, linewidth=0.8)
+    axes.vlines(phases.ALIGNED, phases.CLUSTERED, top, color=GREY, linewidth=0.8)
+    regions = {
+        "liquid": (left, phases.CLUSTERED),
+        "lattice": (left, top),
+        "crystalline": (phases.ALIGNED, top),
+    }
+    for name, corner in regions.items():
+        axes.annotate(name, corner, (3, -10), textcoords="offset points", style="italic")
+
+
+def _phase(axes: "Axes", result: Result, _: "pd.DataFrame") -> None:
+    alignment, silhouette = result["alignment"]["value"], result["silhouette"]["value"]
+    left, top = min(0.3, alignment - 0.1), max(0.55, silhouette + 0.15)
+    phase_regions(axes, left, top)
+    x, y = zip(*PHASE_POINTS.values(), strict=True)
+    axes.scatter(x, y, 18, color=GREY, label="published")
+    for condition, point in PHASE_POINTS.items():
+        name = " ".join(condition)
+        axes.annotate(name, point, (0, -10), textcoords="offset points", ha="center", fontsize=7)
+    axes.scatter(alignment, silhouette, 110, color=BLUE, marker="*", label="this run", zorder=3)
+    axes.set(xlabel="Alignment", ylabel="Best silhouette", xlim=(left, 1.1), ylim=(0, top))
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)

@@ -1,0 +1,88 @@
+"""How a result is shown. The same code serves the page, the terminal and a notebook."""
+
+import base64
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from jaxgeom.report.blocks import Plot, Table, Text, figure_style
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from jinja2 import Environment
+    from matplotlib.figure import Figure
+
+Shown = TypeVar("Shown")
+_MEDIA = {
+    "png": "image/png",
+    "svg": "image/svg+xml",
+    "pdf": "application/pdf",
+    "csv": "text/csv",
+}
+
+
+@dataclass(frozen=True)
+class Section(Generic[Shown]):
+    """A result's type and its part of the page. Every function is given the typed result.
+
+    Attributes:
+      rows: the table to export, if it is not the result's own.
+      browser: the data for the chain browser. It also gets the page's results, by stage.
+      above_figures: how many blocks precede the figures, if not the whole summary.
+    """
+
+    result: type[Shown]
+    title: str
+    tables: Callable[[Shown], Sequence[Text | Table]]
+    plots: Callable[[Shown], Sequence[Plot]] = lambda _: ()
+    rows: "Callable[[Shown], pd.DataFrame] | None" = None
+    browser: Callable[[Shown, Mapping[str, Any]], Any] = lambda *_: None
+    above_figures: int | None = None
+
+    def html(self, result: Shown) -> str:
+        """The summary, with the details folded away."""
+        page = templates().get_template("notebook.html")
+        return page.render(title=self.title, blocks=self.tables(result))
+
+    def figures(self, result: Shown) -> "Figures":
+        with figure_style():
+            return Figures(self.plots(result))
+
+
+class Figures(list["Figure"]):
+    """A list of matplotlib figures, which a notebook shows with their captions."""
+
+    def __init__(self, plots: Sequence[Plot]) -> None:
+        super().__init__(plot.figure for plot in plots)
+        self._plots = plots
+
+    def _repr_html_(self) -> str:
+        pictures = []
+        for plot in self._plots:
+            with figure_style(), io.BytesIO() as picture:
+                plot.figure.savefig(picture, format="png")
+                pictures.append((plot.caption, data_url("png", picture.getvalue())))
+        return templates().get_template("figures.html").render(pictures=pictures)
+
+
+class Folder:
+    """In place of the result's type, for a section that still reads its folder by itself."""
+
+    read = Path
+
+
+@cache
+def templates() -> "Environment":
+    """They escape all text, so what users wrote stays text."""
+    import jinja2
+
+    found = jinja2.Environment(loader=jinja2.PackageLoader("jaxgeom.report"), autoescape=True)
+    found.policies["json.dumps_kwargs"] = {"separators": ",:", "ensure_ascii": False}
+    return found
+
+
+def data_url(suffix: str, content: bytes) -> str:
+    return f"data:{_MEDIA[suffix]};base64,{base64.b64encode(content).decode()}"

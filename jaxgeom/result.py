@@ -1,0 +1,65 @@
+"""What every stage's result can do: be saved, be read back as its type, and show itself."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from jaxgeom.stages import STAGES
+from jaxgeom.store import results
+from jaxgeom.store.origin import Origin
+from jaxgeom.store.records import typed, unsaved
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from jaxgeom.report.section import Figures
+else:
+    DataFrame = Any  # Reading a result evaluates its annotations.
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A subclass is a frozen dataclass with `repr=False`, whose fields are results/STAGE.json.
+
+    Attributes:
+      stage: the name of its record in `jaxgeom.stages`.
+      table: its rows, such as one for each chain, which are results/STAGE.parquet; or None.
+    """
+
+    stage: ClassVar[str]
+    _: KW_ONLY
+    table: DataFrame = unsaved()
+
+    @classmethod
+    def read(cls, folder: str | Path) -> Self:
+        """The result that was saved in `folder`, by this version or an earlier one."""
+        saved, table = results.read_result(folder, cls.stage), None
+        if results.has_table(folder, cls.stage):
+            table = results.read_per_example(folder, cls.stage)
+        try:
+            return typed(cls.upgraded(saved) | {"table": table}, cls)
+        except (ExceptionGroup, KeyError) as error:
+            raise results.damaged(results.result_path(folder, cls.stage)) from error
+
+    @classmethod
+    def upgraded(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """The saved JSON in today's shape, where a field's default is not enough."""
+        return saved
+
+    def save(self, folder: str | Path, origin: Origin | None = None) -> None:
+        """Call it while holding the folder's `claim`."""
+        results.write_result(folder, self.stage, self, self.table, origin)
+
+    def headlines(self) -> list[str]:
+        """The few lines of its repr."""
+        raise NotImplementedError
+
+    def plot(self) -> "Figures":
+        """The report's figures for this result, as a list of matplotlib figures."""
+        return STAGES[self.stage].section().figures(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}: " + "\n  ".join(self.headlines())
+
+    def _repr_html_(self) -> str:
+        return STAGES[self.stage].section().html(self)
