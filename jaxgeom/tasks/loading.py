@@ -1,14 +1,13 @@
-"""Load a task's examples from a file, from the hub or from the generator."""
+"""Load a task's examples from the user's rows, from the hub or from the generator."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.tasks import synthetic
 from jaxgeom.tasks.catalog import TASKS
 from jaxgeom.tasks.hub import read_hub
-from jaxgeom.tasks.rows import read_rows
+from jaxgeom.tasks.rows import Data, read_rows, source_name
 from jaxgeom.tasks.task import Example, Layout, Task
 
 
@@ -24,22 +23,29 @@ class TaskData:
 
 def load_examples(
     task: str | Task,
-    data: str | Path | None = None,
+    data: Data | None = None,
     *,
     limit: int | None = None,
     seed: int = 0,
     steps: int | Sequence[int] | None = None,
     delimiter: str | None = None,
 ) -> TaskData:
-    """The examples of a task, from the file `data` or else from the task's own source.
+    """The examples of a task, from `data` or else from the task's own source.
 
     Args:
         task: a name in `TASKS`, or a `Task`.
-        data: a row file in the task's columns.
-        limit: keep the first rows of a file, or a seeded sample of a split on the hub.
+        data: rows in the task's columns: a file, a list, a DataFrame or a `datasets.Dataset`.
+        limit: keep the first rows of `data`, or a seeded sample of a split on the hub.
         seed: draws that sample, the order of GPQA's options and the synthetic problems.
         steps: the synthetic task's number of steps; several numbers are used in turn.
         delimiter: the text that precedes the answer, in place of the task's own.
+
+    Returns:
+        The task, its examples in input order, their source, and the count of blank rows.
+
+    Example:
+        >>> load_examples("prompts", [{"prompt": "2 + 2?", "answer": 4}]).examples[0].gold
+        '4'
     """
     task = _with_delimiter(_named(task), delimiter)
     if limit is not None and limit < 1:
@@ -50,7 +56,7 @@ def load_examples(
         examples, source, skipped = _read(task, task.layout, data, limit, seed)
     elif data is not None:
         raise JaxgeomError(
-            f"The synthetic task makes its own problems; use the task 'prompts' to run {data}."
+            "The synthetic task makes its own problems; use the task 'prompts' to run yours."
         )
     else:
         steps = synthetic.DEFAULT_STEPS if steps is None else steps
@@ -81,10 +87,10 @@ def _with_delimiter(task: Task, delimiter: str | None) -> Task:
 
 
 def _read(
-    task: Task, layout: Layout, data: str | Path | None, limit: int | None, seed: int
+    task: Task, layout: Layout, data: Data | None, limit: int | None, seed: int
 ) -> tuple[list[Example], str, int]:
     if data is not None:
-        source, table = str(data), read_rows(data, layout.required, layout.optional)
+        source, table = source_name(data), read_rows(data, layout.required, layout.optional)
     elif task.hub is not None:
         source, table = str(task.hub), read_hub(task.hub, layout, limit, seed)
     else:

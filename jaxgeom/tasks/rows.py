@@ -1,11 +1,12 @@
-"""The one reader of row files: JSONL, JSON, CSV, TSV, text, workbooks and Parquet."""
+"""The one reader of rows: from memory, JSONL, JSON, CSV, TSV, text, workbooks and Parquet."""
 
 import gzip
 import io
 import json
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,38 +14,70 @@ from jaxgeom.errors import JaxgeomError
 from jaxgeom.tasks.cells import Record, Table, select_columns
 from jaxgeom.tasks.delimited import delimited_records, text_records
 from jaxgeom.tasks.headers import Columns
+from jaxgeom.tasks.in_memory import held_records
+
+Data = str | Path | Iterable[Any]
+"""A row file, a list of texts or of dicts, a DataFrame or a `datasets.Dataset`."""
 
 MAX_BYTES = 2**30  # once unzipped; the rows take several times that in memory
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 _NON_SPACE = re.compile(r"\S")
 
 
-def read_rows(path: str | Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
-    """Read the named columns of a file, whose format is given by its extension.
+def read_rows(data: Data, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
+    """Read the named columns of some rows.
 
     Column names match in any case, and with spaces, hyphens or underscores. No type is inferred,
     so `007`, `NA` and `None` stay text.
-    """
-    path, columns = Path(path), Columns(required, optional)
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix not in _SUFFIXES:
-        raise JaxgeomError(
-            f"{path} is not a row file; give one ending in {', '.join(_SUFFIXES)} (or that + .gz)."
-        )
-    if suffix == ".parquet":
-        records = _parquet_records(path)
-    elif suffix in (".csv", ".tsv"):
-        records = delimited_records(str(path), _decoded(path)[0], columns)
-    elif suffix == ".txt":
-        text, encoding = _decoded(path)
-        records = text_records(str(path), text, columns, utf16=encoding == "utf-16")
-    elif suffix == ".xlsx":
-        from jaxgeom.tasks.workbook import workbook_records
 
-        records = workbook_records(str(path), _content(path), columns)
+    Args:
+      data: a file, whose extension gives its format; a DataFrame; a `datasets.Dataset`; or a list
+        of dicts, or of texts for the first required column.
+      required: the columns that it must have.
+      optional: the other columns to keep.
+
+    Returns:
+      The rows that are not blank, and how many were.
+
+    Example:
+      >>> table = read_rows([{"Prompt": "Why?", "id": 7}, {}], ["prompt"], ["id"])
+      >>> table.rows[0].text("id"), table.skipped
+      ('7', 1)
+    """
+    source = source_name(data)
+    if isinstance(data, str | PathLike):
+        records = _file_records(Path(data), Columns(required, optional))
     else:
-        records = _json_records(path)
-    return select_columns(str(path), records, required, optional)
+        records = held_records(source, data, required[0])
+    return select_columns(source, records, required, optional)
+
+
+def source_name(data: Data) -> str:
+    """What messages and manifests call it: a file's path, or else "a list" and the like."""
+    if isinstance(data, str | PathLike):
+        return str(Path(data))
+    kind = "array" if type(data).__name__ == "ndarray" else type(data).__name__
+    return f"{'an' if kind[0].lower() in 'aeiou' else 'a'} {kind}"
+
+
+def _file_records(path: Path, columns: Columns) -> Iterator[Record]:
+    match Path(path.name.lower().removesuffix(".gz")).suffix:
+        case ".jsonl" | ".ndjson" | ".json":
+            return _json_records(path)
+        case ".csv" | ".tsv":
+            return delimited_records(str(path), _decoded(path)[0], columns)
+        case ".txt":
+            text, encoding = _decoded(path)
+            return text_records(str(path), text, columns, utf16=encoding == "utf-16")
+        case ".xlsx":
+            from jaxgeom.tasks.workbook import workbook_records
+
+            return workbook_records(str(path), _content(path), columns)
+        case ".parquet":
+            return _parquet_records(path)
+    raise JaxgeomError(
+        f"{path} is not a row file; give one ending in .jsonl, .ndjson, .json, .csv, .tsv, .txt, "
+        ".xlsx, .parquet (or that + .gz)."
+    )
 
 
 def _content(path: Path) -> bytes:
