@@ -9,7 +9,7 @@ from jaxgeom.tasks.letters import Letters, YesOrNo
 from jaxgeom.tasks.phrases import Phrases
 from jaxgeom.tasks.programs import programs_in
 from jaxgeom.tasks.quantities import read_quantity
-from jaxgeom.tasks.statements import Found, Kind, sentences, shifted, statements
+from jaxgeom.tasks.statements import LONE_ANSWERS, Found, Kind, sentences, shifted, statements
 from jaxgeom.tasks.task import Example, Task
 from jaxgeom.tasks.thinking import after_thinking
 
@@ -91,7 +91,8 @@ def commitments(task: Task, example: Example, text: str) -> list[Commitment]:
 def _unmarked(task: Task, kind: Kind, reply: str) -> list[Found]:
     """Where a delimiter is asked for, a reply without any mark must be an answer and no more."""
     if task.delimiter is None:
-        return kind.conclude(reply)
+        listed = LONE_ANSWERS.match(reply)
+        return kind.read(listed[0]) if listed else kind.conclude(reply)
     if len(pieces := sentences(reply)) != 1 or isinstance(kind, Phrases):
         return []
     ((start, sentence),) = pieces

@@ -35,7 +35,7 @@ _JOINED = re.compile(
 )
 _APPROVED = re.compile(r"[^.\n]{0,80}?\bis (?:the )?(?:correct|right|best|answer)\b", re.I)
 _POLAR = re.compile(
-    r"(?:^\W*|\b(?:is|be|it['’]s|say|so|or|and) +|[,:/] *)"
+    r"(?:^\W*|\b(?:is|be|it['’]s|say|so|or|and) +|[,:/\n] *)"
     r"(yes|no(?! +(?!because|since|it\b|or\b|and\b)\w)|true|false)\b(?!-)",
     re.I,
 )

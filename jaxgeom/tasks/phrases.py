@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from itertools import pairwise
 
 from jaxgeom.tasks.statements import (
     ALTERNATIVE,
@@ -20,6 +21,11 @@ _PREAMBLE = re.compile(
 _CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in (?:conclusion|short)|actually)\b", re.I)
 _ACCENT = "[\u0300-\u036f]"
 _COMPARED = re.compile(r"\b(?:than|near|like|but not|(?:north|south|east|west) of) +$")
+_NEXT_CLAUSE = re.compile(r"\b(?=(?:and|but|yet) (?:\S+ ){1,3}(?:is|are|was|has)\b)")
+_NAMES_ONE = re.compile(
+    r"^\W*(?!(?i:(?:(?:and|but|yet) )?(?:the|it|this|that|he|she|they))\b)(?:\w+ ){1,4}"
+    r"(?:is|are|was) (?:the|its)\b|(?:\b(?:is|are|was)|['’]s) +[A-Z]"
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,10 @@ class Phrases:
         words = r"\s+".join("".join(f"{re.escape(c)}{_ACCENT}*" for c in word) for word in gold)
         # Only scripts that are written with spaces have edges to their words.
         pattern = rf"(?<![a-z\dа-яα-ω-])(?<!\d[.,:]){words}(?![a-z\dа-яα-ω+#]|[-.,:]\d|-\w)"
+        clause = _answering_clause(text)
         for match in re.finditer(pattern, folded):
+            if match.end() <= clause.start or match.start() >= clause.stop:
+                continue
             before, after = folded[: match.start()], folded[match.end() :]
             if is_denied(folded, *match.span()) or _COMPARED.search(before):
                 continue
@@ -72,6 +81,16 @@ class Phrases:
 
     def same(self, gold: str, answer: str) -> bool:
         return _comparable(gold) == _comparable(answer)
+
+
+def _answering_clause(text: str) -> range:
+    """Of "Lyon is the capital, and Paris is a town", the first clause that names one thing.
+
+    One that opens with "but" goes before the others. If none names one thing, all of them count.
+    """
+    edges = [0, *(match.start() for match in _NEXT_CLAUSE.finditer(text)), len(text)]
+    naming = [range(a, b) for a, b in pairwise(edges) if _NAMES_ONE.search(text[a:b])]
+    return max(naming, key=lambda c: text.startswith("but", c.start), default=range(len(text)))
 
 
 def _comparable(text: str) -> str:
