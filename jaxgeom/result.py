@@ -32,7 +32,17 @@ class Result:
 
     @classmethod
     def read(cls, folder: str | Path) -> Self:
-        """The result that was saved in `folder`, by this version or an earlier one."""
+        """The result that was saved in `folder`, by this version or an earlier one.
+
+        Args:
+          folder: the run, or the folder that the stage was given as `out`.
+
+        Returns:
+          The result with its `table`. What an earlier version did not save has its default.
+
+        Example:
+          geometry = jaxgeom.Geometry.read("runs/demo")
+        """
         saved, table = results.read_result(folder, cls.stage), None
         if results.has_table(folder, cls.stage):
             table = results.read_per_example(folder, cls.stage)
@@ -55,7 +65,14 @@ class Result:
         raise NotImplementedError
 
     def plot(self) -> "Figures":
-        """The report's figures for this result, as a list of matplotlib figures."""
+        """Draw the report's figures for this result.
+
+        Returns:
+          A list of matplotlib figures, which a notebook shows with their captions.
+
+        Example:
+          jaxgeom.analyze("runs/demo").plot()[0].savefig("geometry.pdf")
+        """
         return STAGES[self.stage].section().figures(self)
 
     def __repr__(self) -> str:

@@ -23,8 +23,19 @@ _PAGES = ("report.html", "jaxgeom-report.html")  # the second, where the first i
 def write_report(folder: str | Path, figures: Literal["pdf", "svg"] = "svg") -> Path:
     """Write one self-contained report.html with every current stage that the folder holds.
 
-    Its figures also go to exports/figures, as PNG and in the format `figures`, and its tables to
-    exports/tables, as CSV and Parquet.
+    Its figures also go to exports/figures, as PNG and as vector files, and its tables to
+    exports/tables, as CSV and Parquet. No states are read.
+
+    Args:
+      folder: a run, or a folder that a stage has written its results to.
+      figures: the vector format of the exported figures.
+
+    Returns:
+      The page's path. It is named jaxgeom-report.html if report.html is a file of your own.
+
+    Example:
+      jaxgeom.analyze("runs/demo")
+      page = jaxgeom.write_report("runs/demo", figures="pdf")
     """
     if figures not in ("pdf", "svg"):
         raise JaxgeomError(f"Figures come as pdf or svg, not {figures}; choose one of those.")
