@@ -181,7 +181,8 @@ class Engine:
                     for chain in (chain for batch in batches for chain in batch):
                         chain.guess = guess(chain, most)
                         queries = 1 + most if chain.guess else queries
-                shape = tuning.decode_shape(size, plan.table_pages, queries)
+                longest = max(chain.cached for batch in batches for chain in batch)
+                shape = tuning.decode_shape(size, plan.table_pages, queries, longest)
                 yield from self._decode(runner, schedulers, batches, shape, beams, on_step)
 
     def _time_to_prefill(self, schedulers: list[Scheduler], more_to_come: bool) -> bool:

@@ -60,6 +60,8 @@ def _one_replica(
     place = index - starts[span]  # within its span
     slots[:, index] = plan.origin + positions[span] + place + np.arange(steps)[:, None]
     pages[:, index] = own_pages[span, slots[:, index] // PAGE]
+    # A row that is read as far as a longer one then reads one page, which a processor keeps near.
+    own_pages *= np.arange(own_pages.shape[1]) <= slots[-1, starts + counts - 1, None] // PAGE
 
     lists = np.zeros(shape.tokens, np.int32)
     lists[index] = np.array([chain.edits.number for chain, *_ in spans], int)[span]

@@ -9,6 +9,9 @@ from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.attention.hopper import TILE_ROWS, Hopper
 
 
+_LONG_CHAIN = 768  # tokens; a group reads as far as its longest row, so then groups are smaller
+
+
 class StepShape(NamedTuple):
     """One replica's share of a step. Each distinct shape is compiled once."""
 
@@ -26,9 +29,9 @@ class Tuning:
     chunks: tuple[int, ...]  # likewise, the prompt tokens of a prefill step
     burst: int  # decoding steps between visits to the host
     layers_per_call: int
-    rows_per_group: int  # decoding rows that go through their pages together
-    pages_per_group: int  # pages that such a group reads at a time
-    pages_per_row: int  # and the most of them for each row
+    pages_per_group: int  # what a group of decoding rows, which go together, reads at a time
+    short_decode: tuple[int, int]  # the most (rows in a group, pages of each at a time)
+    long_decode: tuple[int, int]
     short_prefill: tuple[int, int]  # (queries per tile, pages per block)
     long_prefill: tuple[int, int]
     compile_flops: float  # the arithmetic that the device does in the time of one compilation
@@ -56,11 +59,14 @@ class Tuning:
         tile = (TILE_ROWS // group, 4)
         return replace(self, attention=Hopper(), short_prefill=tile, long_prefill=tile)
 
-    def decode_shape(self, rows: int, table_pages: int, queries: int = 1) -> StepShape:
+    def decode_shape(
+        self, rows: int, table_pages: int, queries: int = 1, longest: int = 0
+    ) -> StepShape:
         if self.attention.takes_whole_steps:
             return StepShape(rows, 1, rows, 1, table_pages, fixed=True)
-        tiles = min(rows, self.rows_per_group)
-        blocks = -(-table_pages // min(self.pages_per_group // tiles, self.pages_per_row))
+        most_rows, most_pages = self.long_decode if longest > _LONG_CHAIN else self.short_decode
+        tiles = min(rows, most_rows)
+        blocks = -(-table_pages // min(self.pages_per_group // tiles, most_pages))
         block = -(-table_pages // blocks)
         return StepShape(
             rows * queries, -(-rows // tiles), tiles, queries, block, self.fixed_decoding
@@ -94,17 +100,17 @@ class Sizes:
         return closest
 
 
-# A CPU wants a group's pages to fit its cache, and compiles one layer in under a second.
+# A CPU wants operations large enough to share between cores, and compiles one layer in under a second.
 CPU = Tuning(
     rows=(1, 4, 16, 32, 48, 64, 80, 96, 112, 128),
     chunks=(144, 576),  # Transposing is slow where a row's size is a large power of two.
     burst=1,
     layers_per_call=1,
-    rows_per_group=32,
-    pages_per_group=32,
-    pages_per_row=4,
+    pages_per_group=128,
+    short_decode=(128, 2),
+    long_decode=(16, 16),
     short_prefill=(64, 1),
-    long_prefill=(256, 8),
+    long_prefill=(288, 4),
     compile_flops=3e11,
     cache_share=0.4,
     cache_growth=1.25,
@@ -118,9 +124,9 @@ ACCELERATOR = Tuning(
     chunks=(1024, 4096),
     burst=16,
     layers_per_call=8,
-    rows_per_group=128,
     pages_per_group=512,
-    pages_per_row=512,
+    short_decode=(128, 512),
+    long_decode=(128, 512),
     short_prefill=(256, 4),
     long_prefill=(2048, 16),
     compile_flops=1e15,

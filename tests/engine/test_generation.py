@@ -58,7 +58,7 @@ def test_order_and_batch_size_change_no_token(decoder, greedy):
 
 
 def test_the_accelerators_way_of_stepping_gives_the_same_tokens(decoder, greedy):
-    sizes = {"burst": 5, "layers_per_call": 2, "rows_per_group": 3, "chunks": (96,)}
+    sizes = {"burst": 5, "layers_per_call": 2, "short_decode": (3, 2), "chunks": (96,)}
     tuning = replace(CPU, **sizes, fixed_decoding=True, attention=Backend())
     completions = generate(decoder, [Request(prompt, 24) for prompt in PROMPTS], tuning=tuning)
     assert tokens_of(completions) == tokens_of(greedy)

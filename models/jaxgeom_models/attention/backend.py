@@ -77,10 +77,14 @@ class Backend:
         return _product(q, keys.reshape(*keys.shape[:3], -1))
 
     def mix(
-        self, weights: Float[Array, "tiles kv_heads rows slots"], cache: LayerCache, pages: Array
+        self,
+        weights: Float[Array, "tiles kv_heads rows slots"],
+        cache: LayerCache,
+        pages: Array,
+        dtype: DTypeLike,
     ) -> Float[Array, "tiles kv_heads rows dim"]:
-        values = jnp.moveaxis(self.read_values(cache, pages), 1, 2).astype(weights.dtype)
-        return _product(weights, values.reshape(*values.shape[:2], -1, values.shape[-1]))
+        values = jnp.moveaxis(self.read_values(cache, pages), 1, 2).astype(dtype)
+        return _product(weights.astype(dtype), values.reshape(*weights.shape[:2], -1, values.shape[-1]))
 
     def attend(self, tiles: Tiles, cache: LayerCache) -> Queries:
         return self.attend_and_record(tiles, cache, None)[0]
@@ -108,7 +112,7 @@ class Backend:
             new_peak = jnp.maximum(peak, scores.max(axis=-1, keepdims=True))
             weights, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
             total = decay * total + weights.sum(axis=-1, keepdims=True)
-            mixed = decay * mixed + self.mix(weights.astype(q.dtype), cache, pages)
+            mixed = decay * mixed + self.mix(weights, cache, pages, q.dtype)
             return new_peak, total, mixed, kept
 
         column = jnp.zeros((*q.shape[:-1], 1), jnp.float32)

@@ -54,11 +54,10 @@ class Cpu(Backend):
         )
 
     def read_keys(self, cache: LayerCache, pages: Array) -> Array:
-        strips = PAGE // cache.keys.shape[-1]
-        return rearrange(_gather(cache.keys, pages), "... (s m) n -> ... m (s n)", s=strips)
+        return _read(cache.keys, pages, s=PAGE // cache.keys.shape[-1])
 
     def read_values(self, cache: LayerCache, pages: Array) -> Array:
-        return rearrange(_gather(cache.values, pages), "... (s m) n -> ... m (s n)", m=PAGE)
+        return _read(cache.values, pages, m=PAGE)
 
     def score(self, q: Array, cache: LayerCache, pages: Array) -> Array:
         if q.shape[2] > _MOST_ROWS_IN_PLACE:
@@ -66,9 +65,10 @@ class Cpu(Backend):
         scores = _times_pages(q[:, :, None], cache.keys, pages)
         return rearrange(scores, "t h block s r n -> t h r (block s n)")
 
-    def mix(self, weights: Array, cache: LayerCache, pages: Array) -> Array:
+    def mix(self, weights: Array, cache: LayerCache, pages: Array, dtype: DTypeLike) -> Array:
         if weights.shape[2] > _MOST_ROWS_IN_PLACE:
-            return super().mix(weights, cache, pages)
+            weights = _rounded(weights) if dtype == jnp.bfloat16 else weights
+            return super().mix(weights, cache, pages, dtype)
         by_page = rearrange(weights, "t h r (block m) -> t h block r m", m=PAGE)
         mixed = _times_pages(by_page, cache.values, pages).sum(axis=2)
         return rearrange(mixed, "t h s r n -> t h r (s n)")
@@ -86,7 +86,7 @@ def _times_pages(
 
     def product(places: Array, vectors: Array, stored: Array) -> Array:
         cut = stored.reshape(-1, height, lanes)
-        terms = [vectors[..., m, None] * _gather(cut[:, m], places) for m in range(height)]
+        terms = [vectors[..., m, None] * _widened(_gather(cut[:, m], places)) for m in range(height)]
         return reduce(jnp.add, terms[::2]) + reduce(jnp.add, terms[1::2])
 
     def never(*_: Array) -> Array:
@@ -99,6 +99,19 @@ def _times_pages(
     )
 
 
-def _gather(stored: Array, places: Array) -> Float[Array, "..."]:
-    rows = stored.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    return (rows.astype(jnp.uint32) << 16).view(jnp.float32) if rows.dtype == jnp.uint16 else rows
+def _gather(stored: Array, places: Array) -> Array:
+    return stored.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _read(stored: Array, pages: Array, **sizes: int) -> Array:
+    matrices = rearrange(_gather(stored, pages), "... (s m) n -> ... m (s n)", **sizes)
+    return matrices.view(jnp.bfloat16) if stored.dtype == jnp.uint16 else matrices
+
+
+def _widened(x: Array) -> Array:
+    return (x.astype(jnp.uint32) << 16).view(jnp.float32) if x.dtype == jnp.uint16 else x
+
+
+def _rounded(weights: Array) -> Array:
+    """To bfloat16, in three operations; XLA's own conversion takes as long as the exponential."""
+    return ((weights.view(jnp.uint32) + 2**15) >> 16).astype(jnp.uint16).view(jnp.bfloat16)
