@@ -1,24 +1,19 @@
-"""Continuous batching: finished chains make room for waiting ones at once."""
+"""The engine that users call: it checks and plans requests, and has them decoded."""
 
 import math
 import statistics
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from operator import methodcaller
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
 from jaxgeom.engine import hosts
 from jaxgeom.engine.attention import head_shares, pages_in_host_memory
+from jaxgeom.engine.batching import Batcher, OnStep
 from jaxgeom.engine.beams import GuidedChain, beam_pages
 from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.edits import tabulate
 from jaxgeom.engine.fusion import with_best_kernel
-from jaxgeom.engine.guesses import advance_through_guess, guess
 from jaxgeom.engine.memory import (
     RECORDING_SHARE,
     Plan,
@@ -28,21 +23,15 @@ from jaxgeom.engine.memory import (
 )
 from jaxgeom.engine.requests import Completion, LiveChain, Request, common_length
 from jaxgeom.engine.runner import Runner
-from jaxgeom.engine.scheduler import Scheduler
 from jaxgeom.engine.state_log import PooledLog, Spool, StateLog
-from jaxgeom.engine.tuning import Sizes, StepShape, Tuning, tuning_for
+from jaxgeom.engine.tuning import Tuning, tuning_for
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.store.chain import StopReason
-from jaxgeom.threads import thread_map
 from jaxgeom_models.attention.backend import PAGE
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.decoder_config import DecoderConfig
 from jaxgeom_models.edits import REPLACE, check_edit
 from jaxgeom_models.taps import HeadMix, Taps
 
-# Told after each step how many prompt tokens it read and how many tokens it generated.
-OnStep = Callable[[int, int], None]
-_STEPS_WORTH_GUESSING = 60  # fewer would not repay the compilation of one more shape
 _STATES_IN_MEMORY = 1025  # of each chain
 
 
@@ -64,6 +53,9 @@ class Engine:
       layers: inner layers whose states each completion carries: numbers, "all" or a `Capture`.
       device_memory: the most GB that weights, cache and temporaries may take on each device.
       scratch: the folder where long chains' states wait; by default the system's temporary one.
+
+    Example:
+        engine = Engine(Decoder.load(checkpoint), checkpoint.stop_tokens(), layers=[7])
     """
 
     def __init__(
@@ -120,12 +112,26 @@ class Engine:
         typical_prompt = statistics.fmean(len(request.prompt) for request in requests)
         # Recording attention costs in proportion to the table, so then it is not rounded up.
         table_pages = longest if self._shares else 4 * math.ceil(longest / 4)
-        return Plan(rows, pages, table_pages, origin, typical_prompt)
+        beams = max(request.guide.beam_width if request.guide else 0 for request in requests)
+        lanes = max(min(rows * beams, self._most_rows), rows, beams)
+        return Plan(rows, pages, lanes, beams, table_pages, origin, typical_prompt)
 
     def generate(
         self, requests: Sequence[Request], on_step: OnStep = lambda read, generated: None
     ) -> Iterator[Completion]:
-        """Yield each request's completion when it finishes, which is not in input order."""
+        """Decode the requests.
+
+        Args:
+          requests: the prompts, each with its limit and its edits.
+          on_step: is told after each step how many tokens it read and how many it generated.
+
+        Returns:
+          An iterator of each request's `Completion` as it finishes, which is not in input order.
+
+        Example:
+            for done in engine.generate([Request(prompt, max_new_tokens=32)]):
+                print(done.index, done.stop_reason, done.states.shape)
+        """
         if not requests:
             return
         for index, request in enumerate(requests):
@@ -133,113 +139,23 @@ class Engine:
         # A fused kernel gives no attention to record.
         tuning = self.tuning if self._shares else with_best_kernel(self.tuning, self.decoder)
         plan = self.plan(requests)
-        rows, pages = hosts.from_each(plan[:2]).min(axis=0).tolist()
-        plan, origin = plan._replace(rows=rows, pages=pages), plan.origin
+        rows, pages, lanes = hosts.from_each(plan[:3]).min(axis=0).tolist()
+        plan = plan._replace(rows=rows, pages=pages, lanes=lanes)
         captured = self.decoder.config.layer_numbers(self.capture.layers if self.capture else ())
         mix = HeadMix(self._shares, plan.table_pages * PAGE) if self._shares else None
         edits, lists = tabulate([r.edits for r in requests], [len(r.prompt) for r in requests])
-        runner = Runner(
-            self.decoder, tuning, plan, Taps(None, bool(captured), mix), captured, edits
-        )
-        schedulers = [Scheduler(rows, pages, origin, tuning.overrun, a) for a in runner.attention]
-        beams = max(request.guide.beam_width if request.guide else 0 for request in requests)
-        lanes = max(min(rows * beams, self._most_rows), rows, beams)
-        parameters = sum(weight.size for weight in jax.tree.leaves(self.decoder))
-        compile_tokens = tuning.compile_flops / (2 * parameters)
-        chunk = tuning.chunks[-1]
-        chunk_sizes = Sizes(tuning.chunks, chunk, compile_tokens)
-        batch_sizes = Sizes((*tuning.rows, rows), lanes, compile_tokens)
-
-        guessing = False
+        taps, sampling = Taps(None, bool(captured), mix), (self.temperature, self.seed)
+        runner = Runner(self.decoder, tuning, plan, sampling, taps, captured, edits)
         spools = self._spools(rows * self._replicas)
-        waiting: deque[LiveChain | int] = deque(range(len(requests)))  # suspended, or not begun
-        while waiting or any(schedulers):
-            for scheduler in schedulers:
-                waiting.extendleft(scheduler.make_room())
-            while waiting:
-                if isinstance(chain := waiting[0], int):
-                    waiting[0] = chain = self._live(chain, requests[chain], origin, *spools)
-                    chain.edits = lists[chain.index]
-                if not any(scheduler.admit(chain) for scheduler in sorted(schedulers, key=len)):
-                    break
-                waiting.popleft()
-            if self._time_to_prefill(schedulers, more_to_come=bool(waiting)):
-                spans = [s.take_prefill(chunk, tuning.chains_per_chunk) for s in schedulers]
-                counts = [sum(count for *_, count in replica) for replica in spans]
-                size = chunk_sizes.fit(max(counts), 1 + len(waiting) / 8)
-                runner.prefill(spans, tuning.prefill_shape(size, plan.typical_prompt))
-                on_step(sum(counts), 0)
-            else:
-                repeats = statistics.median(
-                    c.steps_expected for s in schedulers for c in s.decoding
-                )
-                batches = [scheduler.take_decode(lanes) for scheduler in schedulers]
-                busy = max(sum(len(chain.lanes) for chain in batch) for batch in batches)
-                size, queries = batch_sizes.fit(busy, repeats), 1
-                guessing = guessing or (not beams and repeats >= _STEPS_WORTH_GUESSING)
-                if guessing and (most := tuning.guesses(size)):
-                    for chain in (chain for batch in batches for chain in batch):
-                        chain.guess = guess(chain, most)
-                        queries = 1 + most if chain.guess else queries
-                longest = max(chain.cached for batch in batches for chain in batch)
-                shape = tuning.decode_shape(size, plan.table_pages, queries, longest)
-                yield from self._decode(runner, schedulers, batches, shape, beams, on_step)
 
-    def _time_to_prefill(self, schedulers: list[Scheduler], more_to_come: bool) -> bool:
-        """Prompts wait until they fill a chunk, unless that would leave too many rows idle."""
-        filling = sum(len(scheduler.filling) for scheduler in schedulers)
-        decoding = sum(len(scheduler.decoding) for scheduler in schedulers)
-        full = all(scheduler.unfilled() >= self.tuning.chunks[-1] for scheduler in schedulers)
-        return filling > 0 and (full or not more_to_come or 8 * filling > decoding)
+        def begin(index: int) -> LiveChain:
+            chain = self._live(index, requests[index], plan.origin, *spools)
+            chain.edits = lists[index]
+            return chain
 
-    def _decode(
-        self,
-        runner: Runner,
-        schedulers: list[Scheduler],
-        batches: list[list[LiveChain]],
-        shape: StepShape,
-        top: int,
-        on_step: OnStep,
-    ) -> Iterator[Completion]:
-        # Rows of like length go through their pages together.
-        lanes = [
-            sorted((lane for chain in batch for lane in chain.lanes), key=lambda c: -c.cached)
-            for batch in batches
-        ]
-        spans = [[(lane, lane.cached, 1 + len(lane.guess)) for lane in each] for each in lanes]
-        for index, replica in enumerate(spans):
-            row = index * shape.tokens
-            for lane, _, count in replica:
-                lane.row, row = row, row + count
-        chains = [chain for batch in batches for chain in batch]
-        # The host chooses what follows a beam or a guess, so those allow no steps in between.
-        searching, guessed = top and any(c.lanes != [c] for c in chains), shape.queries > 1
-        burst = 1 if searching or guessed else self.tuning.burst
-        burst = min(burst, max(1, *(chain.steps_left for chain in chains)))
-        known = sum(chain.generated for chain in chains)
-
-        ended: dict[LiveChain, StopReason] = {}
-        going = chains
-        for output in runner.decode(spans, shape, burst, self.temperature, self.seed, top):
-            # Guides take time, and run side by side.
-            each = thread_map if top and any(chain.consults_guide() for chain in going) else map
-            given: dict[str, Any] = {"steps": output.steps(), "stop_tokens": self.stop_tokens}
-            advance = (
-                partial(advance_through_guess, **given)
-                if guessed
-                else methodcaller("advance", *given.values())
-            )
-            reasons = list(each(advance, going))
-            if top or any(reasons):
-                ended |= {c: reason for c, reason in zip(going, reasons, strict=True) if reason}
-                going = [chain for chain in going if chain not in ended and chain.lanes == [chain]]
-        on_step(0, sum(chain.generated for chain in chains) - known)
-        runner.copy_pages([[move for c in batch for move in c.take_moves()] for batch in batches])
-        for scheduler, batch in zip(schedulers, batches, strict=True):
-            for chain in batch:
-                if chain in ended and (completion := chain.finish(ended[chain])):
-                    scheduler.release(chain, len(completion.tokens))
-                    yield completion
+        yield from Batcher(runner, tuning, plan, self.stop_tokens, on_step).run(
+            len(requests), begin
+        )
 
     def _spools(self, chains: int) -> tuple[Spool, Spool]:
         """For states and for inner layers, in blocks that so many chains can hold in memory."""

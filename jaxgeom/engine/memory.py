@@ -25,6 +25,8 @@ class Plan(NamedTuple):
 
     rows: int  # chains per replica
     pages: int  # cache pages per replica
+    lanes: int  # the rows of a decoding step, which beams take too
+    beams: int  # of the widest search; 0 without guides
     table_pages: int  # enough for the longest chain
     origin: int  # the slot of position 0
     typical_prompt: float

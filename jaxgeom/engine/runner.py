@@ -34,12 +34,15 @@ class Runner:
         decoder: Decoder,
         tuning: Tuning,
         plan: Plan,
+        sampling: tuple[float, int],
         taps: Taps,
         layers: Sequence[int],
         edits: Edit | None,
     ) -> None:
         self._decoder, self._mesh, self._plan = decoder, decoder.mesh, plan
         self._taps, self._captured, self._backend = taps, layers, tuning.attention
+        self._temperature, self._seed = sampling[0], np.uint32(sampling[1])
+        self.flops_per_token = 2 * sum(weight.size for weight in jax.tree.leaves(decoder))
         self.attention = [
             AttentionPages(plan.pages, plan.origin) if taps.attention else None
             for _ in range(decoder.mesh.shape["data"])
@@ -71,13 +74,7 @@ class Runner:
         self._keep(replicas, 0, attention)
 
     def decode(
-        self,
-        replicas: Sequence[Sequence[Span]],
-        shape: StepShape,
-        count: int,
-        temperature: float,
-        seed: int,
-        top: int = 0,
+        self, replicas: Sequence[Sequence[Span]], shape: StepShape, count: int
     ) -> Iterator[steps.Output]:
         """Run `count` steps, each feeding the next on the device, and yield their outputs.
 
@@ -89,12 +86,12 @@ class Runner:
             rows[: len(own)] = np.reshape(own, (-1, 2))
         placed = _place(self._by_replica, streams.reshape(-1, 2))
         running: deque[tuple[steps.Output, int, list[jax.Array]]] = deque()
-        sampled = None
+        sampled, options = None, (self._temperature, self._plan.beams)
         for step, (tokens, layout, taps) in enumerate(self._steps(replicas, shape, count)):
             chosen = tokens if sampled is None else sampled
             x, attention, inputs = self._forward(tokens, chosen, layout, taps, self._backend)
             output, sampled = steps.read_out(
-                self._outer, x, layout, taps, placed, np.uint32(seed), self._mesh, temperature, top
+                self._outer, x, layout, taps, placed, self._seed, self._mesh, *options
             )
             if self._captured:
                 inner = [inputs[layer] for layer in self._captured if layer < len(inputs)]

@@ -8,7 +8,6 @@ from jaxgeom_models.attention.cpu import Cpu
 from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.attention.hopper import TILE_ROWS, Hopper
 
-
 _LONG_CHAIN = 768  # tokens; a group reads as far as its longest row, so then groups are smaller
 
 
@@ -100,7 +99,7 @@ class Sizes:
         return closest
 
 
-# A CPU wants operations large enough to share between cores, and compiles one layer in under a second.
+# A CPU wants operations large enough to share between cores, and compiles a layer in a second.
 CPU = Tuning(
     rows=(1, 4, 16, 32, 48, 64, 80, 96, 112, 128),
     chunks=(144, 576),  # Transposing is slow where a row's size is a large power of two.

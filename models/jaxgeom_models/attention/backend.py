@@ -84,7 +84,9 @@ class Backend:
         dtype: DTypeLike,
     ) -> Float[Array, "tiles kv_heads rows dim"]:
         values = jnp.moveaxis(self.read_values(cache, pages), 1, 2).astype(dtype)
-        return _product(weights.astype(dtype), values.reshape(*weights.shape[:2], -1, values.shape[-1]))
+        return _product(
+            weights.astype(dtype), values.reshape(*weights.shape[:2], -1, values.shape[-1])
+        )
 
     def attend(self, tiles: Tiles, cache: LayerCache) -> Queries:
         return self.attend_and_record(tiles, cache, None)[0]

@@ -86,7 +86,9 @@ def _times_pages(
 
     def product(places: Array, vectors: Array, stored: Array) -> Array:
         cut = stored.reshape(-1, height, lanes)
-        terms = [vectors[..., m, None] * _widened(_gather(cut[:, m], places)) for m in range(height)]
+        terms = [
+            vectors[..., m, None] * _widened(_gather(cut[:, m], places)) for m in range(height)
+        ]
         return reduce(jnp.add, terms[::2]) + reduce(jnp.add, terms[1::2])
 
     def never(*_: Array) -> Array:
