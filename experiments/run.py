@@ -10,18 +10,21 @@ from experiments.presets import PRESETS
 from jaxgeom.cli import options
 from jaxgeom.cli.app import new_app, run_app
 from jaxgeom.errors import JaxgeomError
+from jaxgeom.options import entries
+from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.comparison.plan import StudyPlan
 
 # Options that a resumed run may change.
 _INCIDENTAL = ("mesh", "batch_size", "device_memory", "coordinator", "hosts", "host_index")
 # A study takes every value of these; another preset, as with any option, the last.
 _REPEATABLE = ("model", "data", "task")
+_TASKS = " ".join(entries(Collection).get("task", "").split())
 
 app = new_app()
 
 
 @app.command(no_args_is_help=True)
-@options.with_decoding_options
+@options.with_options(Collection, defaults=False)
 def run(
     context: Context,
     preset: Annotated[str | None, Argument(metavar="PRESET", help="See --list.")] = None,
@@ -37,9 +40,7 @@ def run(
         list[Path] | None,
         Option(metavar="FILE", help="Rows in place of the hub's; in a study, one per --task."),
     ] = None,
-    task: Annotated[
-        list[str] | None, Option(help=f"{options.TASK_NAMES}; repeat for a study.")
-    ] = None,
+    task: Annotated[list[str] | None, Option(help=f"{_TASKS} Repeat for a study.")] = None,
     config: Annotated[
         Path | None, Option(metavar="FILE.toml", help="A study's models, tasks and options.")
     ] = None,

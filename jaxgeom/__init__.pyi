@@ -32,3 +32,5 @@ from .store.run import Run as Run
 from .training.classifier import ChainClassifier as ChainClassifier
 from .training.recipe import Recipe as Recipe
 from .training.trained import load_operator as load_operator
+
+__version__: str

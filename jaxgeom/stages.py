@@ -137,3 +137,10 @@ def paths() -> "Section":
     from jaxgeom.report.geometry.browser import SECTION
 
     return SECTION
+
+
+def run_section() -> "Section":
+    """How a `Run`, which is no stage's result, shows itself in a notebook."""
+    from jaxgeom.report.collection import NOTEBOOK
+
+    return NOTEBOOK

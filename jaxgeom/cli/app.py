@@ -6,6 +6,7 @@ import os
 
 import typer
 
+from jaxgeom import __version__
 from jaxgeom.cli import analyze, collect, compare, energy, operators, report, topology
 from jaxgeom.cli.endings import plain_endings
 from jaxgeom.compilation import use_compilation_cache
@@ -32,7 +33,16 @@ def run_app(app: typer.Typer) -> None:
 
 
 app = new_app()
-app.callback(help="Record how a language model reasons, and measure it.")(lambda: None)
+
+
+@app.callback(invoke_without_command=True)
+def _start(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    """Record how a language model reasons, and measure it."""
+    if version:
+        print(f"jaxgeom {__version__}")
+        raise typer.Exit
+
+
 app.command()(collect.collect)
 app.command()(analyze.analyze)
 app.command()(compare.compare)

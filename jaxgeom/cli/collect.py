@@ -9,15 +9,10 @@ from jaxgeom.cli import options
 from jaxgeom.pipeline.collection.settings import Collection
 
 
-@options.with_decoding_options
+@options.with_options(Collection)
 def collect(
     context: Context,
-    model: options.Model,
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
-    data: options.Data = None,
-    task: options.Task = Collection.task,
-    max_new_tokens: options.MaxNewTokens = Collection.max_new_tokens,
-    max_prompt_tokens: options.MaxPromptTokens = Collection.max_prompt_tokens,
     dry_run: options.DryRun = False,
     **_: Any,
 ) -> None:

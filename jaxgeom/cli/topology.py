@@ -1,7 +1,7 @@
 """`jaxgeom topology` and `guide`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -40,14 +40,13 @@ def topology(
     show(run, "topology", "correctness")
 
 
+_NOT_GUIDED = ("samples", "temperature", "execute_code", "layers", "pool_layers", "device_memory")
+
+
+@shared.with_options(Collection, (*_NOT_GUIDED, "coordinator", "hosts", "host_index"))
 def guide(
     context: Context,
-    model: shared.Model,
     out: Annotated[Path, Option(metavar="DIR", help="Where the texts and results go.")],
-    data: shared.Data = None,
-    task: shared.Task = Collection.task,
-    delimiter: shared.Delimiter = None,
-    limit: shared.Limit = None,
     tau: Annotated[
         float | None, Option(help="Rewrite below this gain per token; by default, calibrated.")
     ] = None,
@@ -67,13 +66,7 @@ def guide(
     threshold: Threshold = THRESHOLD,
     heads: Heads = None,
     max_tokens: MaxTokens = MAX_TOKENS,
-    max_new_tokens: shared.MaxNewTokens = Collection.max_new_tokens,
-    max_prompt_tokens: shared.MaxPromptTokens = Collection.max_prompt_tokens,
-    seed: shared.Seed = None,
-    steps: shared.Steps = None,
-    dtype: shared.Dtype = None,
-    mesh: shared.MeshShape = None,
-    batch_size: shared.BatchSize = None,
+    **_: Any,
 ) -> None:
     """Decode with topology-guided rewrites, beside greedy decoding. The same command resumes."""
     settings = Collection(**shared.given_options(context))

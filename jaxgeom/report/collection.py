@@ -1,9 +1,11 @@
 """What was collected: the model and data that really ran, and how the chains ended."""
 
-from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
-from jaxgeom.report.blocks import Number, Table, Text
+import numpy as np
+
+from jaxgeom.report.blocks import Number, Plot, Table, Text, new_figure
 from jaxgeom.report.section import Section
 from jaxgeom.stages import STAGES
 from jaxgeom.store.results import has_result
@@ -13,38 +15,48 @@ _USUAL_STAGES = [STAGES[name] for name in ("geometry", "operators", "paths")]
 
 
 def tables(run: Run) -> list[Text | Table]:
-    identity, records = run.manifest["identity"], run.records
-    endings = Counter(record.stop_reason for record in records)
+    about, records = run.about, run.records
     finite = [record for record in records if record.stop_reason != "non_finite"]
-    answered = [record for record in finite if record.answer_token is not None]
+    forced = [record.answer_forced for record in finite if record.answer_token is not None]
     graded = [record for record in finite if record.correct is not None]
-    decoding = "greedy"
-    if identity["temperature"]:
-        decoding = f"temperature {identity['temperature']}, seed {identity['seed']}"
+    several = [record.unreadable == "several" for record in graded if record.answer is None]
+    sampling = f"temperature {about.temperature}, seed {about.seed}"
+    decoding = sampling if about.temperature else "greedy"
+    cut = sum(record.stop_reason == "length" for record in records)
     facts: list[tuple[str, object]] = [
-        ("Model", f"{identity['model']} ({identity['dtype']}, {identity['revision'][:10]})"),
-        ("Task", f"{run.manifest['task_title']}, from {run.manifest['data_source']}"),
-        ("Decoding", f"{decoding}, up to {identity['max_new_tokens']} new tokens"),
-        ("Chains collected", _share(len(run), identity["examples"] * identity["samples"])),
+        ("Model", f"{about.model} ({about.dtype}, {about.revision[:10]})"),
+        ("Task", f"{about.task_title}, from {about.data_source}"),
+        ("Decoding", f"{decoding}, up to {about.max_new_tokens} new tokens"),
+        ("Chains collected", _share(len(run), about.examples * about.samples)),
         ("Prompts cut to fit", _share(sum(record.prompt_cut for record in records), len(run))),
-        ("Chains cut at the token limit", _share(endings["length"], len(run))),
+        ("Chains cut at the token limit", _share(cut, len(run))),
     ]
-    if run.manifest["rows_skipped"]:
-        facts.append(("Input rows skipped", run.manifest["rows_skipped"]))
-    if endings["non_finite"]:
-        facts.append(("Chains skipped as non-finite", _share(endings["non_finite"], len(run))))
-    if answered:
-        forced = sum(record.answer_forced for record in answered)
-        facts.append(("Answer given unprompted", _share(len(answered) - forced, len(finite))))
-        facts.append(("Answer forced by the delimiter", _share(forced, len(finite))))
-    if unreadable := [record for record in graded if record.answer is None]:
-        several = sum(record.unreadable == "several" for record in unreadable)
-        facts.append(("No readable answer, so wrong", _share(len(unreadable), len(graded))))
-        facts.append(("Of those, gave none", _share(len(unreadable) - several, len(unreadable))))
-        facts.append(("Of those, gave several", _share(several, len(unreadable))))
+    if about.rows_skipped:
+        facts.append(("Input rows skipped", about.rows_skipped))
+    if len(finite) < len(run):
+        facts.append(("Chains skipped as non-finite", _share(len(run) - len(finite), len(run))))
+    if forced:
+        facts.append(("Answer given unprompted", _share(forced.count(False), len(finite))))
+        facts.append(("Answer forced by the delimiter", _share(sum(forced), len(finite))))
+    if several:
+        facts.append(("No readable answer, so wrong", _share(len(several), len(graded))))
+        facts.append(("Of those, gave none", _share(several.count(False), len(several))))
+        facts.append(("Of those, gave several", _share(sum(several), len(several))))
     if graded:
         facts.append(("Correct", _share(sum(bool(r.correct) for r in graded), len(graded))))
     return [Table("What ran", ("", ""), facts, "what-ran"), *_missing(run.path)]
+
+
+def plots(run: Run) -> list[Plot]:
+    tokens, grades = run.lengths - 1, np.array([record.correct for record in run.records], object)
+    names = {True: "correct", False: "wrong", None: "ungraded"}
+    groups = [tokens[(grades == grade) & (tokens >= 0)] for grade in names]
+    figure = new_figure()
+    axes = figure.subplots()
+    axes.hist(groups, bins=20, stacked=True, label=list(names.values()))
+    axes.set(xlabel="Tokens", ylabel="Chains")
+    axes.legend()
+    return [Plot("lengths", "The lengths of the chains, by their grade.", figure)]
 
 
 def _missing(folder: Path) -> list[Text]:
@@ -62,3 +74,4 @@ def _share(count: int, total: int) -> Number:
 
 
 SECTION = Section(Run, "Run", tables, rows=Run.to_frame)
+NOTEBOOK = replace(SECTION, plots=plots)

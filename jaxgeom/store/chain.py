@@ -1,5 +1,6 @@
 """One reasoning chain: its states, its tokens and what is known about it."""
 
+import reprlib
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,6 +50,10 @@ class Chain:
     before_answer: np.ndarray  # [d], NaN without an answer token
     record: ChainRecord
     layers: np.ndarray | None = None  # only when writing; `Run.layer_states` reads them
+
+    def __repr__(self) -> str:
+        name, text, correct = self.record.name, reprlib.repr(self.record.text), self.record.correct
+        return f"Chain({name=}, states={self.states.shape}, text={text}, {correct=})"
 
     def anchors(self) -> dict[Anchor, np.ndarray]:
         """The single states that are also stored apart; NaN where the chain has none."""

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.run import Run
 
@@ -34,6 +35,8 @@ class Input:
             path = Path(source).resolve()
             stamp = checksum_of([path.stat().st_size, path.stat().st_mtime_ns])
             return cls("file", path.name, path, content_crc32=stamp)
+        if source.is_slice:
+            raise JaxgeomError("A slice of a run has no folder for results; give the whole run.")
         path, records = source.path.resolve(), source.records
         chains = [[r.example, r.sample, r.prompt_hash] for r in records], source.checksums
         grades = [[r.answer, r.answer_forced, r.correct] for r in records]

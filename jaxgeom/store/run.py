@@ -1,13 +1,15 @@
 """Reading a run folder."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, overload
 
 import numpy as np
 
 from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.stages import run_section
 from jaxgeom.store.chain import Anchor, Chain, ChainRecord
 from jaxgeom.store.manifest import read_manifest
 from jaxgeom.store.regrading import regraded
@@ -16,13 +18,50 @@ from jaxgeom.store.shard import Shard
 if TYPE_CHECKING:
     import pandas as pd
 
+    from jaxgeom.report.section import Figures
+
 
 def shard_paths(folder: Path) -> list[Path]:
     return sorted(path for path in (folder / "shards").glob("[0-9]*") if path.name.isdigit())
 
 
+class About(NamedTuple):
+    """What a run was collected from, and how. docs/run-format.md describes each."""
+
+    model: str
+    revision: str
+    dtype: str
+    task: str
+    task_title: str
+    data_source: str
+    rows_skipped: int
+    examples: int
+    samples: int
+    max_new_tokens: int
+    temperature: float
+    seed: int
+
+
 class Run:
-    """The committed chains of a run, in input order. States are read when they are asked for."""
+    """The committed chains of a run, in input order. States are read when they are asked for.
+
+    `run[i]` is a `Chain`. `run[a:b]` is a run of those chains, which can be measured like the
+    whole, but has no folder to save results in.
+
+    Args:
+      path: the folder that `collect` wrote.
+
+    Attributes:
+      records: each chain's prompt, text, answer and grade.
+      manifest: the content of manifest.json.
+
+    Example:
+      run = jaxgeom.Run("runs/demo")
+      print(run[-1].record.text, run[-1].states.shape)
+      jaxgeom.measure_geometry(run[:64])
+    """
+
+    is_slice = False
 
     def __init__(self, path: str | Path) -> None:
         self.path = path = Path(path)
@@ -39,12 +78,22 @@ class Run:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
+        """The same as `Run(path)`."""
         return cls(path)
 
     def __len__(self) -> int:
         return len(self._places)
 
-    def __getitem__(self, index: int) -> Chain:
+    @overload
+    def __getitem__(self, index: int) -> Chain: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Chain | Self:
+        if isinstance(index, slice):
+            part = copy(self)
+            part._places, part.records = self._places[index], self.records[index]
+            part.is_slice = True
+            return part
         shard, row = self._places[index]
         return replace(shard.chain(row), record=self.records[index])
 
@@ -52,10 +101,18 @@ class Run:
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
-        identity = self.manifest["identity"]
-        return (
-            f"Run({str(self.path)!r}: {len(self)} {identity['task']} chains, {identity['model']})"
-        )
+        return f"Run({str(self.path)!r}: {len(self)} {self.about.task} chains, {self.about.model})"
+
+    def _repr_html_(self) -> str:
+        return run_section().html(self)
+
+    def plot(self) -> "Figures":
+        """The chains' lengths by their grade, as a list of matplotlib figures."""
+        return run_section().figures(self)
+
+    @property
+    def about(self) -> About:
+        return About(*map((self.manifest | self.manifest["identity"]).get, About._fields))
 
     @property
     def width(self) -> int:

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
@@ -18,6 +19,7 @@ from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.memory import free_beside_weights
 from jaxgeom.engine.placement import best_placement
 from jaxgeom.errors import JaxgeomError, notices, option
+from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.job import Job, prepare
 from jaxgeom.pipeline.collection.progress import CollectionProgress
 from jaxgeom.pipeline.collection.settings import Collection
@@ -44,12 +46,24 @@ class AttentionWatcher(Protocol):
     def add(self, request: Request, completion: Completion) -> None: ...
 
 
-def collect(model: str | Path, out: str | Path, **options: Any) -> Run:
-    """Decode a task's prompts and store each chain's states in `out`; the same call resumes.
+@takes(Collection)
+def collect(settings: Collection, out: str | Path) -> Run:
+    """Decode a task's prompts and store each chain's states. The same call resumes.
 
-    `model` is a hub id or a folder, and `options` are the fields of `Collection`.
+    Args:
+      model: A hub id or a model folder.
+      out: The run folder.
+      {Collection}
+
+    Returns:
+      The run, with a chain for each prompt and sample, in the order of the rows.
+
+    Example:
+      rows = [{"prompt": "What is 17 + 25?", "answer": 42}, {"prompt": "Name a prime."}]
+      run = jaxgeom.collect("HuggingFaceTB/SmolLM2-135M-Instruct", "runs/two", data=rows)
+      print(run[0].record.text, run[0].states.shape)
     """
-    return collect_run(Collection(model, **options), Path(out))
+    return collect_run(settings, Path(out))
 
 
 def collect_run(settings: Collection, out: Path, watcher: AttentionWatcher | None = None) -> Run:
@@ -141,9 +155,12 @@ def _description(job: Job) -> dict[str, Any]:
 
 
 def _invocation(job: Job, mesh: Mesh, rows: int) -> dict[str, Any]:
+    settings = job.workload.settings
+    if settings.data is not None:  # The rows themselves are no setting.
+        settings = replace(settings, data=job.workload.data.source)
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "settings": plain(job.workload.settings),
+        "settings": plain(settings),
         "mesh": "{data}x{model}".format(**mesh.shape),
         "devices": [device.device_kind for device in mesh.devices.flat],
         "batch_size": rows * mesh.shape["data"],

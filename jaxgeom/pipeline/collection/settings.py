@@ -1,8 +1,10 @@
 """What to collect. Importing this loads nothing heavy, so commands and presets can share it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from jaxgeom.errors import JaxgeomError, option, require_positive
 
@@ -12,11 +14,42 @@ CARD_SHARE = 0.92  # of a GPU's memory that the commands let JAX take; left alon
 
 @dataclass(frozen=True)
 class Collection:
-    """The options of `jaxgeom.collect`; docs/collecting.md describes each."""
+    """The options of a collection.
+
+    A field with its entry below becomes a keyword of `jaxgeom.collect`, a flag of the commands and
+    the presets, and a key of a study's file. The entry is its help in all of them.
+
+    Attributes:
+      model: A hub id or a model folder.
+      task: The rows' columns, prompt and grading: prompts, synthetic, gsm8k, math, scotus,
+        casehold, gpqa, arc or humaneval.
+      data: The rows, in place of the hub's: a JSONL, JSON, CSV, TSV, .txt, .xlsx or Parquet file.
+        In Python, also a list of texts or of dicts, a DataFrame or a datasets.Dataset.
+      limit: Use only this many examples.
+      max_new_tokens: The longest chain.
+      max_prompt_tokens: Cut a long document so that its prompt fits this many tokens.
+      samples: Sampled chains for each prompt.
+      temperature: Sample at this temperature; 0 is greedy.
+      seed: Seeds sampling, subsets and synthetic problems.
+      steps: The steps of a synthetic problem; several numbers are used in turn.
+      delimiter: The text that precedes the answer, in place of the task's own.
+      execute_code: Grade code by running it, with your rights and no sandbox.
+      layers: Also keep the states of these layers at each token: their numbers, or "all".
+      pool_layers: Keep only each layer's start and mean state.
+      dtype: Of the weights and the cache: float32 (the default on a CPU) or bfloat16.
+      mesh: The devices' layout, such as 1x8; by default, the one that holds most chains.
+      batch_size: Decode at most this many chains at once; by default, as many as fit.
+      device_memory: The most GB that weights, cache and temporaries take on each device, a CPU
+        included. A dry run takes it for the size of a card.
+      coordinator: Run on several hosts: the first one's ADDRESS:PORT, or "auto" to ask SLURM or
+        the pod.
+      hosts: How many hosts there are, if the coordinator is an address.
+      host_index: Which of them this is, from 0.
+    """
 
     model: str | Path
     task: str = "prompts"
-    data: str | Path | None = None
+    data: str | Path | Iterable[Any] | None = field(default=None, repr=False)
     limit: int | None = None
     max_new_tokens: int = 512
     max_prompt_tokens: int = 7000
@@ -40,33 +73,25 @@ class Collection:
         require_positive(
             self, "limit", "max_new_tokens", "max_prompt_tokens", "samples", "batch_size"
         )
-        if not 0 <= self.temperature < float("inf"):
-            raise JaxgeomError(
-                f"{option('temperature')} is {self.temperature}; give 0 (greedy) or more."
-            )
-        if self.device_memory is not None and not 0 < self.device_memory < float("inf"):
-            raise JaxgeomError(
-                f"{option('device_memory')} is {self.device_memory}; give GB, such as 80."
-            )
-        if not 0 <= self.seed < 2**32:
-            raise JaxgeomError(
-                f"{option('seed')} is {self.seed}; give a number from 0 to {2**32 - 1}."
-            )
+        memory = self.device_memory
+        for name, is_valid, remedy in [
+            ("temperature", 0 <= self.temperature < math.inf, "0 (greedy) or more"),
+            ("device_memory", memory is None or 0 < memory < math.inf, "GB, such as 80"),
+            ("seed", 0 <= self.seed < 2**32, f"a number from 0 to {2**32 - 1}"),
+            ("dtype", self.dtype in (None, *DTYPES), " or ".join(DTYPES)),
+        ]:
+            if not is_valid:
+                raise JaxgeomError(f"{option(name)} is {getattr(self, name)}; give {remedy}.")
         if self.samples > 1 and not self.temperature:
             raise JaxgeomError(
                 f"Greedy decoding would give {self.samples} copies of one chain; add a "
                 f"{option('temperature')} such as 0.7, or leave {option('samples')} out."
             )
-        if self.dtype not in (None, *DTYPES):
-            raise JaxgeomError(f"{option('dtype')} is {self.dtype}; choose {' or '.join(DTYPES)}.")
         if self.pool_layers and self.layers is None:
             raise JaxgeomError(
                 f"{option('pool_layers')} has no layers to pool; add {option('layers', 'all')}."
             )
         mesh_shape(self.mesh)
-        self._check_hosts()
-
-    def _check_hosts(self) -> None:
         if self.coordinator in (None, "auto"):
             valid = self.hosts is None and self.host_index is None
         else:
