@@ -62,7 +62,7 @@ def test_a_slice_is_a_run_of_those_chains(run):
     assert list(part.anchors("end")[:, 0]) == [5, 9] and list(part.to_frame().id) == ["2", "1"]
     assert len(run[-1].states) == 700
     with pytest.raises(jaxgeom.JaxgeomError, match="give the whole run"):
-        jaxgeom.train_operators(run[:3])
+        jaxgeom.measure_topology(run[:3])
     assert not (run.path / "results").exists()
 
 
