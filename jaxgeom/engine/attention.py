@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxgeom.engine.memory import RECORDING_SHARE, free_host_bytes
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom_models.attention.backend import PAGE
 from jaxgeom_models.decoder_config import DecoderConfig
 
@@ -66,6 +66,7 @@ def pages_in_host_memory(config: DecoderConfig, longest: int) -> int:
     if longest * page_bytes > free:
         raise JaxgeomError(
             f"The attention of the longest chain takes {longest * page_bytes / 1e9:.3g} GB and "
-            f"the host has {free / 1e9:.3g} GB free; lower --max-prompt-tokens or --max-new-tokens."
+            f"the host has {free / 1e9:.3g} GB free; lower "
+            f"{option('max_prompt_tokens')} or {option('max_new_tokens')}."
         )
     return int(free * RECORDING_SHARE) // page_bytes

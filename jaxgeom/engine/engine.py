@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import hosts
 from jaxgeom.engine.attention import head_shares, pages_in_host_memory
 from jaxgeom.engine.batching import Batcher, OnStep
@@ -25,7 +26,7 @@ from jaxgeom.engine.requests import Completion, LiveChain, Request, common_lengt
 from jaxgeom.engine.runner import Runner
 from jaxgeom.engine.state_log import PooledLog, Spool, StateLog
 from jaxgeom.engine.tuning import Tuning, tuning_for
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom_models.attention.backend import PAGE
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.decoder_config import DecoderConfig
@@ -73,6 +74,7 @@ class Engine:
         device_memory: float | None = None,
         scratch: Path | None = None,
     ) -> None:
+        use_compilation_cache()
         self.device_memory, self._scratch = device_memory, scratch
         wanted = (
             layers if isinstance(layers, Capture) else Capture(() if layers is None else layers)
@@ -168,7 +170,9 @@ class Engine:
         self, index: int, request: Request, origin: int, states: Spool, layers: Spool
     ) -> LiveChain:
         if request.guide and self.capture:
-            raise JaxgeomError("Guided decoding keeps no inner layers; leave --layers out.")
+            raise JaxgeomError(
+                f"Guided decoding keeps no inner layers; leave {option('layers')} out."
+            )
         if request.guide:
             return GuidedChain(index, request, states, origin)
         if not self.capture:
@@ -194,7 +198,7 @@ def check_request(config: DecoderConfig, request: Request, name: str) -> None:
         raise JaxgeomError(
             f"{name} has {len(prompt):,} tokens, which with {request.positions - len(prompt):,} "
             f"more for the reply is past the model's context of {config.context:,}; shorten it, "
-            "or lower --max-prompt-tokens or --max-new-tokens."
+            f"or lower {option('max_prompt_tokens')} or {option('max_new_tokens')}."
         )
 
 

@@ -1,6 +1,5 @@
 """A fused attention kernel is used only once it has agreed with the plain path on this device."""
 
-import logging
 from functools import cache
 
 import numpy as np
@@ -9,6 +8,7 @@ from jaxgeom.engine import hosts
 from jaxgeom.engine.memory import abstract_cache
 from jaxgeom.engine.steps import compiled
 from jaxgeom.engine.tuning import StepShape, Tuning
+from jaxgeom.errors import notices
 from jaxgeom_models.attention import hopper
 from jaxgeom_models.attention.backend import PAGE, Backend, Tiles
 from jaxgeom_models.attention.fused import Fused
@@ -86,5 +86,5 @@ def works(
     except Exception as refusal:  # An old card, driver or cuDNN; each has its own kind of error.
         problem = str(refusal).partition("\n")[0]
     if problem is not None:
-        logging.getLogger(__name__).warning("Not using %s attention: %s", backend.name, problem)
+        notices.warning("Not using %s attention: %s", backend.name, problem)
     return not hosts.from_each([problem is not None]).any()

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 
 LOST_HOST_SECONDS = 60
 
@@ -100,6 +100,6 @@ def require_shared(folder: Path) -> None:
             probe.unlink(missing_ok=True)
     if blind:
         raise JaxgeomError(
-            f"Host {blind[0]} does not see the same {folder} as host 0; give --out a folder on "
-            "a file system that all hosts share."
+            f"Host {blind[0]} does not see the same {folder} as host 0; give {option('out')} a "
+            "folder on a file system that all hosts share."
         )

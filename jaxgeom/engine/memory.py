@@ -10,7 +10,7 @@ import psutil
 from jax.sharding import Mesh
 
 from jaxgeom.engine.tuning import Tuning
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom_models.attention.backend import Backend, LayerCache
 from jaxgeom_models.attention.paged import CACHE_AXES
 from jaxgeom_models.decoder import Decoder
@@ -97,7 +97,7 @@ def plan_capacity(
         raise JaxgeomError(
             f"The longest chain needs {longest * page_bytes(decoder) / 1e9:.3g} GB of cache on "
             f"each device and {max(free, 0) / 1e9:.3g} GB is free beside the weights; lower "
-            "--max-prompt-tokens or --max-new-tokens, or use more devices."
+            f"{option('max_prompt_tokens')} or {option('max_new_tokens')}, or use more devices."
         )
     count, (expected, most) = len(chain_pages), map(sum, zip(*chain_pages, strict=True))
     rows = min(most_rows, -(-count // decoder.mesh.shape["data"]))

@@ -11,7 +11,7 @@ from jaxgeom.engine import hosts
 from jaxgeom.engine.engine import Engine
 from jaxgeom.engine.memory import bytes_per_device, free_beside_weights
 from jaxgeom.engine.requests import Request
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom_models.checkpoint import Checkpoint
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.decoder_config import DecoderConfig
@@ -29,7 +29,7 @@ def candidate_decoders(
     count = len(devices)
     if mesh_shape and jax.process_count() > 1 and math.prod(mesh_shape) != count:
         raise JaxgeomError(
-            f"On several hosts the mesh must use all {count} devices; change --mesh."
+            f"On several hosts the mesh must use all {count} devices; change {option('mesh')}."
         )
     shapes = [(count // model, model) for model in range(1, count + 1) if count % model == 0]
     return [
@@ -42,15 +42,14 @@ def require_room(name: str, candidates: Sequence[Decoder], cap_gb: float | None 
     best = max(candidates, key=partial(free_beside_weights, cap_gb=cap_gb))
     if (left := free_beside_weights(best, cap_gb)) <= 0:
         mesh, weights = best.mesh, bytes_per_device(best)
-        others = "raise --device-memory, " * bool(cap_gb) + "choose another --mesh, " * (
-            mesh.size > 1
-        )
+        others = f"raise {option('device_memory')}, " if cap_gb else ""
+        others += f"choose another {option('mesh')}, " if mesh.size > 1 else ""
         raise JaxgeomError(
             f"{name} needs {weights / 1e9:,.1f} GB for its {best.dtype} weights on "
             f"each device of a {mesh.shape['data']}x{mesh.shape['model']} mesh, and a "
             f"{mesh.devices.flat[0].platform} device here has {(left + weights) / 1e9:,.1f} GB "
-            f"free; {others}use a larger machine (--dry-run sizes one), or try "
-            "--model HuggingFaceTB/SmolLM2-135M-Instruct --limit 32, or the preset `demo`."
+            f"free; {others}use a larger machine (a dry run sizes one), or try the preset `demo`, "
+            f"or {option('model', 'HuggingFaceTB/SmolLM2-135M-Instruct')} {option('limit', 32)}."
         )
 
 

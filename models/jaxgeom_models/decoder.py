@@ -50,7 +50,17 @@ class Decoder(nnx.Module):
     """A Llama, Mistral or Qwen decoder. Call it on tokens, or give it to `jaxgeom.Engine`.
 
     It is a pytree: pass it to a jitted function as an argument, since weights that are closed over
-    are copied into the program.
+    are copied into the program. `Decoder.load` makes one from a checkpoint.
+
+    Args:
+      config: its shape.
+      source: gives each tensor, by its name in a Hugging Face checkpoint.
+      mesh, dtype, activation_dtype, cache_dtype: as for `load`.
+
+    Example:
+      model = Decoder.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+      out = model([[504, 3575, 282]], layers=[7])
+      lens = model.head(model.final_norm(out.layers))
     """
 
     def __init__(
@@ -100,7 +110,7 @@ class Decoder(nnx.Module):
           cache_dtype: of the engine's keys and values; by default `activation_dtype`.
 
         Returns:
-          The decoder, as in `Decoder.load("HuggingFaceTB/SmolLM2-135M-Instruct")`.
+          The decoder.
         """
         checkpoint = model if isinstance(model, Checkpoint) else Checkpoint.open(model)
         dtypes = _float_dtype(dtype or default_dtype()), activation_dtype, cache_dtype
@@ -147,11 +157,25 @@ class Decoder(nnx.Module):
         return Forward(*(part.reshape(*ids.shape, *part.shape[1:]) for part in by_position))
 
     def final_norm(self, states: Float[ArrayLike, "... d"]) -> Float[Array, "... d"]:
-        """The norm that follows the last block, for states of any inner layer."""
+        """The norm that follows the last block.
+
+        Args:
+          states: of any inner layer.
+
+        Returns:
+          The normed states, which `head` can read.
+        """
         return self._by_column(self.embedding_and_head.final_norm, states)
 
     def head(self, states: Float[ArrayLike, "... d"]) -> Float[Array, "... vocab"]:
-        """Logits of normed states. A logit lens is `model.head(model.final_norm(out.layers))`."""
+        """The output layer. A logit lens is `model.head(model.final_norm(out.layers))`.
+
+        Args:
+          states: normed states.
+
+        Returns:
+          Their logits.
+        """
         return self._by_column(self.embedding_and_head.logits, states)
 
     def __repr__(self) -> str:
