@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, Self
 if TYPE_CHECKING:
     from jaxgeom.report.section import Section
 
-Needs = Literal["chains", "grades", "measures"]
+Needs = Literal["chains", "grades", "measures", "runs"]
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Stage:
     Attributes:
       subject: what a message calls its result.
       command: the one that brings it up to date.
-      inputs: what its result goes out of date with: a run's chains, their grades, or the
-        per-chain measures of other stages.
+      inputs: what it is computed from, and goes out of date with: a run's chains, their grades
+        and other stages' per-chain measures. A result of several runs stays as it was saved.
       suffixes: of its files in results/.
       checkpoints: the folders of weights that belong to its result.
       scratch: the folders from which it resumes.
@@ -56,7 +56,7 @@ RUN_STAGES = ("geometry", "layers", "correctness", "paths")
 _GRADED: tuple[Needs, ...] = ("chains", "grades")
 
 
-@Stage("the comparison", "compare")
+@Stage("the comparison", "compare", ("runs",))
 def study() -> "Section":
     from jaxgeom.report.comparison.section import SECTION
 

@@ -15,8 +15,6 @@ from jaxgeom.store.run import Run
 from jaxgeom.store.unrecorded import inferred_origin
 from jaxgeom.store.writer import sole_writer
 
-_OF_ONE_SOURCE = [name for name, stage in STAGES.items() if "chains" in stage.inputs]
-
 
 @contextmanager
 def claim(folder: Path, stages: Iterable[str], origin: Origin | None = None) -> Iterator[None]:
@@ -56,6 +54,10 @@ def saved_origin(folder: Path, stage: str, run: Run | None = None) -> Origin | N
     return None
 
 
+def _of_one_source() -> list[str]:
+    return [name for name, stage in STAGES.items() if "chains" in stage.inputs]
+
+
 class Standing:
     """A folder's results, sorted by how they stand to a run as it is now.
 
@@ -69,7 +71,7 @@ class Standing:
         self.stale: dict[str, str] = {}
         self._folder, self._now, self._grown = folder, Input.of(run), False
         # Correctness comes after the stages that it is computed from.
-        for name in sorted(_OF_ONE_SOURCE, key=lambda name: "measures" in STAGES[name].inputs):
+        for name in sorted(_of_one_source(), key=lambda name: "measures" in STAGES[name].inputs):
             origin = None
             with suppress(JaxgeomError):  # A newer format is refused by whatever reads it.
                 origin = saved_origin(folder, name, run)
@@ -84,7 +86,7 @@ class Standing:
         """None if the folder is only a record of the past, so that nothing can be mixed in it."""
         if (folder / MANIFEST).exists():
             return cls(folder, run) if len(run := Run.open(folder)) else None
-        origins = (saved_origin(folder, name) for name in _OF_ONE_SOURCE)
+        origins = (saved_origin(folder, name) for name in _of_one_source())
         for place in {each.place for origin in origins if origin for each in origin.inputs}:
             with suppress(JaxgeomError):
                 if place and place.is_dir() and (found := cls(folder, Run.open(place))).current:

@@ -36,10 +36,12 @@ def has_result(folder: str | Path, stage: str) -> bool:
 
 
 def has_table(folder: str | Path, stage: str) -> bool:
-    """Whether the result was saved with a table. The first release did not say so in its JSON."""
-    table = result_path(folder, stage, ".parquet")
-    named = _TABLE_CHECKSUM in _read_record(result_path(folder, stage))
-    return named or (table.exists() and not is_foreign(table))
+    """Whether the result was saved with a table, be that still there or not."""
+    record = _read_record(result_path(folder, stage))
+    if "format_version" in record:
+        return _TABLE_CHECKSUM in record
+    # 0.1.0 did not say. It left out only the table of operators that were not measurable.
+    return ".parquet" in STAGES[stage].suffixes and record.get("targets") != {}
 
 
 def write_result(

@@ -35,7 +35,7 @@ def inferred_origin(folder: Path, stage: str, run: Run | None) -> Origin:
 def _sources(folder: Path, stage: str, result: Mapping[str, Any]) -> list[Input]:
     own = [Input("run", folder.resolve().name, folder.resolve())] * (folder / MANIFEST).exists()
     match stage:
-        case "guided" | "portability":
+        case _ if not STAGES[stage].inputs:
             return []
         case "study":
             places = [(each["name"], each["path"]) for each in result["conditions"]]

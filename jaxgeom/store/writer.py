@@ -60,13 +60,13 @@ class RunWriter:
         self.folder = folder
         self.done: set[tuple[int, int]] = set()
         self._manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "invocations": []}
-        results = [name for name in STAGES if has_result(folder, name)]
+        results = [stage for stage in STAGES.values() if has_result(folder, stage.name)]
         if (folder / MANIFEST).exists():
             read_manifest(folder)
-        elif mixed := [name for name in results if name not in ("guided", "portability")]:
+        elif mixed := [stage for stage in results if stage.inputs]:
             raise JaxgeomError(
-                f"{folder} holds {STAGES[mixed[0]].subject} of other chains; give the run a "
-                "folder of its own."
+                f"{folder} holds {mixed[0].subject} of other chains; give the run a folder of "
+                "its own."
             )
         # A start that committed nothing has no claim on the folder.
         if shard_paths(folder) or (results and (folder / MANIFEST).exists()):

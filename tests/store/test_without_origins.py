@@ -38,7 +38,11 @@ def test_what_is_stale_is_read_from_their_content(stored, capsys):
     }
     print_results(run.path, "geometry", "energy")
     printed = " ".join(capsys.readouterr().out.split())
-    assert "Coherence" in printed and "Out of date: the" in printed and energy.TITLE not in printed
+    assert (
+        "Coherence" in printed
+        and "Out of date: the" in printed
+        and energy.SECTION.title not in printed
+    )
 
     run.records[0] = replace(run.records[0], correct=not run.records[0].correct)
     assert Standing(run.path, run).current == ["geometry"]
