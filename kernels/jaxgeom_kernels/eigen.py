@@ -1,7 +1,7 @@
 """Eigenvalues of positive semi-definite matrices without paying for eigenvectors.
 
 `jnp.linalg.eigvalsh` computes the vectors and drops them. On a CPU we reduce the matrix to
-tridiagonal form instead and close in on its eigenvalues with Sturm counts, only as far as the
+tridiagonal form instead. JAX then finds the whole spectrum, and `bracket` only as much of it as a
 question needs.
 """
 
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import eigh_tridiagonal
 from jaxtyping import Array, Float
 
 from .arrays import einsum, matmul, safe_divide, trace
@@ -49,7 +50,7 @@ def _count_below(matrix: Tridiagonal, shifts: Array) -> Array:
     return lax.scan(eliminate, start, rows, unroll=1 if on_cpu() else 32)[0][1]
 
 
-def bracket(matrix: Tridiagonal, enough: Callable[[Array, Array], Array] | None = None) -> Array:
+def bracket(matrix: Tridiagonal, enough: Callable[[Array, Array], Array]) -> Array:
     """Ascending eigenvalues of a matrix whose trace is at most about 1.
 
     Each sweep narrows a bracket round every eigenvalue eightfold, down to rounding error or until
@@ -76,7 +77,7 @@ def bracket(matrix: Tridiagonal, enough: Callable[[Array, Array], Array] | None 
     def unfinished(state: tuple[Array, Array, Array]) -> Array:
         lower, upper, sweep = state
         more = (sweep < precision.nmant // 3 + 1) & (upper - lower > lift * upper).any()
-        return more if enough is None else more & ~enough(lower - lift, upper - lift)
+        return more & ~enough(lower - lift, upper - lift)
 
     start = jnp.full(n, lift / 4, dtype), jnp.full(n, 4, dtype), jnp.int32(0)
     lower, upper, _ = lax.while_loop(unfinished, narrow, start)
@@ -87,16 +88,14 @@ def bracket(matrix: Tridiagonal, enough: Callable[[Array, Array], Array] | None 
 def eigenvalues(matrix: Float[Array, "n n"]) -> Float[Array, " n"]:
     """Descending eigenvalues, never negative. Their gradient is finite even where they repeat."""
 
-    def plain(matrix: Array) -> Array:
-        return jnp.maximum(jnp.linalg.eigvalsh(matrix), 0)
+    def reduced(matrix: Array) -> Array:
+        total = trace(matrix)  # scaled, since the solver squares the entries
+        _, diagonal, beside, _ = lax.linalg.tridiagonal(safe_divide(matrix, total).T)
+        return total * eigh_tridiagonal(diagonal, beside, eigvals_only=True)
 
-    def by_counting(matrix: Array) -> Array:
-        total = trace(matrix)
-        return total * jnp.maximum(bracket(tridiagonalise(safe_divide(matrix, total))), 0)
-
-    if len(matrix) <= SMALL_MATRIX:
-        return plain(matrix)[::-1]
-    return lax.platform_dependent(matrix, cpu=by_counting, default=plain)[::-1]
+    cpu = reduced if len(matrix) > SMALL_MATRIX else jnp.linalg.eigvalsh
+    ascending = lax.platform_dependent(matrix, cpu=cpu, default=jnp.linalg.eigvalsh)
+    return jnp.maximum(ascending, 0)[::-1]
 
 
 @eigenvalues.defjvp

@@ -24,8 +24,8 @@ from .arrays import (
 )
 from .gram import gram
 
-# Up to this size, all eigenpairs take a tenth of the time that compiling an iteration would.
-SOLVED_ONCE = 1024
+# Up to this size, iterating saves ten milliseconds at best and takes most of a second to compile.
+SOLVED_WHOLE = 1024
 
 
 class PCA(NamedTuple):
@@ -67,7 +67,7 @@ def pca_from_covariance(mean: ArrayLike, covariance: ArrayLike, components: int)
     """`pca` from moments, for points that were streamed in blocks. Not differentiable."""
     matrix = as_float(covariance, "covariance", "d d")
     _check_components(components, len(matrix))
-    values, vectors = top_eigenpairs(jax.lax.stop_gradient(matrix), components, SOLVED_ONCE)
+    values, vectors = top_eigenpairs(jax.lax.stop_gradient(matrix), components)
     return _oriented(as_float(mean, "mean", "d"), vectors.T, values, trace(matrix))
 
 
@@ -84,7 +84,7 @@ def _oriented(mean: Array, axes: Array, variances: Array, total: Array) -> PCA:
 
 
 def _is_small(size: int, count: int) -> bool:
-    return size <= 2 * krylov.BLOCKS_PER_CYCLE * krylov.block_size(count)
+    return size <= max(SOLVED_WHOLE, 2 * krylov.BLOCKS_PER_CYCLE * krylov.block_size(count))
 
 
 def _all_eigenpairs(matrix: Array) -> tuple[Array, Array]:
@@ -100,10 +100,10 @@ def _iterate(operator: krylov.Operator, total: Array, size: int, count: int) -> 
 
 
 def top_eigenpairs(
-    matrix: Float[Array, "n n"], count: int, whole_up_to: int = 0
+    matrix: Float[Array, "n n"], count: int
 ) -> tuple[Float[Array, " count"], Float[Array, "n count"]]:
     """The largest eigenvalues of a positive semi-definite matrix, and their vectors as columns."""
-    if len(matrix) <= whole_up_to or _is_small(len(matrix), count):
+    if _is_small(len(matrix), count):
         values, vectors = _all_eigenpairs(matrix)
         return values[:count], vectors[:, :count]
     return _iterate(partial(krylov.apply, matrix), trace(matrix), len(matrix), count)
@@ -113,7 +113,7 @@ def top_eigenpairs(
 def _singular_pairs(x: Float[Array, "n d"], axis: int, count: int) -> tuple[Array, Array]:
     """`top_eigenpairs(gram(x, axis), count)`, without the Gram matrix where it would dominate."""
     size = x.shape[axis]
-    if size <= 32 * krylov.block_size(count):
+    if _is_small(size, count) or size <= 32 * krylov.block_size(count):
         return top_eigenpairs(gram(x, axis), count)
     # A product is fastest with its large operand on the left and stored by rows.
     rows, columns = jax.lax.optimization_barrier((x, x.T) if axis == 0 else (x.T, x))

@@ -214,7 +214,7 @@ def test_the_top_of_a_spectrum_is_exact_or_gives_way_to_the_whole(name, with_spe
     assert np.abs(matrix @ vectors - vectors * leading).max() < 1e-4 * shares[0]
 
 
-def test_tiled_gram_and_iterated_components_of_a_wide_matrix():
+def test_tiled_gram_and_components_of_a_wide_matrix():
     x = np.random.default_rng(6).normal(size=(790, 900)) * np.arange(1, 901) ** -0.5 + 5
     _, singular, axes = linalg.svd(x - x.mean(0), full_matrices=False)
     np.testing.assert_allclose(kernels.spectrum(x), singular**2 / 789, rtol=1e-4, atol=1e-6)
