@@ -20,17 +20,18 @@ from .pipeline.comparison.compare import compare as compare
 from .pipeline.correctness.measure import measure_correctness as measure_correctness
 from .pipeline.energy.classifier import train_classifier as train_classifier
 from .pipeline.geometry.analyze import analyze as analyze
+from .pipeline.operators.arrays import fit_operator as fit_operator
+from .pipeline.operators.predict import predict as predict
 from .pipeline.operators.predict import predict_answers as predict_answers
-from .pipeline.operators.train import fit_operator as fit_operator
 from .pipeline.operators.train import train_operators as train_operators
 from .pipeline.topology.guided import evaluate_guidance as evaluate_guidance
 from .pipeline.topology.measure import measure_topology as measure_topology
 from .pipeline.topology.texts import guided_generate as guided_generate
 from .pipeline.topology.texts import read_attention as read_attention
+from .recipe import Recipe as Recipe
 from .report.page import write_report as write_report
 from .store.run import Run as Run
 from .training.classifier import ChainClassifier as ChainClassifier
-from .training.recipe import Recipe as Recipe
 from .training.trained import load_operator as load_operator
 
 __version__: str

@@ -1,13 +1,14 @@
 """`jaxgeom train-operators` and `jaxgeom predict`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
+import jaxgeom
 from jaxgeom.cli.options import Data, Limit, MeshShape
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.training.recipe import Recipe
+from jaxgeom.recipe import Recipe
 
 KINDS = "linear, mlp, deeponet, turbo, spectral_kan, ridge or ridge_velocity"
 SHOWN_ANSWERS = 20
@@ -39,26 +40,18 @@ def train_operators(
     ] = False,
 ) -> None:
     """Learn to predict a chain's end from its start, beside baselines. The same command resumes."""
-    recipe = Recipe(learning_rate, batch_size, epochs, weight_decay)
-
+    from jaxgeom.analysis.operators.result import Options
     from jaxgeom.cli.terminal import show
-    from jaxgeom.pipeline.collection.settings import mesh_shape
-    from jaxgeom.pipeline.operators import train as operators
-    from jaxgeom_models.sharding import make_mesh
 
-    shape = mesh_shape(mesh)
-    given: dict[str, Any] = {
-        "kinds": operator,
-        "targets": target,
-        "mesh": shape and make_mesh(*shape),
-    }
-    operators.train_operators(
+    jaxgeom.train_operators(
         run,
-        recipe=recipe,
+        kinds=operator or Options.kinds,
+        targets=target or Options.targets,
+        recipe=Recipe(learning_rate, batch_size, epochs, weight_decay),
         seeds=seeds,
-        replace=replace,
         equal_parameters=equal_parameters,
-        **{name: value for name, value in given.items() if value},
+        mesh=mesh,
+        replace=replace,
     )
     show(run, "operators")
 
@@ -95,9 +88,7 @@ def predict(
     if out:
         refuse_all_but_answers(out)
 
-    from jaxgeom.pipeline.operators.predict import predict_answers
-
-    predictions = predict_answers(
+    predictions = jaxgeom.predict(
         folder,
         data,
         kind=operator,

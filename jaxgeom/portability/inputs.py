@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgeom.training.recipe import Recipe
+from jaxgeom.recipe import Recipe
 from jaxgeom_models.decoder_config import DecoderConfig
 
 # Eight devices divide its heads, which are wide enough for fused kernels. The longest prompt spans

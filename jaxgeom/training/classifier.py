@@ -16,10 +16,10 @@ from jaxtyping import Array, Float
 
 from jaxgeom.chains.text import TextChain
 from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.recipe import FINE_TUNING, Recipe
 from jaxgeom.store.files import atomic_write, remove, write_json
 from jaxgeom.training.checkpoints import has_checkpoint, restore_checkpoint
 from jaxgeom.training.loop import Fit, fit
-from jaxgeom.training.recipe import Recipe
 from jaxgeom.training.splits import Split, split_by_group
 from jaxgeom_models.bert.classifier import BertClassifier
 from jaxgeom_models.bert.encoder import map_sequences
@@ -27,9 +27,6 @@ from jaxgeom_models.bert.network import Bert, BertConfig
 from jaxgeom_models.bert.packing import Encoded, Packed, encode, pack, row_width
 from jaxgeom_models.bert.weights import one_device
 from jaxgeom_models.checkpoint import Checkpoint
-
-# Within the ranges that Devlin et al. recommend for fine-tuning. A batch is counted in chains.
-FINE_TUNING = Recipe(learning_rate=3e-5, batch_size=16, epochs=3, warmup=0.1, clip_norm=1.0)
 
 _CONFIG, _WEIGHTS, _TRAINING = "config.json", "weights", "training"
 

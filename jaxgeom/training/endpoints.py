@@ -1,16 +1,13 @@
 """What operators learn from: each chain's first states, its target state and its answer."""
 
 import dataclasses
-from typing import Literal, Self, get_args
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.run import Run
-
-Target = Literal["end", "before_answer"]
-TARGETS: tuple[Target, ...] = get_args(Target)
 
 NO_TOKEN = -1
 
@@ -47,9 +44,8 @@ class Endpoints:
         """Without `groups`, rows with the same start state count as one question."""
         starts = as_states(starts, "starts")
         if groups is None:
-            contents = [row.tobytes() for row in starts]
-            numbers = {content: i for i, content in enumerate(sorted(set(contents)))}
-            groups = [numbers[content] for content in contents]
+            contents = np.array([row.tobytes() for row in starts], object)
+            groups = np.unique(contents, return_inverse=True)[1]
         tokens = {
             name: _per_row(values, argument, len(starts))
             for name, argument, values in [("own", "answers", answers), ("gold", "gold", gold)]
@@ -67,7 +63,7 @@ class Endpoints:
         )
 
     @classmethod
-    def from_run(cls, run: Run, target: Target) -> Self:
+    def from_run(cls, run: Run, target: str) -> Self:
         def tokens(field: str) -> np.ndarray:
             found = [getattr(record, field) for record in run.records]
             return np.array([NO_TOKEN if token is None else token for token in found], np.int32)

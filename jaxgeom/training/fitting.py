@@ -1,7 +1,7 @@
 """Fitting operators and probes. Nothing here is ever given a test row."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ from jaxtyping import Array, Float
 
 from jaxgeom import kernels
 from jaxgeom.errors import JaxgeomError
+from jaxgeom.recipe import Recipe
 from jaxgeom.training.endpoints import NO_TOKEN, Endpoints
 from jaxgeom.training.loop import Fit, fit
-from jaxgeom.training.recipe import Recipe
 from jaxgeom.training.ridge import fit_ridge
 from jaxgeom_models.dense import Perceptron, assign
 from jaxgeom_models.operators import RIDGES, Architecture, Operator, new_network
@@ -87,10 +87,9 @@ def fit_operators(
     train: Endpoints,
     validation: Endpoints,
     recipe: Recipe,
-    *,
-    seeds: Sequence[int],
+    seeds: int,
     mesh: Mesh,
-    folder: Path | None = None,
+    folder: Path | None,
 ) -> Iterator[Fit[Operator]]:
     """One trained operator per seed, or the one ridge solution. Losses are MSE of the states."""
     untrained = untrained_operator(architecture, train, mesh)
@@ -101,7 +100,7 @@ def fit_operators(
         yield Fit(untrained, [], [])
         return
     variance = np.asarray(untrained.output.scale[...]).item(0) ** 2
-    for seed in seeds:
+    for seed in range(seeds):
         trained = fit(
             new_network(architecture, mesh, seed),
             squared_error,
@@ -116,18 +115,6 @@ def fit_operators(
         operator.network = trained.model
         curves = variance * np.array([trained.train_loss, trained.validation_loss])
         yield Fit(operator, *curves.tolist())
-
-
-def probe_obstacle(train_tokens: np.ndarray, validation_tokens: np.ndarray) -> str | None:
-    """Why no probe can be trained for these tokens, if that is so."""
-    classes = np.setdiff1d(train_tokens, [NO_TOKEN])
-    if len(classes) == 0:
-        return "no training chain has such an answer token"
-    if len(classes) == 1:
-        return "the training chains have a single answer class"
-    if not np.isin(validation_tokens, classes).any():
-        return "no validation chain has an answer that also occurs in training"
-    return None
 
 
 def fit_probe(train: Pairs, validation: Pairs, recipe: Recipe, *, seed: int, mesh: Mesh) -> Probe:

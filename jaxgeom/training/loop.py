@@ -17,8 +17,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
 from jaxgeom.errors import DamagedFile, JaxgeomError, notices
+from jaxgeom.recipe import Recipe
 from jaxgeom.training import checkpoints
-from jaxgeom.training.recipe import Recipe
 
 Model = TypeVar("Model", bound=nnx.Module)
 

@@ -22,6 +22,9 @@ class Split(NamedTuple):
     validation: np.ndarray
     test: np.ndarray
 
+    def sizes(self) -> dict[str, int]:
+        return {name: len(rows) for name, rows in self._asdict().items()}
+
 
 def split_by_group(groups: ArrayLike, *, seed: int = 42) -> Split:
     """Divide the groups 70/15/15 at random; the rows of one group (one question) stay together."""

@@ -30,6 +30,7 @@ from jaxgeom_models.errors import ModelError
 
 OPERATORS = ("linear", "mlp", "deeponet", "turbo", "spectral_kan")
 RIDGES = ("ridge", "ridge_velocity")
+WITH_VELOCITY = ("turbo", "ridge_velocity")
 
 SPLINE_INTERVALS = 5
 SPLINE_REACH = 3.0  # standard deviations on each side of a mode's mean
@@ -72,7 +73,7 @@ class Architecture:
 
     @property
     def uses_velocity(self) -> bool:
-        return self.kind in ("turbo", "ridge_velocity")
+        return self.kind in WITH_VELOCITY
 
     @property
     def layer_widths(self) -> tuple[int, ...]:

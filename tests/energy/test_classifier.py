@@ -11,12 +11,12 @@ from jaxgeom.chains.text import TextChain
 from jaxgeom.cli.app import app
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.energy.classifier import train_classifier
+from jaxgeom.recipe import Recipe
 from jaxgeom.report.energy import classifier as section
 from jaxgeom.report.page import write_report
 from jaxgeom.store.results import read_per_example, read_result, write_result
 from jaxgeom.training import loop
 from jaxgeom.training.classifier import ChainClassifier, split_chains
-from jaxgeom.training.recipe import Recipe
 
 RECIPE = Recipe(learning_rate=5e-3, batch_size=16, epochs=6, warmup=0.1, clip_norm=1.0)
 

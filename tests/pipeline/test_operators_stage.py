@@ -8,7 +8,10 @@ from typer.testing import CliRunner
 
 from jaxgeom import JaxgeomError, Recipe, Run, load_operator, train_operators, write_report
 from jaxgeom.cli.app import app
+from jaxgeom.report.blocks import Text
+from jaxgeom.report.operators.section import tables
 from jaxgeom.store.provenance import saved_origin
+from jaxgeom.store.records import plain
 from jaxgeom.store.results import read_per_example, read_result, write_result
 from jaxgeom.training import checkpoints, fitting, loop
 from jaxgeom.training.splits import split_by_group
@@ -46,33 +49,45 @@ def planted(tiny_model, make_run):
 
 
 @pytest.fixture(scope="module")
-def results(planted, tmp_path_factory):
-    return train_operators(planted(tmp_path_factory.mktemp("run")).path, **OPTIONS)
+def trained(planted, tmp_path_factory):
+    return planted(tmp_path_factory.mktemp("run")).path
 
 
-def test_the_stage_scores_saves_and_reports(results):
-    comparison = results.targets["before_answer"]
-    scores = comparison["scores"]
-    assert comparison["rows"] == {"train": 84, "validation": 18, "test": 18, "excluded": 0}
-    assert results.per_example().groupby(["predictor", "id"]).size().eq(2).all()
-    assert scores["turbo"]["probes"]["own"]["accuracy"]["estimate"] == 1
-    assert scores["ridge_velocity"]["frozen_accuracy"]["estimate"] == 1
-    assert scores["identity"]["frozen_accuracy"]["estimate"] < 0.5
-    assert len({seed["test_mse"] for seed in comparison["trainings"]["turbo"]}) == 2
-    assert "No probe for the gold answer" in repr(results)
-    page = write_report(results.folder).read_text()
+@pytest.fixture(scope="module")
+def results(trained):
+    return train_operators(Run.open(trained), **OPTIONS)
+
+
+def said(results):
+    return " ".join(block.text for block in tables(results) if isinstance(block, Text))
+
+
+def test_the_stage_scores_saves_and_reports(results, trained):
+    target = results.targets["before_answer"]
+    assert target.rows == {"train": 84, "validation": 18, "test": 18, "excluded": 0}
+    assert results.table.groupby(["predictor", "id"]).size().eq(2).all()
+    assert target.scores["turbo"].probes["own"].accuracy.estimate == 1
+    assert target.scores["ridge_velocity"].frozen_accuracy.estimate == 1
+    assert target.scores["identity"].frozen_accuracy.estimate < 0.5
+    assert len({seed.test_mse for seed in target.trainings["turbo"]}) == 2
+    assert "No probe for the gold answer" in said(results)
+    assert repr(results).startswith("OperatorResults: before_answer: Turbo has the least")
+    assert results.to_frame().loc[("before_answer", "mean"), "gain.mean.estimate"] == 0
+    page = write_report(trained).read_text()
     assert "Lift over raw inputs" in page
     assert "Validation (solid)" in page
 
 
-def test_the_saved_operator_is_the_best_seed_and_the_same_in_a_new_process(results, run_python):
-    run, folder = Run.open(results.folder), results.checkpoint("before_answer", "turbo")
+def test_the_saved_operator_is_the_best_seed_and_the_same_in_a_new_process(
+    results, trained, run_python
+):
+    run, folder = Run.open(trained), trained / "operators/before_answer/turbo"
     operator = load_operator(folder)
     predicted = operator.predict(run)
     test = split_by_group([record.prompt_hash for record in run.records]).test
-    seeds = results.targets["before_answer"]["trainings"]["turbo"]
+    seeds = results.targets["before_answer"].trainings["turbo"]
     error = np.mean((predicted - run.anchors("before_answer"))[test] ** 2)
-    assert error == pytest.approx(min(seeds, key=lambda s: s["validation_mse"])["test_mse"])
+    assert error == pytest.approx(min(seeds, key=lambda s: s.validation_mse).test_mse)
 
     printed = run_python(
         f"""
@@ -88,8 +103,8 @@ print([states.tolist(), operator.answer_tokens(states).tolist()])
     assert tokens == operator.answer_tokens(predicted).tolist()
 
 
-def test_another_models_states_are_refused(results, planted, tmp_path):
-    operator = load_operator(results.checkpoint("before_answer", "turbo"))
+def test_another_models_states_are_refused(results, trained, planted, tmp_path):
+    operator = load_operator(trained / "operators/before_answer/turbo")
     states = np.zeros((2, WIDTH))
     with pytest.raises(JaxgeomError, match="revision 11111111"):
         operator.predict(planted(tmp_path / "tuned", 2, {"revision": "1" * 40}))
@@ -115,29 +130,31 @@ def test_an_interrupted_stage_resumes_to_the_same_result(results, planted, tmp_p
     monkeypatch.setattr(fitting, "WORTH_SAVING", 0)
     with pytest.raises(KeyboardInterrupt):
         train_operators(run.path, **OPTIONS)
-    assert train_operators(run.path, **OPTIONS).targets == results.targets
+    assert plain(train_operators(run.path, **OPTIONS)) == plain(results)
     assert saved.count("turbo-0") == saved.count("turbo-1") == 1
     assert not (run.path / "operators/training").exists()
 
 
-def test_finished_work_is_reused_until_the_run_grows(results, planted, tmp_path, monkeypatch):
+def test_finished_work_is_reused_until_the_run_grows(
+    results, trained, planted, tmp_path, monkeypatch
+):
     def no_training(*_):
         raise InterruptedError
 
     monkeypatch.setattr(loop, "epoch_order", no_training)
-    assert train_operators(results.folder, **OPTIONS).targets == results.targets
+    assert plain(train_operators(trained, **OPTIONS)) == plain(results)
     grown = planted(tmp_path, PROMPTS + 1)
     for part in ("results", "operators"):
-        shutil.copytree(results.folder / part, grown.path / part)
+        shutil.copytree(trained / part, grown.path / part)
     with pytest.raises(InterruptedError):
         train_operators(grown.path, **OPTIONS)
     assert load_operator(grown.path / "operators/before_answer/turbo").probes
 
 
-def test_other_options_replace_trained_operators_only_on_request(results, tmp_path):
-    folder = shutil.copytree(results.folder, tmp_path / "run")
+def test_other_options_replace_trained_operators_only_on_request(results, trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "run")
     other = OPTIONS | {"kinds": ["ridge_velocity"]}
-    assert train_operators(folder).targets == results.targets
+    assert plain(train_operators(folder)) == plain(results)
     with pytest.raises(JaxgeomError, match="replace=True"):
         train_operators(folder, **other)
     (folder / "results/operators.parquet").unlink()
@@ -164,7 +181,7 @@ def test_answers_that_share_a_token_or_miss_the_test_rows_are_pointed_out(plante
     test = split_by_group((rows // 2).astype(str)).test
     tokens = [None if row in test else 30 + row % 2 for row in rows.tolist()]
     run = planted(tmp_path, gold=[str(row % 4) for row in rows], gold_token=tokens)
-    printed = repr(train_operators(run.path, **OPTIONS | {"kinds": ["ridge_velocity"]}))
+    printed = said(train_operators(run.path, **OPTIONS | {"kinds": ["ridge_velocity"]}))
     assert "4 different gold answers begin with only 2" in printed
     assert "no test chain has such an answer token" in printed
 
@@ -182,7 +199,7 @@ def test_answers_that_share_a_token_or_miss_the_test_rows_are_pointed_out(plante
 def test_what_is_not_measurable_is_said(planted, tmp_path, changes, message, measured):
     run = planted(tmp_path, **changes)
     results = train_operators(run.path, kinds=["ridge"], recipe=RECIPE, seeds=1)
-    assert message in repr(results)
+    assert message in said(results)
     assert list(results.targets) == (["end", "before_answer"] if measured is None else measured)
 
 

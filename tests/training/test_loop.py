@@ -6,9 +6,9 @@ import pytest
 from flax import nnx
 
 from jaxgeom import JaxgeomError
+from jaxgeom.recipe import Recipe
 from jaxgeom.training import checkpoints
 from jaxgeom.training.loop import epoch_order, fit
-from jaxgeom.training.recipe import Recipe
 from jaxgeom.training.splits import split_by_group
 
 RECIPE = Recipe(learning_rate=0.05, batch_size=8, epochs=6, weight_decay=0.1)

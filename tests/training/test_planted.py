@@ -7,12 +7,12 @@ from flax import nnx
 from sklearn.linear_model import Ridge
 
 from jaxgeom import JaxgeomError, Recipe, fit_operator
+from jaxgeom.analysis.operators.result import KINDS, Options
+from jaxgeom.pipeline.operators.bench import Bench
 from jaxgeom.store.records import plain
-from jaxgeom.training.comparison import Bench, Options
 from jaxgeom.training.endpoints import Endpoints
 from jaxgeom.training.ridge import fit_ridge
 from jaxgeom.training.splits import split_by_group
-from jaxgeom_models.operators import OPERATORS, RIDGES
 from jaxgeom_models.sharding import make_mesh
 
 ROWS, WIDTH = 1000, 12
@@ -23,7 +23,7 @@ MIX = rng.normal(size=(WIDTH, WIDTH))
 # Far from the origin, as real states are, and with distinct variances, so the PCA modes are Z's.
 STARTS = 5 + Z * 0.6 ** np.arange(WIDTH) @ np.linalg.qr(MIX)[0]
 SECONDS = STARTS + VELOCITY
-ALL = {*OPERATORS, *RIDGES}
+ALL = set(KINDS)
 
 PLANTED = {
     "linear": (Z[:, :3] @ MIX[:3], ALL),
@@ -39,7 +39,7 @@ def fit_all(starts, seconds, targets, answers=None, recipe=RECIPE):
         starts, targets, seconds=seconds, groups=np.arange(ROWS), answers=answers
     )
     bench = Bench(data, Options(seeds=1, recipe=recipe), make_mesh(), source={})
-    return {kind: bench.fit(kind) for kind in bench.kinds()}, bench.comparison()
+    return {kind: bench.fit(kind) for kind in bench.kinds()}, bench.result()
 
 
 @pytest.mark.parametrize("name", PLANTED)
@@ -80,7 +80,8 @@ def test_scores_equal_their_definitions():
     def cosine(a, b):
         return np.mean((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))
 
-    scores, controls = fitted.comparison.scores, fitted.comparison.controls["own"]
+    result = fitted.results.targets["given"]
+    scores, controls = result.scores, result.controls["own"]
     score, probe = scores["turbo"], scores["turbo"].probes["own"]
     for interval, expected in [
         (score.mse, error),
@@ -97,11 +98,13 @@ def test_scores_equal_their_definitions():
         assert interval.low < expected < interval.high
     lifted = {name for name, control in controls.items() if control.lift_over_majority.low > 0}
     assert lifted == {"start_and_second", "true_target"}
-    training = fitted.comparison.trainings["turbo"][0]
+    training = result.trainings["turbo"][0]
     assert training.validation_mse == pytest.approx(min(training.validation_curve), rel=1e-4)
     assert "Its fit is higher than the mean's" in str(fitted)
     assert "A probe on the raw inputs, at" in str(fitted)
     assert fitted.to_frame().loc["turbo", "mse.estimate"] == score.mse.estimate
+    assert "Lift over raw inputs" in fitted._repr_html_()
+    assert [len(figure.axes) for figure in fitted.plot()] == [2, 1]
 
 
 @pytest.mark.parametrize("features", [5, 60])
@@ -122,7 +125,7 @@ def test_ridge_equals_scikit_learn_at_the_best_penalty(features):
 def test_the_order_of_the_rows_changes_no_score():
     starts, targets = np.repeat(STARTS[:100], 2, axis=0), NOISE[:200]
     forwards, backwards = (
-        fit_operator(starts[::step], targets[::step], "linear", recipe=Recipe(epochs=2)).comparison
+        fit_operator(starts[::step], targets[::step], "linear", recipe=Recipe(epochs=2)).results
         for step in (1, -1)
     )
     assert plain(forwards) == plain(backwards)
@@ -133,8 +136,9 @@ def test_rows_with_missing_states_are_counted_and_copies_stay_together():
     split = split_by_group(Endpoints.from_arrays(starts, targets).groups)
     targets[split.train[:3]] = np.nan
     fitted = fit_operator(starts, targets, "ridge")
-    assert fitted.comparison.rows == {"train": 81, "validation": 18, "test": 18, "excluded": 3}
-    assert set(fitted.per_example["row"]) == set(split.test)
+    rows = fitted.results.targets["given"].rows
+    assert rows == {"train": 81, "validation": 18, "test": 18, "excluded": 3}
+    assert set(fitted.results.table["row"]) == set(split.test)
 
 
 @pytest.mark.parametrize(

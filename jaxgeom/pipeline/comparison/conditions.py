@@ -16,17 +16,17 @@ from jaxgeom.analysis.comparison.result import Condition
 from jaxgeom.analysis.comparison.sides import Side
 from jaxgeom.analysis.geometry.measure import measure_geometry
 from jaxgeom.analysis.geometry.result import Geometry, Options
+from jaxgeom.analysis.operators.result import TargetResult
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.errors import DamagedFile, JaxgeomError
 from jaxgeom.pipeline.correctness.columns import correctness_of
 from jaxgeom.pipeline.geometry.analyze import geometry_origin
 from jaxgeom.report.geometry.published import DOMAINS
-from jaxgeom.report.operators.section import verdicts
 from jaxgeom.store.chain_tables import saved_tables
 from jaxgeom.store.endpoints import read_endpoints
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.provenance import Standing, saved_origin
-from jaxgeom.store.records import plain
+from jaxgeom.store.records import plain, typed
 from jaxgeom.store.results import has_result, read_per_example, read_result
 from jaxgeom.store.run import Run
 
@@ -182,5 +182,5 @@ def _operators(run: Run) -> Mapping[str, Any] | None:
     for target, comparison in read_result(run.path, "operators")["targets"].items():
         tested = read_per_example(run.path, "operators")
         summary = operator_summary(comparison, tested[tested["target"] == target], prompts)
-        found[target] = plain(summary) | {"sentences": verdicts(comparison)}
+        found[target] = plain(summary) | {"sentences": typed(comparison, TargetResult).findings()}
     return found or None

@@ -42,7 +42,7 @@ def run_study(plan: StudyPlan, out: Path) -> None:
                     save_correctness(run, folder)
                 if plan.operators:
                     with Console(stderr=True).status("Training the operators"):
-                        train_operators(folder, verbose=False)
+                        train_operators(folder)
                 write_report(folder)
         compare_into(runs.keys(), out, Options(), may_drop=True)
 

@@ -14,6 +14,7 @@ from jaxgeom.chains.splitting import Split
 from jaxgeom.chains.text import TextChains
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.errors import JaxgeomError, notices
+from jaxgeom.recipe import Recipe
 from jaxgeom.statistics.auroc import auroc_difference, auroc_interval
 from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.verdict import Evidence, Verdict, decide
@@ -23,7 +24,6 @@ from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.results import write_result
 from jaxgeom.store.run import Run
 from jaxgeom.training.classifier import FINE_TUNING, fine_tune, split_chains
-from jaxgeom.training.recipe import Recipe
 from jaxgeom_models.bert.encoder import DEFAULT_ENCODER
 from jaxgeom_models.checkpoint import Checkpoint
 

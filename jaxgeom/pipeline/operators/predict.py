@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from jaxgeom.analysis.operators.result import OperatorResults
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import Engine, Request
 from jaxgeom.engine.placement import load_best_placed
@@ -15,7 +16,7 @@ from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.collection.job import prepare
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.collection.workload import Workload, prompt_hash
-from jaxgeom.pipeline.operators.train import OperatorResults
+from jaxgeom.pipeline.operators.train import checkpoint_folder
 from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.store.chain import ChainRecord
 from jaxgeom.store.manifest import MANIFEST
@@ -167,6 +168,10 @@ def predict_answers(
     )
 
 
+predict = predict_answers
+"""The name of the command."""
+
+
 def _choose(folder: Path, kind: str | None, target: str | None, probe: str) -> Path:
     if not (folder / MANIFEST).exists():
         if kind or target:
@@ -175,11 +180,10 @@ def _choose(folder: Path, kind: str | None, target: str | None, probe: str) -> P
                 "leave those out, or give a run folder."
             )
         return folder
-    results = OperatorResults.read(folder)
     accuracies = {
-        (name, each): min(seeds, key=lambda seed: seed["validation_mse"])["validation_accuracy"]
-        for name, comparison in results.targets.items()
-        for each, seeds in comparison["trainings"].items()
+        (name, each): min(seeds, key=lambda seed: seed.validation_mse).validation_accuracy
+        for name, result in OperatorResults.read_without_table(folder).targets.items()
+        for each, seeds in result.trainings.items()
         if kind in (None, each) and target in (None, name)
     }
     if not (usable := [key for key in accuracies if probe in accuracies[key]]):
@@ -187,7 +191,7 @@ def _choose(folder: Path, kind: str | None, target: str | None, probe: str) -> P
             f"{folder} has no such operator with a probe {probe!r}; "
             "`jaxgeom report` shows what was trained, and why the rest was not."
         )
-    return results.checkpoint(*max(usable, key=lambda key: accuracies[key][probe]))
+    return checkpoint_folder(folder, *max(usable, key=lambda key: accuracies[key][probe]))
 
 
 def _amortised(

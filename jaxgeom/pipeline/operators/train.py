@@ -1,238 +1,173 @@
-"""Training operators: all of them as a stage of a run, or one on arrays."""
+"""The operators stage of a run: every kind of operator, for both targets."""
 
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jax.sharding import Mesh
-from numpy.typing import ArrayLike
 
+from jaxgeom.analysis.operators.result import OperatorResults, Options
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.errors import DamagedFile, JaxgeomError, notices, option
-from jaxgeom.report.operators.section import verdicts
+from jaxgeom.pipeline.collection.settings import mesh_shape
+from jaxgeom.pipeline.operators.bench import Bench
+from jaxgeom.recipe import PAPER_RECIPE, Recipe
 from jaxgeom.store.earlier import keep_earlier
 from jaxgeom.store.files import remove
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.records import plain
-from jaxgeom.store.results import read_per_example, read_result, result_path, write_result
+from jaxgeom.store.results import read_per_example, result_path
 from jaxgeom.store.run import Run
 from jaxgeom.training.checkpoints import fingerprint, is_intact
-from jaxgeom.training.comparison import Bench, Comparison, Options
-from jaxgeom.training.endpoints import TARGETS, Endpoints, Target
-from jaxgeom.training.head import Head, load_head
-from jaxgeom.training.recipe import Recipe
+from jaxgeom.training.endpoints import Endpoints
+from jaxgeom.training.head import load_head
 from jaxgeom.training.splits import MIN_GROUPS, TooFewExamples
-from jaxgeom.training.trained import TrainedOperator
 from jaxgeom_models.errors import ModelError
-from jaxgeom_models.operators import OPERATORS
 from jaxgeom_models.sharding import make_mesh
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-STAGE = "operators"
-PAPER_RECIPE = Recipe()
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class FittedOperator(TrainedOperator):
-    """A trained operator with its test scores, beside those of the baselines and controls."""
-
-    comparison: Comparison
-    per_example: "pd.DataFrame"
-    options: Options
-
-    def __str__(self) -> str:
-        return "\n".join([repr(self), *verdicts(plain(self.comparison))])
-
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per predictor."""
-        return _score_frame(plain(self.comparison))
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class OperatorResults:
-    """The saved operators stage of a run.
-
-    Attributes:
-      targets: for each target that could be measured, a `Comparison` in its JSON form.
-      notes: what could not be measured, and why.
-    """
-
-    folder: Path
-    options: dict[str, Any]
-    targets: dict[str, dict[str, Any]]
-    notes: list[str]
-
-    @classmethod
-    def read(cls, folder: str | Path) -> "OperatorResults":
-        saved = read_result(folder, STAGE)
-        return cls(Path(folder), saved["options"], saved["targets"], saved["notes"])
-
-    def __repr__(self) -> str:
-        lines = [f"{name}: {line}" for name, c in self.targets.items() for line in verdicts(c)]
-        return "\n".join([*self.notes, *lines])
-
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per target and predictor."""
-        import pandas as pd
-
-        frames = {name: _score_frame(comparison) for name, comparison in self.targets.items()}
-        return pd.concat(frames, names=["target"]) if frames else pd.DataFrame()
-
-    def per_example(self) -> "pd.DataFrame":
-        """One row per target, predictor and test chain."""
-        return read_per_example(self.folder, STAGE)
-
-    def checkpoint(self, target: str, kind: str) -> Path:
-        """The folder to give `load_operator`."""
-        return _checkpoint(self.folder, target, kind)
-
-
-def fit_operator(
-    starts: ArrayLike,
-    targets: ArrayLike,
-    kind: str = "mlp",
-    *,
-    seconds: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
-    answers: ArrayLike | None = None,
-    gold: ArrayLike | None = None,
-    model: str | None = None,
-    recipe: Recipe = PAPER_RECIPE,
-    seeds: int = 1,
-    equal_parameters: bool = False,
-    mesh: Mesh | None = None,
-    folder: str | Path | None = None,
-) -> FittedOperator:
-    """Split the rows 70/15/15, train one operator, and score it against the baselines.
-
-    Args:
-      starts, targets, seconds: h0, the state to predict and (for Turbo) h1, each [n d].
-      kind: linear, mlp, deeponet, turbo, spectral_kan, ridge or ridge_velocity.
-      groups: each row's question; by default, rows with equal `starts` share one.
-      answers, gold: token ids of the model's own and the right answer, to train probes for.
-      model: the name of the model that the states are from, kept with the operator.
-      folder: where to keep checkpoints during training; the same call resumes from them.
-    """
-    use_compilation_cache()
-    options = Options((kind,), seeds, recipe, equal_parameters)
-    data = Endpoints.from_arrays(
-        starts, targets, seconds=seconds, groups=groups, answers=answers, gold=gold
-    )
-    scratch = None if folder is None else Path(folder)
-    bench = Bench(data, options, mesh or make_mesh(), source={"model": model}, folder=scratch)
-    trained = {each: bench.fit(each) for each in bench.kinds()}[kind]
-    return FittedOperator(
-        **vars(trained),
-        comparison=bench.comparison(),
-        per_example=bench.per_example(),
-        options=options,
-    )
+STAGE, TARGETS = OperatorResults.stage, Options.targets
 
 
 def train_operators(
-    run_folder: str | Path,
+    run: Run | str | Path,
     *,
-    kinds: Sequence[str] = OPERATORS,
-    targets: Sequence[Target] = TARGETS,
+    kinds: Sequence[str] = Options.kinds,
+    targets: Sequence[str] = TARGETS,
     recipe: Recipe = PAPER_RECIPE,
     seeds: int = 3,
     equal_parameters: bool = False,
-    mesh: Mesh | None = None,
+    mesh: Mesh | str | None = None,
     replace: bool = False,
-    verbose: bool = True,
 ) -> OperatorResults:
     """Train and score operators on a run; save results/operators.json and operators/TARGET/KIND.
 
     The same call resumes an interrupted training and reuses a finished one; a run that has grown
-    is trained again. Operators trained on the same chains with other options are replaced only
-    with `replace`: without it, a call with the default options returns them and any other is
-    refused. What cannot be measured becomes a note, not an error.
+    is trained again. What cannot be measured becomes a note, not an error.
+
+    Args:
+      run: a run or its folder.
+      kinds: any of linear, mlp, deeponet, turbo, spectral_kan, ridge and ridge_velocity. The
+        ridges that they are compared with are always fitted.
+      targets: the states to predict: "end", "before_answer" or both.
+      recipe: how each network is trained.
+      seeds: how often each network is trained. Scores are means over the seeds.
+      equal_parameters: give each network the linear operator's size.
+      mesh: the devices, as a mesh or as "DATAxMODEL". By default the weights span all of them.
+      replace: replace operators that were trained on the same chains with other options. Without
+        it, a call with the default options returns them, and any other is refused.
+
+    Returns:
+      The test scores of each operator, beside those of its baselines and controls.
+
+    Example:
+
+        results = jaxgeom.train_operators("runs/demo", kinds=["mlp"], seeds=1)
+        results.targets["end"].scores["mlp"].gain["ridge"]
+        operator = jaxgeom.load_operator("runs/demo/operators/end/mlp")
     """
     use_compilation_cache()
-    options = Options(tuple(kinds), seeds, recipe, equal_parameters)
     if not targets or not set(targets) <= set(TARGETS):
         raise JaxgeomError(f"Cannot predict {list(targets)}; choose from {', '.join(TARGETS)}.")
-    run = Run.open(run_folder)
-    available = {target: Endpoints.from_run(run, target) for target in TARGETS}
-    data = {target: available[target] for target in targets}
-    job: dict[str, Any] = {
-        "options": {**plain(options), "targets": list(data)},
-        "data": fingerprint([vars(each) for each in available.values()]),
-    }
+    targets = tuple(dict.fromkeys(targets))
+    options = Options(tuple(kinds), seeds, recipe, equal_parameters, targets=targets)
+    mesh = mesh if isinstance(mesh, Mesh) else make_mesh(*mesh_shape(mesh) or ())
+    run = Run.open(run.path if isinstance(run, Run) else run)
+    endpoints = {target: Endpoints.from_run(run, target) for target in TARGETS}
+    data = fingerprint([vars(each) for each in endpoints.values()])
     with claim(run.path, [STAGE]):
-        saved = _saved_options(run.path, job["data"])
-        if saved is None and not replace and saved_origin(run.path, STAGE):
-            keep_earlier(run.path, STAGE)
-        other = saved not in (None, job["options"])
-        renew = replace and saved is not None and (other or _lacks_verdicts(run.path))
-        if saved is None or renew or not (other or _is_whole(run.path)):
-            _train_stage(run, data, options, mesh or make_mesh(), job, verbose)
-        elif other:
-            found = f"{run.path} already has operators trained with other options"
-            if not _is_whole(run.path):
-                raise JaxgeomError(
-                    f"{found}, and part of them is damaged; train again with those options, which "
-                    f"results/operators.json lists, or add {option('replace', True)}."
-                )
-            if (options, tuple(data)) != (Options(), TARGETS):
-                raise JaxgeomError(
-                    f"{found}; add {option('replace', True)} to train in their place."
-                )
-            notices.warning(f"{found}; keeping them. {option('replace', True)} trains anew.")
+        if _needs_training(run.path, options, data, replace):
+            _train(run, endpoints, options, data, mesh)
     return OperatorResults.read(run.path)
 
 
-def _train_stage(
-    run: Run,
-    data: dict[Target, Endpoints],
-    options: Options,
-    mesh: Mesh,
-    job: dict[str, Any],
-    verbose: bool,
+def checkpoint_folder(run: Path, target: str, kind: str) -> Path:
+    return run / STAGE / target / kind
+
+
+def _needs_training(folder: Path, options: Options, data: str, replace: bool) -> bool:
+    """Operators of other chains are put aside, and those with other options are defended."""
+    try:
+        saved = OperatorResults.read_without_table(folder)
+    except DamagedFile:
+        saved = None
+    if saved is None or saved.data != data:
+        if not replace and saved_origin(folder, STAGE):
+            keep_earlier(folder, STAGE)
+        return True
+    judged = all(each.verdicts for each in saved.targets.values())
+    if replace and not (judged and saved.options == options):
+        return True
+    if saved.options == options:
+        return not _is_whole(folder, saved)
+    found = f"{folder} already has operators trained with other options"
+    if not _is_whole(folder, saved):
+        raise JaxgeomError(
+            f"{found}, and part of them is damaged; train again with those options, which "
+            f"results/operators.json lists, or add {option('replace', True)}."
+        )
+    if options != Options():
+        raise JaxgeomError(f"{found}; add {option('replace', True)} to train in their place.")
+    notices.warning(f"{found}; keeping them. {option('replace', True)} trains anew.")
+    return False
+
+
+def _is_whole(folder: Path, saved: OperatorResults) -> bool:
+    try:
+        if saved.targets:
+            read_per_example(folder, STAGE)
+    except DamagedFile:
+        return False
+    return all(
+        is_intact(checkpoint_folder(folder, target, kind))
+        for target, each in saved.targets.items()
+        for kind in each.trainings
+    )
+
+
+def _train(
+    run: Run, endpoints: dict[str, Endpoints], options: Options, data: str, mesh: Mesh
 ) -> None:
     import pandas as pd
 
     identity, notes = run.manifest["identity"], _delimiter_notes(run) + _token_notes(run)
-    scratch = run.path / STAGE / "training"
+    scratch, ids = run.path / STAGE / "training", np.array([record.id for record in run.records])
     remove(scratch / STAGE)
     answered = any(record.answer_token is not None for record in run.records)
-    head = _head_or_note(identity, mesh, notes) if answered and len(run) >= MIN_GROUPS else None
-    comparisons: dict[str, Comparison] = {}
-    frames = []
-    for target, endpoints in data.items():
+    head, targets, tables = None, {}, []
+    try:
+        if answered and len(run) >= MIN_GROUPS:
+            head = load_head(identity, mesh)
+    except ModelError as error:
+        notes.append(f"Frozen-unembedding accuracy is not measurable. {error}")
+    for target in options.targets:
         if target == "before_answer" and not answered:
             continue
         # Labels that no chain has need no note of their own after the one on the delimiter.
-        endpoints = endpoints if answered else dataclasses.replace(endpoints, tokens={})
-        source, resumable = {**identity, "target": target}, scratch / target
+        rows = endpoints[target] if answered else dataclasses.replace(endpoints[target], tokens={})
+        source = {**identity, "target": target}
         try:
-            bench = Bench(endpoints, options, mesh, source=source, head=head, folder=resumable)
+            bench = Bench(rows, options, mesh, source=source, head=head, folder=scratch / target)
         except TooFewExamples as error:
             notes.append(f"Operators for the target '{target}' are not measurable. {error}")
             continue
         for kind in bench.kinds():
-            if verbose:
-                notices.info(f"Training {kind} for the target '{target}'")
-            bench.fit(kind).save(_checkpoint(scratch, target, kind))
-        comparisons[target] = bench.comparison()
-        frame = bench.per_example()
-        ids = np.array([record.id for record in run.records])[frame["row"]]
-        frames.append(frame.assign(target=target, id=ids))
+            notices.info(f"Training {kind} for the target '{target}'")
+            bench.fit(kind).save(checkpoint_folder(scratch, target, kind))
+        targets[target] = bench.result()
+        tables.append(bench.table().assign(target=target, id=lambda table: ids[table["row"]]))
 
     # Earlier operators give way only now, so a training that fails or is stopped costs none.
     remove(result_path(run.path, STAGE))
     for target in TARGETS:
         remove(run.path / STAGE / target)
-        if target in comparisons:
+        if target in targets:
             (scratch / STAGE / target).rename(run.path / STAGE / target)
-    payload = {**job, "notes": notes, "targets": comparisons}
-    origin = Origin((Input.of(run),), job["options"])
-    write_result(run.path, STAGE, payload, pd.concat(frames) if frames else None, origin)
+    result = OperatorResults(
+        options, data, notes, targets, table=pd.concat(tables) if tables else None
+    )
+    result.save(run.path, Origin((Input.of(run),), plain(options)))
     remove(scratch)
 
 
@@ -261,49 +196,3 @@ def _token_notes(run: Run) -> list[str]:
         "tokens, so first-token accuracy overstates how often the whole answer is right."
     )
     return [note] if len(tokens) < len(golds) else []
-
-
-def _head_or_note(identity: dict[str, Any], mesh: Mesh, notes: list[str]) -> Head | None:
-    try:
-        return load_head(identity, mesh)
-    except ModelError as error:
-        notes.append(f"Frozen-unembedding accuracy is not measurable. {error}")
-        return None
-
-
-def _saved_options(folder: Path, data: str) -> dict[str, Any] | None:
-    """The options of the operators that were trained on this data, if there are any."""
-    try:
-        saved = read_result(folder, STAGE)
-    except DamagedFile:
-        return None
-    return saved["options"] if saved["data"] == data else None
-
-
-def _lacks_verdicts(folder: Path) -> bool:
-    return any("verdicts" not in each for each in read_result(folder, STAGE)["targets"].values())
-
-
-def _is_whole(folder: Path) -> bool:
-    targets = read_result(folder, STAGE)["targets"]
-    try:
-        if targets:
-            read_per_example(folder, STAGE)
-    except DamagedFile:
-        return False
-    return all(
-        is_intact(_checkpoint(folder, target, kind))
-        for target, comparison in targets.items()
-        for kind in comparison["trainings"]
-    )
-
-
-def _checkpoint(folder: Path, target: str, kind: str) -> Path:
-    return folder / STAGE / target / kind
-
-
-def _score_frame(comparison: dict[str, Any]) -> "pd.DataFrame":
-    import pandas as pd
-
-    scores = comparison["scores"]
-    return pd.json_normalize(list(scores.values())).set_axis(pd.Index(scores, name="predictor"))

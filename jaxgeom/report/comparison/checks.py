@@ -7,9 +7,9 @@ from collections import Counter
 
 from jaxgeom.analysis.comparison.learnability import MEASURES, TARGET
 from jaxgeom.analysis.correctness import BASELINE
+from jaxgeom.analysis.operators.result import NAMES, TARGET_TITLES
 from jaxgeom.report.blocks import Number, Table, Text
 from jaxgeom.report.correctness import section as stage
-from jaxgeom.report.operators.section import NAMES, TARGETS
 from jaxgeom.report.wording import Saved, interval, number
 from jaxgeom.statistics.verdict import Verdict
 
@@ -189,7 +189,7 @@ def _operator_controls(named: Saved) -> list[Text | Table]:
         verdicts = [Verdict.read(end.get("verdicts", {}).get(key)) for end in ends.values()]
         blocks.append(Text(tally(what, f"that of {control}", verdicts, len(named), ".3f")))
     sentences = [
-        [f"{label}, {TARGETS[target]}", sentence]
+        [f"{label}, the {TARGET_TITLES[target]}", sentence]
         for label, target, found in trained
         for sentence in (found["sentences"] if "verdicts" in found else [])
     ]

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxgeom.training.scores import GAIN, LIFT, judge_gains, judge_lifts
+from jaxgeom.analysis.operators.scores import GAIN, LIFT, judge_gains, judge_lifts
 from tests.calibration.labelled import WITHOUT_STATES, Design, null_cases
 from tests.calibration.suite import Case
 

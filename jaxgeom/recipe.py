@@ -2,17 +2,24 @@
 
 import dataclasses
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     """AdamW with a cosine schedule. The defaults are those of *The Geometry of Thought*, 3.5.1.
 
-    Attributes:
+    Args:
+      learning_rate: at the peak of the schedule.
+      batch_size: the rows in a step.
+      epochs: the passes over the training rows. That of least validation loss is kept.
       weight_decay: the paper gives none; this is PyTorch's default.
       warmup: the share of all steps over which the learning rate rises from zero.
       clip_norm: the largest global norm of a gradient, or None.
+
+    Example:
+      >>> Recipe(learning_rate=3e-3).epochs
+      50
     """
 
     learning_rate: float = 1e-4
@@ -26,9 +33,14 @@ class Recipe:
         for name in ("learning_rate", "batch_size", "epochs", "clip_norm"):
             value = getattr(self, name)
             if value is not None and not value > 0:
-                raise JaxgeomError(f"{name} is {value}; make it greater than zero.")
+                raise JaxgeomError(f"{option(name)} is {value}; make it greater than zero.")
         if not (0 <= self.warmup < 1 and self.weight_decay >= 0):
             raise JaxgeomError(
-                f"warmup is {self.warmup} and weight_decay {self.weight_decay}; "
-                "keep the first in [0, 1) and the second at zero or more."
+                f"{option('weight_decay')} is {self.weight_decay} and the warm-up {self.warmup}; "
+                "keep the first at zero or more and the second in [0, 1)."
             )
+
+
+PAPER_RECIPE = Recipe()
+# Within the ranges that Devlin et al. recommend for fine-tuning. A batch is counted in chains.
+FINE_TUNING = Recipe(learning_rate=3e-5, batch_size=16, epochs=3, warmup=0.1, clip_norm=1.0)

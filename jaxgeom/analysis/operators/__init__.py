@@ -1,0 +1,1 @@
+"""How well operators predict a chain's end, against their baselines and controls."""
