@@ -10,7 +10,7 @@ from jaxgeom.recipe import Recipe
 from jaxgeom.result import DataFrame, Result
 from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.reproduced import reproduces_nearly_all
-from jaxgeom.statistics.verdict import Verdict
+from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 from jaxgeom.store.records import plain, typed
 from jaxgeom.store.results import read_result
 
@@ -142,7 +142,7 @@ class TargetResult:
             change = f"removes {gain:.1%} of" if gain >= 0 else f"adds {-gain:.1%} to"
             line += f" On the test rows it {change} the mean's error."
         if not self.verdicts:
-            outdated = Verdict.read(None).sentence("these scores", "their controls")
+            outdated = NO_VERDICT.sentence("these scores", "their controls")
             return f"{line} {outdated} `jaxgeom train-operators --replace` does that."
         return line + self._judged("its fit", {"mean": "the mean's", "ridge": "ridge's"})
 

@@ -28,6 +28,7 @@ from jaxgeom_models.errors import ModelError
 from jaxgeom_models.sharding import make_mesh
 
 STAGE, TARGETS = OperatorResults.stage, Options.targets
+SCRATCH = Path(STAGE, "training")
 
 
 def train_operators(
@@ -73,12 +74,14 @@ def train_operators(
     targets = tuple(dict.fromkeys(targets))
     options = Options(tuple(kinds), seeds, recipe, equal_parameters, targets=targets)
     mesh = mesh if isinstance(mesh, Mesh) else make_mesh(*mesh_shape(mesh) or ())
-    run = Run.open(run.path if isinstance(run, Run) else run)
+    run = run if isinstance(run, Run) else Run.open(run)
+    origin = Origin((Input.of(run),), plain(options))
     endpoints = {target: Endpoints.from_run(run, target) for target in TARGETS}
     data = fingerprint([vars(each) for each in endpoints.values()])
     with claim(run.path, [STAGE]):
         if _needs_training(run.path, options, data, replace):
-            _train(run, endpoints, options, data, mesh)
+            _train(run, endpoints, options, data, mesh).save(run.path, origin)
+            remove(run.path / SCRATCH)
     return OperatorResults.read(run.path)
 
 
@@ -128,11 +131,11 @@ def _is_whole(folder: Path, saved: OperatorResults) -> bool:
 
 def _train(
     run: Run, endpoints: dict[str, Endpoints], options: Options, data: str, mesh: Mesh
-) -> None:
+) -> OperatorResults:
     import pandas as pd
 
     identity, notes = run.manifest["identity"], _delimiter_notes(run) + _token_notes(run)
-    scratch, ids = run.path / STAGE / "training", np.array([record.id for record in run.records])
+    scratch, ids = run.path / SCRATCH, np.array([record.id for record in run.records])
     remove(scratch / STAGE)
     answered = any(record.answer_token is not None for record in run.records)
     head, targets, tables = None, {}, []
@@ -164,11 +167,8 @@ def _train(
         remove(run.path / STAGE / target)
         if target in targets:
             (scratch / STAGE / target).rename(run.path / STAGE / target)
-    result = OperatorResults(
-        options, data, notes, targets, table=pd.concat(tables) if tables else None
-    )
-    result.save(run.path, Origin((Input.of(run),), plain(options)))
-    remove(scratch)
+    table = pd.concat(tables) if tables else None
+    return OperatorResults(options, data, notes, targets, table=table)
 
 
 def _delimiter_notes(run: Run) -> list[str]:
