@@ -56,8 +56,11 @@ class Run:
       manifest: the content of manifest.json.
 
     Example:
-      run = jaxgeom.Run("runs/demo")
+      run = jaxgeom.Run("runs/demo")  # or jaxgeom.Run.open("runs/demo")
       print(run[-1].record.text, run[-1].states.shape)
+      table, starts = run.to_frame(), run.anchors("start")
+      prompt, reply = run.tokens(0)
+      run.plot()
       jaxgeom.measure_geometry(run[:64])
     """
 
@@ -78,7 +81,14 @@ class Run:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
-        """The same as `Run(path)`."""
+        """The same as `Run(path)`.
+
+        Args:
+          path: the run folder.
+
+        Returns:
+          The chains that it holds now.
+        """
         return cls(path)
 
     def __len__(self) -> int:
@@ -107,7 +117,11 @@ class Run:
         return run_section().html(self)
 
     def plot(self) -> "Figures":
-        """The chains' lengths by their grade, as a list of matplotlib figures."""
+        """Draw the chains' lengths by their grade.
+
+        Returns:
+          A list of matplotlib figures, which a notebook shows.
+        """
         return run_section().figures(self)
 
     @property
@@ -133,18 +147,43 @@ class Run:
         return [int(shard.checksums[row]) for shard, row in self._places]
 
     def anchors(self, name: Anchor) -> np.ndarray:
-        """One float32 state per chain, [n d], without reading the rest; NaN where there is none."""
+        """One state of each chain, without reading the rest.
+
+        Args:
+          name: "start", "second", "end" or "before_answer".
+
+        Returns:
+          [n d] in float32, with NaN where a chain has no such state.
+        """
         stored = {shard: shard.anchors(name) for shard in self._shards}
         rows = [stored[shard][row] for shard, row in self._places]
         return np.array(rows, np.float32).reshape(len(self), self.width)
 
     def tokens(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """A chain's prompt tokens and its own, without reading its states."""
+        """A chain's tokens, without reading its states.
+
+        Args:
+          index: its place in the run.
+
+        Returns:
+          The ids of its prompt, and its own.
+        """
         shard, row = self._places[index]
         return shard.tokens(row)
 
     def layer_states(self, index: int) -> np.ndarray:
-        """A chain's captured layers, [T+1 layers d]; if pooled, at h_0 and the mean of the rest."""
+        """A chain's states at the layers that were kept.
+
+        Args:
+          index: its place in the run.
+
+        Returns:
+          [T+1 layers d]; or if they were pooled, the two rows of h_0 and the mean of the rest.
+
+        Example:
+          run = jaxgeom.collect(model, "runs/deep", data="prompts.csv", layers=[0, 8])
+          at_layer_8 = run.layer_states(0)[:, 1]
+        """
         if not self.manifest["identity"].get("layers"):
             raise JaxgeomError(
                 f"{self.path} holds no layer states; collect it with {option('layers', 'all')}."
@@ -153,7 +192,11 @@ class Run:
         return shard.states(row, "layers")
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per chain: its text, answer, grade and stop reason."""
+        """The chains' records as a table.
+
+        Returns:
+          One row for each chain, with its prompt, text, answer, grade and stop reason.
+        """
         import pandas as pd
 
         return pd.DataFrame(self.records)

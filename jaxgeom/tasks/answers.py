@@ -2,8 +2,8 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sized
+from functools import lru_cache, partial
 from typing import Any
 
 from jaxgeom.tasks import thinking
@@ -23,9 +23,8 @@ _LABEL_MARKUP = re.compile(rf"(?:{_DECORATION}|[(\[<])*+")
 
 def decode(tokenizer: Any, tokens: Iterable[int]) -> str:
     """The text of a reply as it was generated, without control tokens but with thinking tags."""
-    ids = [int(token) for token in tokens]
     hidden = _hidden_ids(tokenizer)
-    shown = [token for token in ids if token not in hidden]
+    shown = [token for token in map(int, tokens) if token not in hidden]
     return tokenizer.decode(shown, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
 
@@ -42,22 +41,14 @@ def locate_answer(
     The search is made in decoded text, so it does not matter how the delimiter was tokenized.
     `example` gives the choices, and the kind of a user's own answer.
     """
-    ids = [int(token) for token in tokens]
-    found = _stated(task, example, reply_text(tokenizer, ids))
-    if found is None:
-        return None
-    return _token_at(tokenizer, ids, found.start - len(reply_text(tokenizer, [])))
+    return _index_of(partial(_stated, task, example), tokenizer, list(tokens))
 
 
 def answer_position(
     tokenizer: Any, task: Task, tokens: Iterable[int], example: Example = _NO_EXAMPLE
 ) -> int | None:
     """The index of the token where the answer itself begins: at 14 in "Final: Ben has 14"."""
-    ids = [int(token) for token in tokens]
-    given = _final_commitment(task, example, reply_text(tokenizer, ids))
-    if given is None:
-        return None
-    return _token_at(tokenizer, ids, given.start - len(reply_text(tokenizer, [])))
+    return _index_of(partial(_final_commitment, task, example), tokenizer, list(tokens))
 
 
 def forcing_tokens(tokenizer: Any, task: Task, tokens: Iterable[int]) -> list[int]:
@@ -68,18 +59,21 @@ def forcing_tokens(tokenizer: Any, task: Task, tokens: Iterable[int]) -> list[in
     if task.delimiter is None:
         return []
     text = reply_text(tokenizer, tokens)
-    on_new_line = text.endswith("\n")
-    if thinking.after_thinking(text) is None:
-        opening = "\n" * (not on_new_line) + f"{thinking.CLOSES}\n\n"
-    else:
-        opening = "" if on_new_line else "\n\n"
-    return tokenizer.encode(opening + task.delimiter, add_special_tokens=False)
+    return tokenizer.encode(_forcing(task.delimiter, text), add_special_tokens=False)
 
 
-def most_forcing_tokens(tokenizer: Any, task: Task) -> int:
-    """The most that `forcing_tokens` gives for any chain."""
-    inside = tokenizer.encode(thinking.OPENS, add_special_tokens=False)
-    return len(forcing_tokens(tokenizer, task, inside))
+def forcing_reserve(task: Task, encode: Callable[[str], Sized]) -> int:
+    """The most tokens that forcing an answer and decoding it add to any chain."""
+    if task.delimiter is None:
+        return 0
+    return len(encode(_forcing(task.delimiter, thinking.OPENS))) + task.max_answer_tokens
+
+
+def _forcing(delimiter: str, reply: str) -> str:
+    on_new_line = reply.endswith("\n")
+    if thinking.after_thinking(reply) is None:
+        return "\n" * (not on_new_line) + f"{thinking.CLOSES}\n\n{delimiter}"
+    return delimiter if on_new_line else f"\n\n{delimiter}"
 
 
 def answer_token(
@@ -132,6 +126,12 @@ def _first_token(tokenizer: Any, task: Task, answer: str) -> int | None:
     return None if index is None else ids[index]
 
 
+def _index_of(find: Callable[[str], Any], tokenizer: Any, ids: list[int]) -> int | None:
+    """The index of the token at the start of what `find` finds in the reply's text."""
+    found = find(reply_text(tokenizer, ids))
+    return found and _token_at(tokenizer, ids, found.start - len(reply_text(tokenizer, [])))
+
+
 def _token_at(tokenizer: Any, ids: list[int], offset: int) -> int | None:
     """The index of the token that holds this character of the decoded text."""
     before = decode(tokenizer, ids)[:offset]
@@ -147,5 +147,4 @@ def _token_at(tokenizer: Any, ids: list[int], offset: int) -> int | None:
 @lru_cache(maxsize=8)
 def _hidden_ids(tokenizer: Any) -> frozenset[int]:
     added = getattr(tokenizer, "added_tokens_decoder", {})
-    tags = (thinking.OPENS, thinking.CLOSES)
-    return frozenset(i for i, token in added.items() if token.special and token.content not in tags)
+    return frozenset(i for i, t in added.items() if t.special and t.content not in thinking.TAGS)

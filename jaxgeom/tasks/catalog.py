@@ -3,29 +3,29 @@
 Instructions come first, so that the engine computes them once for all problems.
 """
 
+from functools import partial
+
 from jaxgeom.tasks import layouts
 from jaxgeom.tasks.task import HubSplit, Task
 
 _END_WITH = 'End with a line that has "{delimiter}" followed by '
 _CHOOSE = f"Think step by step. {_END_WITH}the letter of your choice.\n\n"
 
+_numeric = partial(Task, answer_kind="number", delimiter="Final:", max_answer_tokens=16)
+_lettered = partial(Task, answer_kind="label", delimiter="Answer:", max_answer_tokens=8)
+
 _ALL = (
-    Task(
+    _numeric(
         "gsm8k",
         "GSM8K",
-        "number",
-        delimiter="Final:",
-        max_answer_tokens=16,
         instruction=f"Solve the problem step by step. {_END_WITH}the numeric answer.\n\n",
         layout=layouts.GSM8K,
         hub=HubSplit("openai/gsm8k", "main", "train"),
     ),
-    Task(
+    _lettered(
         "scotus",
         "LexGLUE-SCOTUS",
-        "label",
         delimiter="Verdict:",
-        max_answer_tokens=8,
         labels=layouts.LETTERS,
         instruction=(
             "Analyse the US Supreme Court opinion below and decide which issue area it belongs to."
@@ -39,12 +39,9 @@ _ALL = (
         layout=layouts.SCOTUS,
         hub=HubSplit("coastalcph/lex_glue", "scotus", "train"),
     ),
-    Task(
+    _lettered(
         "casehold",
         "CaseHOLD",
-        "label",
-        delimiter="Answer:",
-        max_answer_tokens=8,
         labels=layouts.LETTERS[:5],
         instruction=(
             "The passage below, from a court decision, cites a case whose holding is left out, "
@@ -53,12 +50,9 @@ _ALL = (
         layout=layouts.CASEHOLD,
         hub=HubSplit("coastalcph/lex_glue", "case_hold", "train"),
     ),
-    Task(
+    _lettered(
         "gpqa",
         "GPQA",
-        "label",
-        delimiter="Answer:",
-        max_answer_tokens=8,
         labels=layouts.LETTERS[:4],
         instruction=f"Answer the science question below. {_CHOOSE}",
         layout=layouts.GPQA,
@@ -75,12 +69,9 @@ _ALL = (
         layout=layouts.HUMANEVAL,
         hub=HubSplit("openai/openai_humaneval", None, "test"),
     ),
-    Task(
+    _lettered(
         "arc",
         "ARC-Challenge",
-        "label",
-        delimiter="Answer:",
-        max_answer_tokens=8,
         labels=layouts.LETTERS[:5],
         instruction=f"Answer the science question below. {_CHOOSE}",
         layout=layouts.ARC,
@@ -96,12 +87,9 @@ _ALL = (
         layout=layouts.MATH,
         hub=HubSplit("HuggingFaceH4/MATH-500", None, "test"),
     ),
-    Task(
+    _numeric(
         "synthetic",
         "Synthetic arithmetic",
-        "number",
-        delimiter="Final:",
-        max_answer_tokens=16,
         instruction='Solve the problem step by step, briefly. End with "{delimiter} <number>".\n\n',
     ),
     Task("prompts", "Your prompts", "text", max_answer_tokens=16, layout=layouts.PROMPTS),

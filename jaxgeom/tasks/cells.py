@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -106,53 +106,3 @@ class Table(NamedTuple):
 
     rows: list[Row]
     skipped: int
-
-
-def select_columns(
-    source: str, records: Iterable[Record], required: Sequence[str], optional: Sequence[str]
-) -> Table:
-    """Keep the named columns of records from any source, and count the blank records."""
-    wanted = {column_key(column): column for column in (*required, *optional)}
-    found: dict[str, str] = {}
-    rows, skipped = [], 0
-    for place, pairs in records:
-        cells: dict[str, Any] = {}
-        row, blank = Row(f"{source}, {place}", cells), True
-        for name, value in pairs:
-            key = column_key(name)
-            found.setdefault(key, name)
-            if _is_empty(value):
-                continue
-            blank = False
-            if key in wanted and cells.setdefault(wanted[key], value) != value:
-                raise row.error(f"two columns are called '{wanted[key]}'; rename one")
-        if blank:
-            skipped += 1
-        else:
-            rows.append(row)
-    if not rows:
-        raise JaxgeomError(f"{source} has no rows; add at least one with {_listed(required)}.")
-    if missing := [column for column in required if column_key(column) not in found]:
-        raise missing_columns(source, missing, found.values())
-    return Table(rows, skipped)
-
-
-def column_key(column: str) -> str:
-    """What is left of a column's name without its case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_\ufeff-]", "", column).casefold()
-
-
-def _is_empty(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value or value.isspace()
-    return value is None or value != value  # NaN is how pandas writes an empty cell.
-
-
-def _listed(columns: Iterable[str]) -> str:
-    return ", ".join(repr(column[:40]) for column in list(columns)[:12])
-
-
-def missing_columns(source: str, missing: Iterable[str], found: Iterable[str]) -> JaxgeomError:
-    return JaxgeomError(
-        f"{source} has no column {_listed(missing)} (it has {_listed(found)}); add or rename it."
-    )

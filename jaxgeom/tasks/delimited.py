@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.tasks.cells import Record, Unreadable, column_key
-from jaxgeom.tasks.headers import HEADER_WITHIN_ROWS, Columns
+from jaxgeom.tasks.cells import Record, Unreadable
+from jaxgeom.tasks.columns import HEADER_WITHIN_ROWS, Columns, column_key
 
 _NO_SEPARATOR = "\ud800"  # which no decoded text holds
 _LOCAL_NUMBER = re.compile(r"-?(\d[\d.]*,\d+|[1-9]\d{0,2}(\.\d{3})+)")

@@ -1,9 +1,9 @@
 """Turn examples into token ids under the model's chat template and a token budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from functools import lru_cache
-from itertools import compress
+from functools import cache, lru_cache, partial
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 from numpy.typing import NDArray
 
 from jaxgeom.errors import JaxgeomError, option
-from jaxgeom.tasks.control_tokens import ControlTokens
+from jaxgeom.tasks.control_tokens import any_of, control_tokens, with_stand_ins
 from jaxgeom.tasks.task import Example
 from jaxgeom.tasks.thinking import after_thinking
 
@@ -50,26 +50,23 @@ class _Frame(NamedTuple):
 
 
 class _Encoder(NamedTuple):
-    """With `controls`, it encodes as text those that a message spells out."""
+    """With the parts that `with_stand_ins` gives, a message's control tokens stay text."""
 
     tokenizer: Any
-    controls: ControlTokens | None = None
+    swap: Callable[[str], str] = str
+    real_ids: dict[int, int] | None = None
 
     def chat(self, message: str) -> str:
-        if self.controls is None:
-            return _chat(self.tokenizer, message)
-        return self.controls.swap(_chat(self.tokenizer, self.controls.swap(message)))
+        return self.swap(_chat(self.tokenizer, self.swap(message)))
 
     def tokenize(self, texts: list[str]) -> list[Any]:
-        tokenizer = self.controls.literal_tokenizer if self.controls else self.tokenizer
         # The template writes BOS itself.
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        return tokenizer(texts, **options).encodings
+        return self.tokenizer(texts, **options).encodings
 
-    def real_ids(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
-        if self.controls is None:
-            return ids
-        return np.array([self.controls.real_ids.get(id, id) for id in ids.tolist()], np.int32)
+    def prompt(self, ids: list[int], text: str, cut: bool) -> Prompt:
+        ids = [self.real_ids.get(id, id) for id in ids] if self.real_ids else ids
+        return Prompt(np.array(ids, np.int32), text, cut)
 
 
 def encode_prompts(
@@ -86,42 +83,27 @@ def encode_prompts(
             f"{tokenizer.name_or_path or 'The model'} has no chat template; use its "
             "instruction-tuned version, or add chat_template.jinja to its folder."
         )
-    controls = ControlTokens(tokenizer, _chat(tokenizer, "?"))
-    spells = [controls.occur_in(example.message) for example in examples]
-    usual = [example for example, spelled in zip(examples, spells, strict=True) if not spelled]
-    prompts = iter(_encode(_Encoder(tokenizer), usual, max_prompt_tokens))
-    others = iter(
-        _encode(_Encoder(tokenizer, controls), list(compress(examples, spells)), max_prompt_tokens)
-    )
-    return [next(others if spelled else prompts) for spelled in spells]
+    controls = control_tokens(tokenizer, _chat(tokenizer, "?"))
+    spelled = any_of(token.content for token in controls.values())
+    literal = cache(lambda: _Encoder(*with_stand_ins(tokenizer, controls)))
+    prompts: list[Prompt] = []
+    for spells, alike in groupby(examples, lambda example: bool(spelled.search(example.message))):
+        encoder = literal() if spells else _Encoder(tokenizer)
+        while batch := list(islice(alike, _BATCH)):
+            prompts += _encode(encoder, batch, max_prompt_tokens)
+    return prompts
 
 
 def opens_thinking(tokenizer: Any) -> bool:
     """Whether the chat template writes `<think>` itself, so that a reply starts inside it."""
-    return bool(getattr(tokenizer, "chat_template", None)) and _opens_thinking(
-        tokenizer, tokenizer.get_chat_template()
-    )
+    has_template = bool(getattr(tokenizer, "chat_template", None))
+    return has_template and _opens_thinking(tokenizer, tokenizer.get_chat_template())
 
 
 @lru_cache(maxsize=8)
 def _opens_thinking(tokenizer: Any, template: str) -> bool:
     # Only what follows the message counts: a system prompt may speak of the tags.
-    return (
-        after_thinking(_chat(tokenizer, CUT_MARK.strip()).rpartition(CUT_MARK.strip())[2]) is None
-    )
-
-
-def _encode(encoder: _Encoder, examples: list[Example], budget: int | None) -> list[Prompt]:
-    frames: dict[tuple[str, str], _Frame] = {}
-    if budget is not None:
-        surroundings = {(e.opening, e.closing) for e in examples if e.document}
-        frames = {pair: _frame(encoder, *pair, budget) for pair in surroundings}
-    prompts = []
-    for first in range(0, len(examples), _BATCH):
-        batch = examples[first : first + _BATCH]
-        framed = [(e, frames.get((e.opening, e.closing)) if e.document else None) for e in batch]
-        prompts += _encode_batch(encoder, framed, _CHARACTERS_PER_TOKEN)
-    return [prompt._replace(tokens=encoder.real_ids(prompt.tokens)) for prompt in prompts]
+    return after_thinking(_chat(tokenizer, "[...]").rpartition("[...]")[2]) is None
 
 
 def _chat(tokenizer: Any, message: str) -> str:
@@ -156,47 +138,43 @@ def _frame(encoder: _Encoder, opening: str, closing: str, budget: int) -> _Frame
     return _Frame(start, budget - fixed, in_chat.ids[after:])
 
 
-def _encode_batch(
-    encoder: _Encoder, batch: list[tuple[Example, _Frame | None]], characters_per_token: int
-) -> list[Prompt]:
-    """Tokenize each prompt once, and of a long document little more than will be kept."""
+def _encode(
+    encoder: _Encoder, batch: list[Example], budget: int | None, reach: int = _CHARACTERS_PER_TOKEN
+) -> Iterator[Prompt]:
+    """Tokenize each prompt once, and of a document only `reach` characters per token to keep."""
+    framed = cache(partial(_frame, encoder))
+    frames = [
+        framed(e.opening, e.closing, budget) if e.document and budget is not None else None
+        for e in batch
+    ]
     excerpts = [
-        example.document[: (frame.room + _LONGEST_WORD_TOKENS) * characters_per_token]
-        if frame
-        else example.document
-        for example, frame in batch
+        example.document[: frame and (frame.room + _LONGEST_WORD_TOKENS) * reach]
+        for example, frame in zip(batch, frames, strict=True)
     ]
-    chats = [
-        encoder.chat(example.opening + excerpt + example.closing)
-        for (example, _), excerpt in zip(batch, excerpts, strict=True)
-    ]
-    prompts = []
-    encodings = encoder.tokenize(chats)
-    for (example, frame), excerpt, encoding in zip(batch, excerpts, encodings, strict=True):
-        prompt = _fit(example, frame, excerpt, encoding)
-        if prompt is None:
-            (prompt,) = _encode_batch(encoder, [(example, frame)], 2 * characters_per_token)
-        prompts.append(prompt)
-    return prompts
+    chats = [encoder.chat(e.opening + x + e.closing) for e, x in zip(batch, excerpts, strict=True)]
+    for example, *read in zip(batch, frames, excerpts, encoder.tokenize(chats), strict=True):
+        if fitted := _fit(example, *read):
+            yield encoder.prompt(*fitted)
+        else:
+            yield from _encode(encoder, [example], budget, 2 * reach)
 
 
-def _fit(example: Example, frame: _Frame | None, excerpt: str, encoding: Any) -> Prompt | None:
-    """The prompt within its budget, or None if the excerpt ends too soon to tell where to cut."""
+def _fit(
+    example: Example, frame: _Frame | None, excerpt: str, encoding: Any
+) -> tuple[list[int], str, bool] | None:
+    """A prompt's parts within the budget; None if the excerpt is too short to find the cut."""
     if frame is not None:
         first = encoding.char_to_token(frame.start)
-        stop = first + frame.room
-        overflow = encoding.token_to_chars(stop) if stop < len(encoding) else None
-        overflows = overflow is not None and overflow[0] < frame.start + len(excerpt)
-        if len(excerpt) < len(example.document):
-            # The excerpt's last word may be incomplete, so its tokens must not decide the cut.
-            beyond = encoding.token_to_chars(min(stop + _LONGEST_WORD_TOKENS, len(encoding) - 1))
-            if beyond[0] >= frame.start + len(excerpt):
-                return None
-        if overflows:
+        stop, end = first + frame.room, frame.start + len(excerpt)
+        # The excerpt's last word may be incomplete, so its tokens must not decide the cut.
+        beyond = encoding.token_to_chars(min(stop + _LONGEST_WORD_TOKENS, len(encoding) - 1))
+        if len(excerpt) < len(example.document) and beyond[0] >= end:
+            return None
+        if stop < len(encoding) and encoding.token_to_chars(stop)[0] < end:
             stop, length = _word_end(encoding, first, stop, frame.start, excerpt)
             text = example.opening + excerpt[:length] + CUT_MARK + example.closing
-            return Prompt(np.array(encoding.ids[:stop] + frame.ending, np.int32), text, True)
-    return Prompt(np.array(encoding.ids, np.int32), example.message, False)
+            return encoding.ids[:stop] + frame.ending, text, True
+    return encoding.ids, example.message, False
 
 
 def _word_end(encoding: Any, first: int, stop: int, start: int, text: str) -> tuple[int, int]:

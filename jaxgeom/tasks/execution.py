@@ -44,10 +44,9 @@ def passes_tests(example: Example, code: str, *, seconds: float = 10.0) -> bool:
             start_new_session=True,
         )
         try:
-            process.wait(seconds)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(seconds)
             return proof.exists()
-        except subprocess.TimeoutExpired:
-            return False
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -13,12 +13,12 @@ def held_records(source: str, data: Iterable[Any], text_column: str) -> Iterator
     """The rows of a DataFrame, or the dicts or texts of a list, an array or a Dataset."""
     if isinstance(data, Mapping):
         raise JaxgeomError(
-            f"The data is {source} with the keys {str(list(data))[:80]}; give one of its splits, "
+            f"There are several parts in {source}, {str(list(data))[:80]}; give one of its splits, "
             'such as `data["train"]`, or `pandas.DataFrame(data)` if those are columns.'
         )
     # A set has no lasting order, and an iterator can be read only once.
     if isinstance(data, Set) or not isinstance(data, Sized):
-        raise JaxgeomError(f"The data is {source}; give a file, a list, a DataFrame or a Dataset.")
+        raise JaxgeomError(f"Cannot read {source}; give a file, a list, a DataFrame or a Dataset.")
     if not isinstance(data, Sequence):
         import pandas as pd
 
@@ -32,9 +32,8 @@ def held_records(source: str, data: Iterable[Any], text_column: str) -> Iterator
 def _frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
     """An index counts as a column if it has a name."""
     frame = frame.reset_index([name for name in frame.index.names if name not in (None, *frame)])
-    if not frame.columns.is_unique:
-        twice = frame.columns[frame.columns.duplicated()][0]
-        raise JaxgeomError(f"Two of the DataFrame's columns are called {twice!r}; rename one.")
+    if twice := list(frame.columns[frame.columns.duplicated()]):
+        raise JaxgeomError(f"Two of the DataFrame's columns are called {twice[0]!r}; rename one.")
     columns = [_as_entered(list(column.array)) for _, column in frame.items()]
     return (dict(zip(frame, cells, strict=True)) for cells in zip(*columns, strict=True))
 

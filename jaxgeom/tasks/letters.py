@@ -82,28 +82,19 @@ class Letters:
         return found
 
     def conclude(self, reply: str) -> list[Found]:
-        """A label that opens the reply, else those it calls right, else all that it names."""
-        pieces = sentences(reply)
+        """The labels that it calls right, else the one that opens it, else all that it names."""
         listed = [letter for letter, _ in _OPTION.findall(reply)][:2] == ["A", "B"]
-        read = [(start, sentence, self.read(sentence)) for start, sentence in pieces]
-        approved = [
-            each
-            for start, sentence, found in read
-            if found and _APPROVED.match(sentence, found[0].start)
-            for each in shifted(found, start)
-        ]
-        if approved:
-            return approved
-        if read and (first := read[0][2]) and not listed:
-            opens = not re.search(r"\w", read[0][1][: first[0].start])
-            if opens and not re.match(r"\w +[a-z]", read[0][1][first[0].start :]):
-                return shifted(first, read[0][0])
-        named = [
-            each
-            for start, sentence in pieces
-            for each in shifted([m for m, _ in self._mentions(plain(sentence))], start)
-        ]
-        return in_bold(reply, named) or named
+        approved, opening, named = [], [], []
+        for index, (start, sentence) in enumerate(sentences(reply)):
+            named += shifted([m for m, _ in self._mentions(plain(sentence))], start)
+            if not (found := self.read(sentence)):
+                continue
+            before, rest = sentence[: found[0].start], sentence[found[0].start :]
+            if _APPROVED.match(sentence, found[0].start):
+                approved += shifted(found, start)
+            if not (index or listed or re.search(r"\w", before) or re.match(r"\w +[a-z]", rest)):
+                opening = shifted(found, start)
+        return approved or opening or in_bold(reply, named) or named
 
     def same(self, gold: str, answer: str) -> bool:
         return gold == answer
@@ -136,12 +127,7 @@ class Letters:
                 if self.options[found.value] == self.options[before.value]:
                     found = Found(found.start, before.value)
             if is_denied(text, found.start, end):
-                if (
-                    index
-                    and kept
-                    and kept[-1][0].value == found.value
-                    and found.start - before_end < 4
-                ):
+                if kept and kept[-1][0].value == found.value and found.start - before_end < 4:
                     kept.pop()
             else:
                 kept.append((found, end))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.tasks import synthetic
 from jaxgeom.tasks.catalog import TASKS
+from jaxgeom.tasks.columns import Columns
 from jaxgeom.tasks.hub import read_hub
 from jaxgeom.tasks.rows import Data, read_rows, source_name
 from jaxgeom.tasks.task import Example, Layout, Task
@@ -47,7 +48,7 @@ def load_examples(
         >>> load_examples("prompts", [{"prompt": "2 + 2?", "answer": 4}]).examples[0].gold
         '4'
     """
-    task = _with_delimiter(_named(task), delimiter)
+    task = find_task(task, delimiter)
     if limit is not None and limit < 1:
         raise JaxgeomError(f"The limit is {limit}; give at least 1, or none for every row.")
     if task.layout is not None:
@@ -55,9 +56,7 @@ def load_examples(
             raise JaxgeomError(f"Only the synthetic task has steps; leave them out of {task.name}.")
         examples, source, skipped = _read(task, task.layout, data, limit, seed)
     elif data is not None:
-        raise JaxgeomError(
-            "The synthetic task makes its own problems; use the task 'prompts' to run yours."
-        )
+        raise JaxgeomError("The synthetic task makes its own problems; use the task 'prompts'.")
     else:
         steps = synthetic.DEFAULT_STEPS if steps is None else steps
         examples = synthetic.synthetic_examples(limit or synthetic.DEFAULT_COUNT, seed, steps)
@@ -68,15 +67,9 @@ def load_examples(
     return TaskData(task, examples, source, skipped)
 
 
-def _named(task: str | Task) -> Task:
-    if isinstance(task, Task):
-        return task
-    if task not in TASKS:
-        raise JaxgeomError(f"There is no task {task!r}; choose one of {', '.join(TASKS)}.")
-    return TASKS[task]
-
-
-def _with_delimiter(task: Task, delimiter: str | None) -> Task:
+def find_task(name: str | Task, delimiter: str | None) -> Task:
+    if not (task := name if isinstance(name, Task) else TASKS.get(name)):
+        raise JaxgeomError(f"There is no task {name!r}; choose one of {', '.join(TASKS)}.")
     if delimiter is None:
         return task
     if task.answer_kind == "code":
@@ -92,10 +85,10 @@ def _read(
     if data is not None:
         source, table = source_name(data), read_rows(data, layout.required, layout.optional)
     elif task.hub is not None:
-        source, table = str(task.hub), read_hub(task.hub, layout, limit, seed)
+        source, table = str(task.hub), read_hub(task.hub, Columns(*layout[:2]), limit, seed)
     else:
         raise JaxgeomError(
-            f"There are no prompts to run; give {option('data')} a file with a "
+            f"There are no prompts to run; give {option('data')} rows with a "
             f"'{layout.required[0]}' column."
         )
     examples: list[Example] = []

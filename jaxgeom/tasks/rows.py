@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.tasks.cells import Record, Table, select_columns
+from jaxgeom.tasks.cells import Record, Table
+from jaxgeom.tasks.columns import Columns
 from jaxgeom.tasks.delimited import delimited_records, text_records
-from jaxgeom.tasks.headers import Columns
 from jaxgeom.tasks.in_memory import held_records
 
 Data = str | Path | Iterable[Any]
@@ -43,20 +43,17 @@ def read_rows(data: Data, required: Sequence[str], optional: Sequence[str] = ())
       >>> table.rows[0].text("id"), table.skipped
       ('7', 1)
     """
-    source = source_name(data)
+    source, columns = source_name(data), Columns(required, optional)
     if isinstance(data, str | PathLike):
-        records = _file_records(Path(data), Columns(required, optional))
-    else:
-        records = held_records(source, data, required[0])
-    return select_columns(source, records, required, optional)
+        return columns.select(source, _file_records(Path(data), columns))
+    return columns.select(source, held_records(source, data, required[0]))
 
 
 def source_name(data: Data) -> str:
-    """What messages and manifests call it: a file's path, or else "a list" and the like."""
+    """What messages and manifests call it: a file's path, or else "your list" and the like."""
     if isinstance(data, str | PathLike):
         return str(Path(data))
-    kind = "array" if type(data).__name__ == "ndarray" else type(data).__name__
-    return f"{'an' if kind[0].lower() in 'aeiou' else 'a'} {kind}"
+    return f"your {type(data).__name__}"
 
 
 def _file_records(path: Path, columns: Columns) -> Iterator[Record]:

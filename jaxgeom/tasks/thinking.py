@@ -1,6 +1,6 @@
 """The thinking that comes before a reply, and is never graded."""
 
-OPENS, CLOSES = "<think>", "</think>"
+TAGS = OPENS, CLOSES = "<think>", "</think>"
 
 
 def after_thinking(text: str) -> int | None:

@@ -14,7 +14,7 @@ import openpyxl
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.tasks.cell_formats import formatted
 from jaxgeom.tasks.cells import Record, Unreadable
-from jaxgeom.tasks.headers import HEADER_WITHIN_ROWS, Columns
+from jaxgeom.tasks.columns import HEADER_WITHIN_ROWS, Columns
 
 MAX_BYTES = 2**27  # once unzipped; openpyxl holds an object for every cell
 

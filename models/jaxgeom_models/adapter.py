@@ -24,7 +24,8 @@ _CHOICES = {
 }
 _FACTOR = re.compile(r"(?P<module>.+)\.lora_(?:(?P<embedding>embedding_)[AB]|[AB]\.weight)")
 _WRAPPER = re.compile(r"\.(base_layer|original_module|modules_to_save)(?=\.)")
-_REMEDY = "merge it with peft's `merge_and_unload`, and give the folder that you save"
+_MERGE = "merge it with peft's `merge_and_unload`, and give the folder that you save"
+_MATCH = f"use the {ADAPTER_CONFIG} that was saved with its weights, or {_MERGE}"
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,8 @@ class Adapter:
         for name, update in updates.items():
             shape = (update.b.shape[0], update.a.shape[1])[:: -1 if update.transposed else 1]
             if name not in stored or stored[name].shape != shape:
-                raise ModelError(
-                    f"The adapter in {self.name} changes a {name} of shape {shape}, which its base "
-                    "model does not have; use the base model that it was trained on."
-                )
+                problem = f"changes a {name} of shape {shape}, which its base model does not have"
+                raise self._refusal(problem, "use the base model that it was trained on")
         return Tensors(stored, updates)
 
     def _update(self, module: str, embedding: bool, tensors: Mapping[str, Stored]) -> Update:
@@ -82,9 +81,9 @@ class Adapter:
         a, b = (tensors.get(pattern.format(module, factor)) for factor in "AB")
         rank = self._setting(module, "rank_pattern", "r")
         if a is None or b is None or a.shape[:-1] != (rank,) or b.shape[1:] != (rank,):
-            raise self._mismatch(f"lacks two factors of rank {rank} for {module}")
+            raise self._refusal(f"lacks two factors of rank {rank} for {module}", _MATCH)
         if not self._targets(module):
-            raise self._mismatch(f"has factors for {module}, which is not among its targets")
+            raise self._refusal(f"has factors for {module}, which is not among its targets", _MATCH)
         alpha = self._setting(module, "alpha_pattern", "lora_alpha")
         scale = alpha / (rank**0.5 if self.config.get("use_rslora") else rank)
         return Update(a, b, scale, embedding)
@@ -114,14 +113,8 @@ class Adapter:
         names = self.config.get("modules_to_save") or []
         return ".original_module." not in key and any(f"{name}." in key for name in names)
 
-    def _refusal(self, problem: str) -> ModelError:
-        return ModelError(f"The adapter in {self.name} {problem}; {_REMEDY}.")
-
-    def _mismatch(self, problem: str) -> ModelError:
-        return ModelError(
-            f"The adapter in {self.name} {problem}; use the {ADAPTER_CONFIG} that was saved with "
-            f"its weights, or {_REMEDY}."
-        )
+    def _refusal(self, problem: str, remedy: str = _MERGE) -> ModelError:
+        return ModelError(f"The adapter in {self.name} {problem}; {remedy}.")
 
 
 def _name_in(base: Tensors, name: str) -> str:

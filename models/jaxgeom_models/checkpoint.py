@@ -28,8 +28,15 @@ class Checkpoint:
     """A model in the Hugging Face layout, with its LoRA adapter. Opening one downloads no weights.
 
     Attributes:
+      name: its hub id, or its folder's whole path.
+      folder: where its files are.
       commit: of a model on the hub; None for a folder.
       base: the model that an adapter was trained on, unless its weights lie beside the adapter.
+
+    Example:
+      checkpoint = Checkpoint.open("HuggingFaceTB/SmolLM2-135M-Instruct")
+      ids = checkpoint.tokenizer().encode("What is 17 + 25?")
+      engine = Engine(Decoder.load(checkpoint), checkpoint.stop_tokens())
     """
 
     name: str
@@ -39,7 +46,15 @@ class Checkpoint:
 
     @classmethod
     def open(cls, source: str | Path, commit: str | None = None) -> Self:
-        """`commit`, an earlier `revision`, pins what is on the hub; a folder is taken as it is."""
+        """Find a model, and download its config and tokenizer if need be.
+
+        Args:
+          source: a hub id or a folder.
+          commit: an earlier `revision`, which pins what is on the hub. A folder is taken as it is.
+
+        Returns:
+          The checkpoint, with its base if it is an adapter.
+        """
         own, _, of_base = (commit or "").partition("+")
         opened = cls._locate(source, own or None)
         if not opened._adapter or (not opened.commit and opened._has_own_model()):
@@ -99,7 +114,11 @@ class Checkpoint:
         return identity
 
     def tokenizer(self) -> Any:
-        """A transformers tokenizer, whose ids are those of the model's tokenizer.json."""
+        """The model's tokenizer, with its chat template.
+
+        Returns:
+          A transformers tokenizer, whose ids are those of the model's tokenizer.json.
+        """
         return self._tokenizer
 
     def former_tokenizer(self) -> Any | None:
@@ -115,7 +134,11 @@ class Checkpoint:
         return end_of_turn(self._tokenizer)
 
     def stop_tokens(self) -> frozenset[int]:
-        """The chat template's end of turn, and every end token that a config names."""
+        """The tokens at which a chain stops.
+
+        Returns:
+          The chat template's end of turn, and every end token that a config names.
+        """
         named = [self.end_of_turn, self._tokenizer.eos_token_id, self.config.get("eos_token_id")]
         for each in filter(None, (self, self.base)):
             if (each.folder / _GENERATION).exists():

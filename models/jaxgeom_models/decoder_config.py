@@ -59,6 +59,31 @@ class RopeScaling:
 
 @dataclass(frozen=True)
 class DecoderConfig:
+    """The shape and options of a decoder. `from_dict` reads them from a config.json.
+
+    Attributes:
+      width: of a hidden state.
+      layers: the number of blocks.
+      heads: the number of query heads.
+      kv_heads: the number of key and value heads, which the query heads share.
+      head_dim: the width of a head.
+      mlp_width: the inner width of a block's MLP.
+      vocab: the number of tokens.
+      context: the most positions in a prompt and its reply.
+      norm_eps: what RMSNorm adds to the mean square.
+      rope_theta: the base of RoPE's wavelengths.
+      rope_scaling: Llama 3.1's stretch of the long ones, or None.
+      tied_head: whether the embedding is also the head.
+      window: the number of positions that attention sees, or None for all.
+      qkv_bias: whether queries, keys and values have a bias, as in Qwen2.
+      qk_norm: whether queries and keys are normalised, as in Qwen3.
+
+    Example:
+      >>> config = DecoderConfig.from_dict({"model_type": "llama", "hidden_size": 2048})
+      >>> config.width, config.heads, config.head_dim
+      (2048, 32, 64)
+    """
+
     width: int
     layers: int
     heads: int

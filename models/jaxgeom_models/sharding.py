@@ -22,9 +22,19 @@ AXES: dict[str, str | None] = {
 def make_mesh(
     data: int = 1, model: int | None = None, devices: Sequence[Any] | None = None
 ) -> Mesh:
-    """A mesh of `data` replicas, each split over `model` devices (by default, all the rest).
+    """Lay devices out as replicas, each of which splits one copy of a model.
 
-    It is laid over this host's devices unless `devices` are given.
+    Args:
+      data: the number of replicas.
+      model: the devices in each; by default, an equal share of all.
+      devices: those to use; by default, this host's.
+
+    Returns:
+      A mesh with the axes "data" and "model".
+
+    Example:
+      >>> dict(make_mesh(1, 1).shape)
+      {'data': 1, 'model': 1}
     """
     devices = devices or jax.local_devices()
     if model is None:

@@ -41,7 +41,7 @@ def test_a_run_of_rows_in_memory_is_that_of_their_file(tiny_model, tmp_path):
     for data in (pd.DataFrame(rows), rows, tmp_path / "rows.json"):
         run = jaxgeom.collect(tiny_model, tmp_path / "run", data=data, max_new_tokens=2)
     (started,) = run.manifest["invocations"]
-    assert started["settings"]["data"] == run.about.data_source == "a DataFrame"
+    assert started["settings"]["data"] == run.about.data_source == "your DataFrame"
     assert "secret" not in json.dumps(run.manifest)
     assert [(r.id, r.gold) for r in run.records] == [("7", "18"), ("1", None)]
 

@@ -111,7 +111,8 @@ def test_thinking_is_closed_before_an_answer_is_forced(load_tokenizer, by_templa
 
     forcing = forcing_tokens(tokenizer, GSM8K, chain)
     assert tokenizer.decode(forcing) == "\n</think>\n\nFinal:"
-    assert len(forcing) <= tasks.most_forcing_tokens(tokenizer, GSM8K)
+    for counted in (lambda text: encode(tokenizer, text), str.encode):  # a run's, a dry run's
+        assert len(forcing) + GSM8K.max_answer_tokens <= tasks.forcing_reserve(GSM8K, counted)
     reply = chain + forcing + encode(tokenizer, " 7")
     assert locate_answer(tokenizer, GSM8K, reply) == len(reply) - 1
     assert tasks.grade(GSM8K, example, tasks.reply_text(tokenizer, reply)) == ("7", True)

@@ -207,7 +207,7 @@ def test_plain_numbers_do_not_start_math_verify():
 from jaxgeom.tasks import TASKS, Example, equivalence, grade
 for reply in ("Final: $1,250.00", "Final: 2500/2", "Final: 1000 + 250 = 1250"):
     assert grade(TASKS["gsm8k"], Example("0", gold="1250"), reply).correct
-assert equivalence._checker._process is None
+assert equivalence._checker.cache_info().misses == 0
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
@@ -156,11 +155,10 @@ def _description(job: Job) -> dict[str, Any]:
 
 def _invocation(job: Job, mesh: Mesh, rows: int) -> dict[str, Any]:
     settings = job.workload.settings
-    if settings.data is not None:  # The rows themselves are no setting.
-        settings = replace(settings, data=job.workload.data.source)
+    source = None if settings.data is None else job.workload.data.source  # not the rows themselves
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "settings": plain(settings),
+        "settings": plain(vars(settings) | {"data": source}),
         "mesh": "{data}x{model}".format(**mesh.shape),
         "devices": [device.device_kind for device in mesh.devices.flat],
         "batch_size": rows * mesh.shape["data"],

@@ -2,10 +2,10 @@
 
 import math
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +21,8 @@ from jaxgeom.pipeline.collection.collect import stored_bytes
 from jaxgeom.pipeline.collection.job import engine_for
 from jaxgeom.pipeline.collection.settings import CARD_SHARE, Collection, mesh_shape
 from jaxgeom.report.blocks import Table, Text
-from jaxgeom.tasks import TASKS, load_examples
+from jaxgeom.tasks import forcing_reserve
+from jaxgeom.tasks.loading import find_task, load_examples
 from jaxgeom_models.attention.backend import Backend
 from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.checkpoint import Checkpoint
@@ -29,13 +30,12 @@ from jaxgeom_models.decoder import Decoder, default_dtype
 from jaxgeom_models.decoder_config import KNOWN_MODELS, DecoderConfig
 
 USUAL_CARDS, USUAL_GB = 8, 80.0
-_CHARACTERS_PER_TOKEN, _TEMPLATE_TOKENS, _FORCING_TOKENS = 4, 40, 4
+_CHARACTERS_PER_TOKEN, _TEMPLATE_TOKENS = 4, 40
 # Without the rows, every prompt is taken to be this long; an opinion fills the whole budget.
 _USUAL_PROMPT = 500
 
 
-@dataclass(frozen=True)
-class DryRun:
+class DryRun(NamedTuple):
     blocks: list[Text | Table]
     fits: bool
     disk: int  # bytes, at most
@@ -86,13 +86,12 @@ def dry_run(settings: Collection, out: Path) -> DryRun:
     disk = shutil.disk_usage(next(p for p in (out, *out.resolve().parents) if p.exists())).free
     needed = stored_bytes(config, requests, new_engine(decoder).capture)
     rows.append(("Disk for the run, at most", f"{_gb(needed)} ({_gb(disk)} free here)"))
-    if needed > disk and not simulated:
-        problem = problem or (
-            f"The disk is too small; change {option('out')} or {option('limit')}."
-        )
-    verdict = f"It does not fit. {problem}" if problem else "It fits."
+    verdict = "It fits."
     if needed > disk and not problem:
         verdict = "It fits the devices, and needs a larger disk than the one here."
+        if not simulated:
+            problem = f"The disk is too small; change {option('out')} or {option('limit')}."
+    verdict = f"It does not fit. {problem}" if problem else verdict
     return DryRun([Table("Memory and disk", ("", ""), rows), Text(verdict)], not problem, needed)
 
 
@@ -133,8 +132,8 @@ def _size_steps(
 
 def _requests(settings: Collection) -> tuple[list[Request], str]:
     """Requests of about the right lengths, and where those came from."""
-    budget = settings.max_prompt_tokens
-    if settings.data is None and (task := TASKS.get(settings.task)) and task.hub:
+    budget, task = settings.max_prompt_tokens, find_task(settings.task, settings.delimiter)
+    if settings.data is None and task.hub:
         if settings.limit is None:
             raise JaxgeomError(
                 f"A dry run reads no data set; give {option('limit')} or {option('data')}."
@@ -142,15 +141,13 @@ def _requests(settings: Collection) -> tuple[list[Request], str]:
         lengths = [budget if task.name == "scotus" else min(_USUAL_PROMPT, budget)] * settings.limit
         source = f"{lengths[0]:,} tokens (assumed)"
     else:
-        data = load_examples(
-            settings.task, settings.data, limit=settings.limit, steps=settings.steps
-        )
-        task, lengths = data.task, []
+        data = load_examples(task, settings.data, limit=settings.limit, steps=settings.steps)
+        lengths = []
         for example in data.examples:
             length = len(example.message) // _CHARACTERS_PER_TOKEN + _TEMPLATE_TOKENS
             lengths.append(min(length, budget) if example.document else length)
         source = f"about {np.mean(lengths):,.0f} tokens (from the rows' characters)"
-    reserve = task.max_answer_tokens + _FORCING_TOKENS
+    reserve = forcing_reserve(task, str.encode)  # No token is shorter than a byte.
     return [
         Request(np.zeros(length, np.int8), settings.max_new_tokens, reserve=reserve)
         for length in lengths

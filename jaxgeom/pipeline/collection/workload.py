@@ -25,10 +25,8 @@ class Workload:
         self.prompts = tasks.encode_prompts(
             tokenizer, data.examples, max_prompt_tokens=settings.max_prompt_tokens
         )
-        self._reserve = 0
-        if self.task.delimiter:
-            longest_forcing = tasks.most_forcing_tokens(tokenizer, self.task)
-            self._reserve = longest_forcing + self.task.max_answer_tokens
+        encode = partial(tokenizer.encode, add_special_tokens=False)
+        self._reserve = tasks.forcing_reserve(self.task, encode)
 
     def identity(self) -> dict[str, Any]:
         """The inputs and decoding, none of which may change within a run."""
