@@ -10,7 +10,7 @@ import pytest
 from jaxgeom import Engine, Request
 from jaxgeom.engine.programs import programs
 from jaxgeom.engine.tuning import ACCELERATOR
-from jaxgeom.models import Decoder, make_mesh
+from jaxgeom.models import Decoder, DecoderConfig, make_mesh
 from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.decoder_config import KNOWN_MODELS
 
@@ -69,7 +69,7 @@ import json, math, re, jax, numpy as np
 from jaxgeom import Engine, Request
 from jaxgeom.engine.programs import programs
 from jaxgeom.engine.tuning import ACCELERATOR
-from jaxgeom.models import Decoder, make_mesh
+from jaxgeom.models import Decoder, DecoderConfig, make_mesh
 from jaxgeom_models.decoder_config import KNOWN_MODELS
 decoder = Decoder.abstract(KNOWN_MODELS[{LLAMA_70B!r}], make_mesh(1, 8), "bfloat16")
 engine = Engine(decoder, tuning=ACCELERATOR)
@@ -91,3 +91,20 @@ print(json.dumps(found))
     assert all(share < 0.127 for share, _ in found.values())
     # Nothing larger than the 8 rows' states crosses devices; the least weight shard is 16× that.
     assert max(largest for _, largest in found.values()) == 8 * 8192
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="compiles for a CPU")
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float32", marks=pytest.mark.slow)])
+def test_a_cpu_decodes_without_copying_pages_or_widening_weights(dtype):
+    """It rests on how XLA fuses, so a new release of JAX could lose it without any wrong value."""
+    config = DecoderConfig(256, 1, 4, 4, 64, 512, 320, 8192)
+    engine = Engine(Decoder.abstract(config, make_mesh(1, 1), dtype))
+
+    def temporaries(rows):
+        plan = engine.plan([Request(np.zeros(200, int), 100)] * rows, 10**10)
+        return (
+            programs(engine, plan)["decode: layers"].compile().memory_analysis().temp_size_in_bytes
+        )
+
+    assert temporaries(128) < 128 * 4 * 64 * 64 * 2  # a page of keys for each row, in bfloat16
+    assert temporaries(1) < 512 * 256 * 4  # one matrix in float32
