@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import jaxgeom
 from jaxgeom.analysis.topology.options import GuideOptions, TopologyOptions
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.pipeline.collection.settings import Collection
@@ -41,36 +42,30 @@ def geometry_experiment(collection: Collection, out: Path) -> None:
     if not hosts.is_first():
         return
 
-    from jaxgeom.cli.terminal import show
-    from jaxgeom.pipeline.geometry.analyze import analyze
-    from jaxgeom.pipeline.operators.train import train_operators
-    from jaxgeom.report.page import write_report
     from jaxgeom.store.writer import sole_writer
 
     with sole_writer(out):
-        analyze(out)
+        jaxgeom.analyze(out)
         if collection.coordinator:
             # Orbax saves nothing once the other hosts have finished and gone.
             print(f"To train the operators, run `jaxgeom train-operators {out}` on one host.")
         else:
-            report = write_report(out)  # Training can take long, and this is worth reading.
+            report = jaxgeom.write_report(out)  # Training can take long; this is worth reading.
             print(f"Training the operators. The geometry is already in {report}", flush=True)
-            train_operators(out)
-        show(out, "operators", "layers", "geometry", "correctness")
+            jaxgeom.train_operators(out)
+        _show(out, "operators", "layers", "geometry", "correctness")
 
 
 def obqa_experiment(collection: Collection, out: Path) -> None:
     """The Hamiltonian paper's analysis of the eOBQA chains."""
-    from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.energy.measure import reproduce_obqa
 
     reproduce_obqa(out, data=collection.data, model=collection.model, limit=collection.limit)
-    show(out, "energy")
+    _show(out, "energy")
 
 
 def topology_experiment(collection: Collection, out: Path) -> None:
     """Chains and their diagrams in one pass, then the correlation and collapse studies."""
-    from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.collection.collect import collect_run
     from jaxgeom.pipeline.topology.measure import WRITES, measure_topology
     from jaxgeom.pipeline.topology.recording import DiagramRecorder
@@ -80,27 +75,31 @@ def topology_experiment(collection: Collection, out: Path) -> None:
     with DiagramRecorder(out, TopologyOptions()) as recorder:
         run = collect_run(collection, out, recorder)
     measure_topology(run, model=collection.model)
-    show(out, "topology", "correctness")
+    _show(out, "topology", "correctness")
 
 
 def guided_experiment(collection: Collection, out: Path) -> None:
     """Topology-guided decoding against greedy decoding and its two controls."""
-    from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.topology.guided import guided_study
 
     guided_study(collection, out, GuideOptions())
-    show(out, "guided")
+    _show(out, "guided")
 
 
 def portability_experiment(_: Collection, out: Path) -> None:
     """This machine's kernels, decoder and training against the stored references."""
-    from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.portability import check_portability
 
     checks = check_portability(out).checks
-    show(out, "portability")
+    _show(out, "portability")
     if failed := [f"{each.name} ({each.setting})" for each in checks if not each.passed]:
         raise JaxgeomError(
             f"{len(failed)} of {len(checks)} checks failed, the first being {failed[0]}; do not "
             "rely on this machine's results until it passes, with another JAX version or backend."
         )
+
+
+def _show(out: Path, *stages: str) -> None:
+    from jaxgeom.cli.terminal import show
+
+    show(out, *stages)

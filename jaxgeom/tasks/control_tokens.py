@@ -31,7 +31,7 @@ def with_stand_ins(
     """That copy; a function that exchanges tokens and stand-ins; and each stand-in's real id."""
     from tokenizers import AddedToken
 
-    copy, swaps, real_ids = deepcopy(tokenizer), {}, {}
+    copy, swaps, real_ids = deepcopy(tokenizer), dict[str, str](), {}
     copy.split_special_tokens, backend = True, copy.backend_tokenizer
     for place, (id, token) in enumerate(controls.items()):
         stand_in = chr(_PRIVATE_USE + place) * len(token.content)

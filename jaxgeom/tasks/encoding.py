@@ -152,11 +152,11 @@ def _encode(
         for example, frame in zip(batch, frames, strict=True)
     ]
     chats = [encoder.chat(e.opening + x + e.closing) for e, x in zip(batch, excerpts, strict=True)]
-    for example, *read in zip(batch, frames, excerpts, encoder.tokenize(chats), strict=True):
-        if fitted := _fit(example, *read):
+    for parts in zip(batch, frames, excerpts, encoder.tokenize(chats), strict=True):
+        if fitted := _fit(*parts):
             yield encoder.prompt(*fitted)
         else:
-            yield from _encode(encoder, [example], budget, 2 * reach)
+            yield from _encode(encoder, [parts[0]], budget, 2 * reach)
 
 
 def _fit(

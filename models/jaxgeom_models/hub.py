@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from jaxgeom_kernels.errors import option
 from jaxgeom_models.errors import ModelError
 
 REACH_SECONDS = 10.0
@@ -42,6 +43,7 @@ def download_model(
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": quiet or None})
 
+    instead = f"or give {option('model')} a local folder."
     try:
         return Path(
             snapshot_download(
@@ -56,7 +58,7 @@ def download_model(
     except errors.GatedRepoError as error:
         raise ModelError(
             f"{repository} is gated: accept its licence at https://huggingface.co/{repository} "
-            "and run `hf auth login`, or give --model an open model or a local folder."
+            f"and run `hf auth login`, or give {option('model')} an open model or a local folder."
         ) from error
     except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
         raise ModelError(
@@ -73,11 +75,11 @@ def download_model(
             ) from error
         raise ModelError(
             f"{repository} is neither a folder nor wholly cached, and the Hugging Face hub cannot "
-            "be reached; check the connection and HF_HUB_OFFLINE, or give --model a local folder."
+            f"be reached; check the connection and HF_HUB_OFFLINE, {instead}"
         ) from error
     except Exception as error:  # The hub's client passes on those of HTTP, proxies and the disk.
         cause = getattr(error, "strerror", None) or type(error).__name__
         raise ModelError(
             f"{repository} could not be downloaded ({cause}); check the connection, your access "
-            "(`hf auth login`) and the disk of HF_HOME, or give --model a local folder."
+            f"(`hf auth login`) and the disk of HF_HOME, {instead}"
         ) from error

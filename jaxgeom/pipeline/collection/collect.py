@@ -113,7 +113,7 @@ def stored_bytes(
 def _decode(
     job: Job, requests: list[Request], writer: RunWriter | None, watcher: AttentionWatcher | None
 ) -> None:
-    watching = {"attention": bool(watcher), "heads": watcher and watcher.heads}
+    watching: dict[str, Any] = {"attention": bool(watcher), "heads": watcher and watcher.heads}
     new_engine = partial(job.engine, **watching, scratch=writer and writer.folder)
     free = partial(free_beside_weights, cap_gb=job.workload.settings.device_memory)
     placed = best_placement(job.candidates, requests, free, new_engine)

@@ -41,8 +41,8 @@ def engine_for(
 ) -> Engine:
     names = ("temperature", "seed", "batch_size", "device_memory")
     given = {name: getattr(settings, name) for name in names}
-    layers = Capture(settings.layers or (), settings.pool_layers)
-    return Engine(decoder, stop_tokens, **given | {"layers": layers} | options)
+    given["layers"] = Capture(settings.layers or (), settings.pool_layers)
+    return Engine(decoder, stop_tokens, **given | options)
 
 
 def open_model(model: str | Path, earlier: Mapping[str, Any]) -> Checkpoint:
