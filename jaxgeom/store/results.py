@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from jaxgeom.errors import DamagedFile, JaxgeomError
 from jaxgeom.stages import STAGES
 from jaxgeom.store.earlier import keep_earlier
-from jaxgeom.store.files import as_json, atomic_write, write_json
+from jaxgeom.store.files import as_json, atomic_write
 from jaxgeom.store.integrity import refuse_newer, sealed, unsealed
 from jaxgeom.store.origin import Origin
 from jaxgeom.store.ownership import MARK, is_foreign, refuse_foreign
@@ -66,16 +66,15 @@ def write_result(
     _keep_if_different(Path(folder), stage, record)
     if origin:
         record[_ORIGIN] = origin.saved_in(Path(folder))
-    if per_example is None:
-        if not is_foreign(table):
-            table.unlink(missing_ok=True)
-        write_json(path, sealed(record))
-        return
     # A full disk leaves the earlier pair, and a crash at worst a stage that has not run.
-    with atomic_write(path) as record_scratch, atomic_write(table) as table_scratch:
+    with atomic_write(path) as record_scratch:
         record_scratch.write_bytes(as_json(sealed(record)))
-        table_scratch.write_bytes(content)
-        path.unlink(missing_ok=True)
+        if per_example is not None:
+            with atomic_write(table) as table_scratch:
+                table_scratch.write_bytes(content)
+                path.unlink(missing_ok=True)
+        elif not is_foreign(table):
+            table.unlink(missing_ok=True)
 
 
 def _keep_if_different(folder: Path, name: str, record: Mapping[str, Any]) -> None:

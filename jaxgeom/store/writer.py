@@ -23,7 +23,6 @@ from jaxgeom.store.shard import write_shard
 COMMIT_SECONDS = 20.0
 COMMIT_BYTES = 128 * 2**20
 _QUEUED_CHAINS = 32
-_LOCKED_FOLDERS = ("shards", "results", "diagrams", "classifier", EARLIER)
 
 
 class FolderInUse(JaxgeomError):
@@ -45,7 +44,8 @@ def sole_writer(folder: Path) -> Iterator[None]:
             ) from error
     try:
         if lock.lock_counter == 1:
-            for name in _LOCKED_FOLDERS:
+            kept = (name for stage in STAGES.values() for name in stage.checkpoints + stage.scratch)
+            for name in ("shards", "results", EARLIER, *kept):
                 for left_by_a_crash in filter(is_partial, (folder / name).glob(".*")):
                     remove(left_by_a_crash)
         yield
