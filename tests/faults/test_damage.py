@@ -207,6 +207,8 @@ def model(tiny_model, tmp_path):
 @pytest.mark.parametrize("content", ["", "[]", "{}", '{"version": "1.0", "added_tokens": []}'])
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors.index.json"])
 def test_a_models_file(model, name, content):
+    if name.endswith("index.json"):  # It is read only where there is no single file.
+        (model / "model.safetensors").rename(model / "model-00001-of-00001.safetensors")
     (model / name).write_text(content)
     with pytest.raises(ModelError):
         Checkpoint.open(model).tokenizer()
