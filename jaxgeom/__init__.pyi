@@ -1,6 +1,7 @@
 from . import edits as edits
 from . import kernels as kernels
 from . import models as models
+from .analysis.correctness import Correctness as Correctness
 from .analysis.energy.embedding import EmbeddedChains as EmbeddedChains
 from .analysis.energy.ranking import rank_chains as rank_chains
 from .analysis.energy.result import measure_energy as measure_energy

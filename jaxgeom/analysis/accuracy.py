@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
+from jaxgeom.statistics.association import bounded_ends
 from jaxgeom.statistics.intervals import LEVEL, Interval
 
 FEWEST = 10
@@ -15,16 +17,15 @@ def accuracy_interval(correct: ArrayLike, problems: ArrayLike) -> Interval:
 
     Problems with unequally many chains count as fewer trials, since a few then carry the mean.
     """
-    from statsmodels.stats.proportion import proportion_confint
-
     grades = np.asarray(correct, float)
     graded = np.isfinite(grades)
     if not graded.any():
         return Interval(math.nan, math.nan, math.nan, 0, len(grades))
     sizes = np.unique(np.asarray(problems)[graded], return_counts=True)[1]
     mean, trials = float(grades[graded].mean()), sizes.sum() ** 2 / (sizes @ sizes)
-    low, high = proportion_confint(mean * trials, trials, 1 - LEVEL, "wilson")
-    return Interval(mean, float(low), float(high), int(graded.sum()), int((~graded).sum()))
+    ends = bounded_ends(2 * mean - 1, special.ndtri((1 + LEVEL) / 2) / math.sqrt(trials))
+    low, high = np.clip((1 + np.array(ends)) / 2, 0, 1).tolist()
+    return Interval(mean, min(low, mean), max(high, mean), int(graded.sum()), int((~graded).sum()))
 
 
 def why_not_measurable(correct: ArrayLike, prompts: ArrayLike | None = None) -> str | None:
@@ -35,15 +36,11 @@ def why_not_measurable(correct: ArrayLike, prompts: ArrayLike | None = None) -> 
     grades = np.asarray(correct, float)
     if not np.isfinite(grades).any():
         return "no chain is graded"
-    for name, count in (("correct", (grades == 1).sum()), ("wrong", (grades == 0).sum())):
-        if count < FEWEST:
+    classes = {"correct": grades == 1, "wrong": grades == 0}
+    for name, rows in classes.items():
+        if (count := rows.sum()) < FEWEST:
             return f"{count} of {np.isfinite(grades).sum():,} chains are {name}, under {FEWEST}"
-    for name, count in ({} if prompts is None else prompts_by_grade(grades, prompts)).items():
-        if count < FEWEST:
+    for name, rows in classes.items():
+        if prompts is not None and (count := len(np.unique(np.asarray(prompts)[rows]))) < FEWEST:
             return f"the {name} chains are of {count} prompt(s), under {FEWEST}"
     return None
-
-
-def prompts_by_grade(correct: np.ndarray, prompts: ArrayLike) -> dict[str, int]:
-    grades = {"correct": correct == 1, "wrong": correct == 0}
-    return {name: len(np.unique(np.asarray(prompts)[rows])) for name, rows in grades.items()}

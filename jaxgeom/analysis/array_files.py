@@ -53,6 +53,7 @@ class StoredStates(NamedTuple):
     lengths: np.ndarray | None
     mask: np.ndarray | None
     prompts: np.ndarray | None
+    others: dict[str, StoredArray]
     notes: tuple[str, ...]
 
 
@@ -88,20 +89,16 @@ def open_arrays(path: Path, lengths_file: Path | None = None) -> StoredStates:
             f"Cannot tell which arrays of {path} are the states ({held or 'it has none'}); save "
             "one array named 'states', or one [states, width] array per trajectory."
         )
-    notes = []
-    if len(chosen) > 1:
-        notes.append(f"Each of the file's {len(chosen):,} matrices was read as one trajectory.")
-    if unused := sorted(set(arrays) - set(chosen)):
-        notes.append(f"Arrays not used: {', '.join(unused[:6])}{', …' * (len(unused) > 6)}.")
-    states = [arrays[name] for name in chosen]
+    note = f"Each of the file's {len(chosen):,} matrices was read as one trajectory."
+    states = [arrays.pop(name) for name in chosen]
     if states[0][:1].dtype.name in ("int16", "uint16"):
         raise JaxgeomError(
             f"{path} holds 16-bit whole numbers, which may be the bits of bfloat16 states; "
             "save the states as float32."
         )
-    return StoredStates(
-        states if len(states) > 1 else states[0], lengths, mask, prompts, tuple(notes)
-    )
+    if len(states) == 1:
+        return StoredStates(states[0], lengths, mask, prompts, arrays, ())
+    return StoredStates(states, lengths, mask, prompts, arrays, (note,))
 
 
 def _agreed(path: Path, arrays: dict[str, np.ndarray]) -> np.ndarray | None:

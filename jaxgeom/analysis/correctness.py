@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
+from jaxgeom.result import Result
 from jaxgeom.statistics.auroc import auroc_interval
 from jaxgeom.statistics.intervals import RESAMPLES, Interval
 from jaxgeom.statistics.permutations import permutation_p, permuted_labels
 from jaxgeom.statistics.verdict import (
+    NO_VERDICT,
     Evidence,
     Verdict,
     decide_family,
@@ -48,14 +50,38 @@ class Predictor:
     """Why the chains that have this measure are too few."""
     auroc: Interval = _UNDEFINED
     fixed_length: Interval = _UNDEFINED
-    verdict: Verdict | None = None
+    verdict: Verdict = NO_VERDICT
     """On `fixed_length` against 0.5, allowing for the number of measures tried."""
     predicts: bool | None = None
     """Whether the verdict found an effect; None without a test. False is no proof of none."""
 
+    def __post_init__(self) -> None:
+        vars(self)["predicts"] = self.verdict.found if self.verdict.tested else None
+
+    @property
+    def shown(self) -> Interval:
+        """The AUROC with length held fixed, with the interval that agrees with the verdict."""
+        return self.verdict.effect or self.fixed_length
+
 
 @dataclass(frozen=True, repr=False)
-class Correctness:
+class Correctness(Result):
+    """How well each per-chain measure tells correct chains from wrong ones.
+
+    Attributes:
+      not_measurable: why there are too few grades for any test; else None.
+      strata: the number of groups of similar length within which length is held fixed.
+      measures: by STAGE.COLUMN, such as "geometry.coherence" or "baseline.length".
+      sentences: the findings.
+      unforced: the same for the chains that answered by themselves, if any answer was forced.
+
+    Example:
+      found = jaxgeom.Correctness.read("runs/demo").measures["geometry.coherence"]
+      print(found.auroc, found.verdict.brief())
+    """
+
+    stage = "correctness"
+
     chains: int
     graded: int
     correct: int
@@ -65,7 +91,10 @@ class Correctness:
     measures: dict[str, Predictor]
     sentences: list[str]
     unforced: "Correctness | None" = None
-    """The same for the chains that answered by themselves, if any answer was forced."""
+
+    def __post_init__(self) -> None:
+        if self.measures and all(each.verdict.outdated for each in self.measures.values()):
+            vars(self)["sentences"] = [NO_VERDICT.sentence("these measures", "chance")]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per measure."""
@@ -74,15 +103,8 @@ class Correctness:
         rows = [{"measure": name, **asdict(each)} for name, each in self.measures.items()]
         return pd.json_normalize(rows, sep="_")
 
-    def __repr__(self) -> str:
-        lines = [
-            f"  {each.title:<41} {each.auroc:.3f}"
-            + (f"; length held fixed {each.fixed_length:.3f}" if each.fixed_length.n else "")
-            for each in self.measures.values()
-            if not math.isnan(each.auroc.estimate)
-        ]
-        title = f"Correctness ({self.correct:,} of {self.graded:,} graded chains), as AUROC"
-        return "\n".join([title, *lines, *self.sentences])
+    def headlines(self) -> list[str]:
+        return [f"{self.correct:,} of {self.graded:,} graded chains are correct.", *self.sentences]
 
 
 def score_measures(
@@ -143,8 +165,7 @@ def _score(
     p = _shuffled_grades(tested, correct, strata, prompts)
     tests = {name: _evidence(question, each, p.get(name)) for name, each in measures.items()}
     for name, verdict in decide_family(question, tests).items():
-        predicts = verdict.found if verdict.tested else None
-        measures[name] = replace(measures[name], verdict=verdict, predicts=predicts)
+        measures[name] = replace(measures[name], verdict=verdict)
     return replace(
         found, strata=len(np.unique(strata)), measures=measures, sentences=_sentences(measures)
     )
@@ -248,19 +269,15 @@ def _sentences(measures: Mapping[str, Predictor]) -> list[str]:
 
 
 def _finding(measures: Mapping[str, Predictor], scope: str) -> list[str]:
-    tested = [
-        (each, each.verdict)
-        for each in measures.values()
-        if each.stage != BASELINE and each.verdict and each.verdict.tested
-    ]
+    tested = [each for each in measures.values() if each.stage != BASELINE and each.verdict.tested]
     if not tested:
         return []
-    best, verdict = max(tested, key=lambda x: (x[1].found, abs(x[0].fixed_length.estimate - 0.5)))
+    best = max(tested, key=lambda each: (each.verdict.found, abs(each.shown.estimate - 0.5)))
     lead = f"{scope} length held fixed and allowing for their number, a relation to correctness was"
-    named = f"{best.title} ({best.stage}) at {verdict.effect:.2f}"
-    if count := sum(verdict.found for _, verdict in tested):
+    named = f"{best.title} ({best.stage}) at {best.shown:.2f}"
+    if count := sum(each.verdict.found for each in tested):
         return [f"{lead} found in {count} of {len(tested)} measures; the best is {named}."]
-    bound = max(verdict.ruled_out for _, verdict in tested)
+    bound = max(each.verdict.ruled_out for each in tested)
     return [
         f"{lead} not detected in any of {len(tested)} measures; the closest is {named}, and an "
         f"AUROC over {bound:.2f} from 0.5 is ruled out for all."

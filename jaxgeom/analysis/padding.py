@@ -11,6 +11,12 @@ Read = Callable[[int], np.ndarray]  # a chain's [t d] rows, padding included
 _CHAINS_ASKED = 16  # the most padded ones, which show the side best
 
 
+def padded(states: np.ndarray) -> np.ndarray:
+    """With rows of zeros up to a power of two, so that a compiled function sees few shapes."""
+    missing = 2 ** max(len(states) - 1, 31).bit_length() - len(states)
+    return np.pad(states, [(0, missing)] + [(0, 0)] * (states.ndim - 1))
+
+
 def checked_mask(mask: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
     """An [n t] mask as booleans, if it counts the same states as `lengths`."""
     if mask.ndim != 2 or not np.isin(mask, (0, 1)).all():

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,30 +13,41 @@ from numpy.typing import ArrayLike
 
 from jaxgeom.analysis import padding
 from jaxgeom.analysis.array_files import open_arrays
+from jaxgeom.analysis.geometry.table import GIVEN
+from jaxgeom.analysis.labels import TAKEN, checked_labels
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.store.chain import StopReason
 from jaxgeom.store.run import Run
-
-RECORD_COLUMNS = ("id", "example", "sample", "stop_reason", "correct", "mean_logprob")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trajectories:
-    """Ragged trajectories; `chains[i]` reads the [t d] states of one. Nothing else is held."""
+    """Chains of states, of any lengths; `chains[i]` reads the [t d] states of one.
+
+    Make them with `from_arrays`, `from_run` or `open`. No states are held or copied.
+
+    Attributes:
+      lengths: each chain's number of states.
+      width: the size of a state.
+      read: gives the states of the chain with that index.
+      prompts: chains with the same value answer the same prompt.
+      columns: what else is known of each chain, such as `correct` and `stop_reason`.
+      notes: how the input was understood, where that was not certain.
+      prompts_given: if not, `prompts` only numbers the chains.
+      tokens: gives the generated tokens of one chain, where they are known.
+
+    Example:
+      >>> Trajectories.from_arrays(np.ones((2, 5, 3)), [5, 4])[1].shape
+      (4, 3)
+    """
 
     lengths: np.ndarray
     width: int
     read: Callable[[int], np.ndarray]
     prompts: np.ndarray
-    """Chains with the same value answer the same prompt."""
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """What else is known of each chain, such as `stop_reason`."""
     notes: tuple[str, ...] = ()
-    """How the input was understood, where that was not certain."""
     prompts_given: bool = False
-    """If not, `prompts` only numbers the chains."""
     tokens: Callable[[int], np.ndarray] | None = None
-    """Reads the generated tokens of one chain, where they are known."""
 
     @classmethod
     def from_arrays(
@@ -46,14 +58,31 @@ class Trajectories:
         mask: Any = None,
         prompts: ArrayLike | None = None,
         stop_reasons: Sequence[str] | None = None,
+        correct: Any = None,
+        labels: Mapping[str, Any] | None = None,
     ) -> Self:
         """Wrap NumPy, JAX or torch states without copying them.
 
-        `arrays` is a list of [t d] arrays; or a padded [n t d] array, with its [n] `lengths` or
-        an [n t] `mask` that is 1 at the states, or both if they agree; or all states end to end,
-        [total d], with their `lengths`. A mask may also be given in place of `lengths`.
-        `prompts` says which chains share a prompt, and `stop_reasons` why each one ended:
-        "stop" or "length".
+        Args:
+          arrays: a list of [t d] arrays; a padded [n t d] array; or all states end to end,
+            [total d].
+          lengths: [n], each chain's number of states. A mask may stand here too.
+          mask: [n t], 1 at the states of a padded array. It must agree with any `lengths`.
+          prompts: [n], equal for chains that share a prompt.
+          stop_reasons: [n], why each chain ended: "stop" or "length".
+          correct: [n] grades: booleans, 1 and 0, or words such as "yes" and "wrong". None, NaN
+            or an empty text is a chain without a grade.
+          labels: other columns by name, each with a number, boolean, text or None for every
+            chain. "id" names the chains, and "mean_logprob" is a baseline for correctness.
+
+        Returns:
+          The chains, without their padding.
+
+        Example:
+          >>> states = [np.zeros((5, 3)), np.ones((9, 3))]
+          >>> chains = Trajectories.from_arrays(states, correct=[1, None], labels={"level": [3, 1]})
+          >>> chains, chains.columns["correct"]
+          (Trajectories(2 chains of 5 to 9 states, width 3), [True, None])
         """
         counts, mask = _described(lengths, mask)
         if not hasattr(arrays, "shape"):
@@ -71,25 +100,31 @@ class Trajectories:
                 f"An array of shape {list(arrays.shape)} is not a set of trajectories; give "
                 "[n t d] or a list of [t d] arrays ([x] for one, x[:, None] for start states only)."
             )
-        for name, values in ("prompts", prompts), ("stop_reasons", stop_reasons):
-            if values is not None and np.shape(values) != (len(chains),):
-                raise JaxgeomError(f"{name} needs one value for each of {len(chains)} chains.")
         if prompts is not None:
+            if np.shape(prompts) != (len(chains),):
+                raise JaxgeomError(f"prompts needs one value for each of {len(chains)} chains.")
             chains = replace(chains, prompts=np.asarray(prompts), prompts_given=True)
-        if stop_reasons is not None:
-            if unknown := set(map(str, stop_reasons)) - set(get_args(StopReason)):
-                raise JaxgeomError(
-                    f"stop_reasons holds {min(unknown)!r}; use 'stop' for a chain that finished "
-                    "and 'length' for one cut at the token limit."
-                )
-            chains = replace(chains, columns={"stop_reason": list(stop_reasons)})
-        return chains
+        named = {"stop_reason": stop_reasons, "correct": correct}
+        given = {name: values for name, values in named.items() if values is not None}
+        others = {} if labels is None else dict(labels)
+        return replace(chains, columns=checked_labels(others | given, len(chains)))
 
     @classmethod
     def from_run(cls, run: Run) -> Self:
+        """The chains of a run, with their prompts, grades, stop reasons and tokens.
+
+        Args:
+          run: an open run.
+
+        Returns:
+          Its chains in its order. States are read from disk when they are asked for.
+
+        Example:
+          chains = jaxgeom.Trajectories.from_run(jaxgeom.Run("runs/demo"))
+        """
         if not len(run):
             raise JaxgeomError(f"{run.path} holds no chains yet; collect some first.")
-        columns = {name: [getattr(r, name) for r in run.records] for name in RECORD_COLUMNS}
+        columns = {name: [getattr(r, name) for r in run.records] for name in GIVEN}
         prompts = np.array([record.prompt_hash for record in run.records])
         return cls(
             run.lengths,
@@ -105,7 +140,16 @@ class Trajectories:
     def open(cls, path: str | Path, *, lengths: str | Path | None = None) -> Self:
         """Open a run folder, or a .npy, .npz or .safetensors file, which is then streamed.
 
-        `lengths` names a .npy file of lengths, for a file that does not hold its own.
+        Args:
+          path: the folder or file. An array in it with one value for each chain is a label, as
+            in `from_arrays`; one named `correct` holds the grades.
+          lengths: a .npy file of lengths, for a file that does not hold its own.
+
+        Returns:
+          The chains, whose `notes` say how the file was understood.
+
+        Example:
+          chains = jaxgeom.Trajectories.open("states.safetensors")
         """
         if Path(path).is_dir():
             if lengths is not None:
@@ -117,11 +161,25 @@ class Trajectories:
         states, described = found.states, found.lengths is not None or found.mask is not None
         if not isinstance(states, list) and len(states.shape) == 2 and not described:
             chains = cls.from_arrays(states[:], np.ones(len(states), int), prompts=found.prompts)
-            note = f"With no lengths, the {len(states):,} rows were read as start states."
-            return replace(chains, notes=(*found.notes, note))
-        chains = cls.from_arrays(states, found.lengths, mask=found.mask, prompts=found.prompts)
-        columns = {"id": [each.name for each in states]} if isinstance(states, list) else {}
-        return replace(chains, columns=columns, notes=found.notes + chains.notes)
+            notes = [f"With no lengths, the {len(states):,} rows were read as start states."]
+        else:
+            chains = cls.from_arrays(states, found.lengths, mask=found.mask, prompts=found.prompts)
+            notes = [*found.notes, *chains.notes]
+        labels: dict[str, Any] = {
+            name: array[:]
+            for name, array in found.others.items()
+            if name == "correct" or (array.shape == (len(chains),) and name not in TAKEN)
+        }
+        if unused := sorted(found.others.keys() - labels.keys()):
+            notes.append(f"Arrays not used: {', '.join(unused[:6])}{', …' * (len(unused) > 6)}.")
+        if isinstance(states, list):
+            labels.setdefault("id", [each.name for each in states])
+        return replace(chains, columns=checked_labels(labels, len(chains)), notes=tuple(notes))
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """What each chain is called: its `id`, or else its number."""
+        return [*map(str, self.columns.get("id", range(len(self))))]
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -28,10 +28,6 @@ class Interval:
     excluded: int = 0
     """Rows left out because a value was NaN or infinite."""
 
-    def excludes(self, value: float = 0.0) -> bool:
-        """Whether there is an interval and `value` lies outside it."""
-        return self.low > value or self.high < value
-
     def __format__(self, spec: str) -> str:
         spec = spec or ".3g"
         if np.isnan(self.low):
@@ -42,28 +38,6 @@ class Interval:
         return format(self)
 
 
-def bootstrap_interval(
-    statistic: Callable[..., float],
-    *columns: ArrayLike,
-    groups: ArrayLike | None = None,
-    resamples: int = RESAMPLES,
-    seed: int = 0,
-) -> Interval:
-    """Interval for `statistic(*columns)`, resampling the rows of all columns together (paired).
-
-    Rows with the same value in `groups` are drawn as one. Resamples on which the statistic is
-    NaN, such as an AUROC with one class, are ignored.
-    """
-
-    def one_by_one(*kept: np.ndarray) -> OfWeights:
-        def of_draw(counts: np.ndarray) -> float:
-            return statistic(*(column.repeat(counts, axis=0) for column in kept))
-
-        return lambda weights: np.array([*map(of_draw, weights)], float)
-
-    return weighted_interval(one_by_one, *columns, groups=groups, resamples=resamples, seed=seed)
-
-
 def weighted_interval(
     statistic: Callable[..., OfWeights],
     *columns: ArrayLike,
@@ -71,7 +45,11 @@ def weighted_interval(
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> Interval:
-    """`bootstrap_interval` where `statistic(*columns)` can take many resamples at once."""
+    """Interval for a statistic, resampling the rows of all columns together (paired).
+
+    `statistic(*columns)` gives its values on many resamples at once; those that are NaN are
+    ignored. Rows with the same value in `groups` are drawn as one.
+    """
     kept, members, excluded = finite_rows(columns, groups)
     of_weights = statistic(*kept)
     replicates = np.concatenate([[], *map(of_weights, _weights(members, resamples, seed))])
@@ -91,17 +69,26 @@ def _means(values: np.ndarray) -> OfWeights:
     return lambda weights: weights @ values / weights.sum(1)
 
 
+def median_interval(
+    values: ArrayLike, groups: ArrayLike | None = None, *, seed: int = 0
+) -> Interval:
+    return weighted_interval(medians, np.asarray(values, float), groups=groups, seed=seed)
+
+
+def medians(values: np.ndarray) -> OfWeights:
+    order = values.argsort()
+
+    def of_weights(weights: np.ndarray) -> np.ndarray:
+        running = weights.take(order, 1).cumsum(1)
+        half = running[:, -1:] / 2
+        return values[order].take([(running < half).sum(1), (running <= half).sum(1)]).mean(0)
+
+    return of_weights
+
+
 def ratios(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
     """NaN where the denominator is zero, so that such a resample is ignored."""
     return numerators / np.where(denominators == 0, np.nan, denominators)
-
-
-def difference_interval(
-    values: ArrayLike, baseline: ArrayLike, groups: ArrayLike | None = None, *, seed: int = 0
-) -> Interval:
-    """Interval for the mean of `values - baseline`, paired row by row."""
-    _check_lengths([np.asarray(values), np.asarray(baseline)])
-    return mean_interval(np.asarray(values, float) - np.asarray(baseline, float), groups, seed=seed)
 
 
 def spread_interval(draws: ArrayLike) -> Interval:
@@ -133,19 +120,15 @@ def split_interval(these: np.ndarray, those: np.ndarray) -> Interval:
     return Interval(mean, mean - reach, mean + reach, 2 * count)
 
 
-def _check_lengths(arrays: list[np.ndarray]) -> None:
-    if len({array.shape[:1] for array in arrays}) > 1 or not arrays[0].ndim:
-        shapes = ", ".join(str(list(array.shape)) for array in arrays)
-        raise JaxgeomError(f"Paired columns and groups need one row per example, not {shapes}.")
-
-
 def finite_rows(
     columns: "tuple[ArrayLike, ...] | list[np.ndarray]", groups: ArrayLike | None
 ) -> tuple[list[np.ndarray], np.ndarray, int]:
     """The usable rows of each column, each row's group numbered from 0, and the count left out."""
     arrays = [np.asarray(column) for column in columns]
     labels = np.arange(len(np.atleast_1d(arrays[0]))) if groups is None else np.asarray(groups)
-    _check_lengths([*arrays, labels])
+    if any(array.shape[:1] != labels.shape[:1] for array in arrays):
+        shapes = ", ".join(str(list(array.shape)) for array in (*arrays, labels))
+        raise JaxgeomError(f"Paired columns and groups need one row per example, not {shapes}.")
     keep = np.ones(len(labels), bool)
     for array in arrays:
         if array.dtype.kind == "f":

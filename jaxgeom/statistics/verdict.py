@@ -75,6 +75,10 @@ class Verdict:
         return self.outcome in (Outcome.FOUND, Outcome.NOT_DETECTED)
 
     @property
+    def outdated(self) -> bool:
+        return self.outcome == Outcome.OUTDATED
+
+    @property
     def ruled_out(self) -> float:
         """Effects further than this from `about`, in either direction, lie outside the interval."""
         if self.effect is None:
@@ -93,7 +97,7 @@ class Verdict:
     def sentence(self, subject: str, reference: str, spec: str = ".3g") -> str:
         """A sentence on `subject` against `reference`, both worded as in mid-sentence."""
         both = f"{subject} against {reference}"
-        if self.outcome == Outcome.OUTDATED:
+        if self.outdated:
             return f"For a verdict on {both}, {self.outcome}: {self.reason}."
         if self.outcome == Outcome.NOT_APPLICABLE:
             return f"A test of {both} is {self.outcome}: {self.reason}."

@@ -108,7 +108,7 @@ def _is_named_by_its_result(path: Path) -> bool:
         return False
     record = _parsed(result.read_bytes()) or {}
     key = "table_crc32" if path.suffix == ".parquet" else "endpoints_crc32"
-    return key in record or "crc32" not in record
+    return record.get(key) is not None or "crc32" not in record
 
 
 def _is_diagram(path: Path) -> bool:

@@ -15,13 +15,13 @@ from jaxgeom.cli.terminal import print_results
 from jaxgeom.report.comparison import plots as study_plots
 from jaxgeom.report.comparison.grid import measured_grid
 from jaxgeom.statistics.intervals import (
-    bootstrap_interval,
     split_interval,
     spread_interval,
     weighted_interval,
 )
 from jaxgeom.statistics.verdict import Outcome
 from jaxgeom.store.results import read_result
+from tests.statistics.reference import bootstrap_interval
 
 N, WIDTH, STATES = 48, 24, 16
 

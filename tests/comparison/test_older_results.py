@@ -31,8 +31,8 @@ def test_older_results_keep_their_numbers_and_ask_for_new_verdicts(make_run, tmp
     write_result(tmp_path, "correctness", saved["conditions"][0]["correctness"])
 
     auroc = found.conditions[0].correctness["measures"]["geometry.coherence"]["auroc"]["estimate"]
-    for stage in study, correctness:
-        blocks = stage.tables(tmp_path)
+    for section in study.SECTION, correctness.SECTION:
+        blocks = section.tables(section.result.read(tmp_path))
         shown = str([each.cells() if isinstance(each, Table) else each.text for each in blocks])
         assert f"{auroc:.2f} [" in shown and "run the stage again" in shown
         assert CONCLUSION not in shown and "ruled out)" not in shown

@@ -22,7 +22,6 @@ from jaxgeom.pipeline.energy import measure as energy
 from jaxgeom.pipeline.geometry import analyze as geometry
 from jaxgeom.pipeline.geometry.paths import refresh_paths
 from jaxgeom.report import page
-from jaxgeom.report.geometry import browser as paths
 from jaxgeom.store.earlier import write_answers
 from jaxgeom.store.exports import write_exports
 from jaxgeom.store.journal import Journal
@@ -290,8 +289,8 @@ def test_the_page_the_browser_and_compare_leave_stale_results_out(collect):
     save_values(part, "energy", "energy_published")
     run = collect(range(40, 48))
     refresh_paths(run.path)
-    assert "alignment" not in paths.browser(run.path)["perChain"]
     text = jaxgeom.write_report(run.path).read_text()
+    assert '"perChain":{"mean_logprob":"Mean log-probability"}' in text
     assert "the geometry on 40" in text and 'id="geometry"' not in text and 'id="paths"' in text
 
     study = jaxgeom.compare([run])

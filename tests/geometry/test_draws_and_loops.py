@@ -102,21 +102,21 @@ def test_no_result_depends_on_the_order_of_the_rows():
     )
     assert first.prompts == 24 and "30 chains count as 24" in str(first)
     assert all(control.verdict.tested for control in first.controls.values())
-    found, expected = (numbers(plain(each.summary())) for each in (second, first))
+    found, expected = (numbers(plain(each)) for each in (second, first))
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
-    np.testing.assert_array_equal(second.per_chain["draw"], first.per_chain["draw"][order])
+    np.testing.assert_array_equal(second.table["draw"], first.table["draw"][order])
 
 
 @pytest.mark.slow
 def test_the_report_names_loops_and_opens_with_what_a_control_reproduces(tmp_path, make_run):
     np.save(tmp_path / "x.npy", half_in_loops())
     found = jaxgeom.analyze(tmp_path / "x.npy")
-    assert found.per_chain["looping"].tolist() == [True, False] * 12
+    assert found.table["looping"].tolist() == [True, False] * 12
     assert found.controls["coherence_loops"].verdict.direction == -1
-    blocks = report.tables(tmp_path / "x-geometry")
+    blocks = report.tables(jaxgeom.Geometry.read(tmp_path / "x-geometry"))
     opening = takewhile(lambda block: isinstance(block, Text), blocks)
     assert any("at random reproduces nearly all of the alignment" in each.text for each in opening)
-    walks = found.per_chain["coherence"][1::2].mean()
+    walks = found.table["coherence"][1::2].mean()
     note = "A repetition loop ends 12 of the 24 chains, which stay in every measure. Without them"
     texts = [block.text for block in blocks if isinstance(block, Text)]
     assert any(text.startswith(f"{note}, coherence is {walks:.3f}") for text in texts)
@@ -126,9 +126,9 @@ def test_the_report_names_loops_and_opens_with_what_a_control_reproduces(tmp_pat
     for control in saved["controls"].values():
         del control["verdict"], control["lead"]
     write_result(tmp_path / "old", "geometry", saved)
-    shown = str(report.tables(tmp_path / "old"))
+    shown = str(report.tables(jaxgeom.Geometry.read(tmp_path / "old")))
     assert "run the stage again" in shown and "is higher than" not in shown
 
     tokens = [np.arange(31) % (3 if index < 2 else 31) for index in range(24)]
     run = make_run(tmp_path / "run", half_in_loops(), tokens=tokens)
-    assert measure_geometry(run).per_chain["looping"].tolist() == [True] * 2 + [False] * 22
+    assert measure_geometry(run).table["looping"].tolist() == [True] * 2 + [False] * 22

@@ -95,7 +95,7 @@ def test_an_accelerators_batches_give_the_same_measures(monkeypatch):
 
 def test_half_samples_equal_fresh_estimates_on_those_halves(result):
     starts = np.array([states[0] for states in planted()[0]], float)
-    starts = starts[result.per_chain["order"].argsort()]
+    starts = starts[result.table["order"].argsort()]
     rng = np.random.default_rng(0)
     halves = [starts[rng.permutation(N)[: N // 2]] for _ in range(20)]
     assert result.d_mle.half_n == result.d95_global.half_n == N // 2
@@ -130,7 +130,7 @@ def test_influence_is_what_reweighting_a_chain_does_to_the_mean_alignment(result
         return np.average(cosines(moves, weights @ moves), weights=weights)
 
     slopes = [N * (weighted(1 + 1e-6 * row) - weighted(np.ones(N))) / 1e-6 for row in np.eye(N)]
-    influence = result.per_chain["alignment_influence"]
+    influence = result.table["alignment_influence"]
     np.testing.assert_allclose(influence - influence.mean(), slopes, atol=1e-4)
 
 
@@ -202,15 +202,16 @@ def test_bad_chains_are_counted_and_too_few_say_why(tmp_path):
     assert all(control.differs is None for control in found.controls.values())
     assert sum("near its bound" in note for note in found.notes) == 2
 
-    table = report.tables(tmp_path / "few-geometry")[0]
+    saved = jaxgeom.Geometry.read(tmp_path / "few-geometry")
+    table = report.tables(saved)[0]
     assert isinstance(table, Table) and table.rows[0][1] == "not measurable"
-    assert len(report.plots(tmp_path / "few-geometry")) == 2
+    assert len(saved.plot()) == 2
 
 
 def test_constant_data_has_no_numbers(tmp_path):
     np.save(tmp_path / "same.npy", np.full((6, 3, WIDTH), 0.1))
     found = jaxgeom.analyze(tmp_path / "same.npy", tmp_path)
-    assert str(found).count("not measurable") == 8
+    assert str(found).count("not measurable") == len(found.measures) + 1  # and the phase
     assert "not measurable" in jaxgeom.write_report(tmp_path).read_text()
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -17,15 +17,13 @@ from jaxgeom import kernels
 from jaxgeom.analysis.geometry.draws import fingerprints
 from jaxgeom.analysis.geometry.loops import states_loop, tokens_loop
 from jaxgeom.analysis.geometry.result import Options
+from jaxgeom.analysis.geometry.table import FEWEST_STATES, MEASURES, PREFIXES, Padded
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom_kernels.arrays import as_float, trace, valid_rows
 from jaxgeom_kernels.blocks import on_cpu
 from jaxgeom_kernels.gram import centred_gram
-from jaxgeom_kernels.spectrum import gram_participation_ratio
-from jaxgeom_kernels.trajectory import FEWEST_FOR_COHERENCE
-from jaxgeom_kernels.variance_count import count_components, count_subset
+from jaxgeom_kernels.variance_count import count_subset
 
-PREFIXES = (8, 16, 32, 64, 128, 256)
 # Prefixes up to this length share one compilation.
 SMALLEST_CORNER = 64
 SHUFFLES = 2
@@ -69,6 +67,10 @@ def bucket_sizes(lengths: np.ndarray, width: int) -> np.ndarray:
     return sizes[sorted(chosen)]
 
 
+def _functions(controls: bool) -> dict[str, Callable[[Padded], Array]]:
+    return {k: x.function for k, x in MEASURES.items() if x.function and (controls or x.of_paper)}
+
+
 def _measure_chain(
     states: Array, length: Array, orders: Array | None, variance: float, corner: int
 ) -> tuple[dict[str, Array], Array | None]:
@@ -76,22 +78,17 @@ def _measure_chain(
     path = as_float(states)
     valid = valid_rows(len(path), length)
     matrix = centred_gram(path, valid)
-    values = {
-        "variance": trace(matrix),
-        "coherence": kernels.coherence(path, length),
-        "d95_local": count_components(matrix, variance),
-    }
+    chain = Padded(path, length, matrix, variance)
+    values = {name: measure(chain) for name, measure in _functions(orders is not None).items()}
+    values["variance"] = trace(matrix)
     if orders is None:
         return values, None
-    lag1, lag2 = (kernels.autocorrelation(path, length, lag=lag) for lag in (1, 2))
+    lag2 = kernels.autocorrelation(path, length, lag=2)
     shuffled = jax.lax.map(lambda order: kernels.coherence(path[order], length), orders)
     values |= {
         "coherence_shuffled": shuffled.mean(),
-        "coherence_implied": kernels.implied_coherence(lag1, lag2),
-        "autocorrelation_1": lag1,
+        "coherence_implied": kernels.implied_coherence(values["autocorrelation_1"], lag2),
         "autocorrelation_2": lag2,
-        "participation_ratio": gram_participation_ratio(matrix),
-        "directness": kernels.directness(path, length),
     }
     first = (
         matrix[:corner, :corner]
@@ -154,7 +151,7 @@ def _measure(
             counts[reached] = [count(each) for each in np.asarray(products)[reached, :side, :side]]
         else:
             counts[reached] = np.asarray(count(products[:, :side, :side]))[reached]
-        values[f"d95_first_{prefix}"] = counts
+        values[PREFIXES[prefix]] = counts
     return {name: np.asarray(column)[: len(batch.chains)] for name, column in values.items()}
 
 
@@ -188,7 +185,7 @@ def _narrowed(chains: Trajectories, keys: np.ndarray) -> Iterator[tuple[int, np.
 
 def _batches(chains: Trajectories, found: ChainPass) -> Iterator[_Batch]:
     """Chains of similar length together. Their ends and loops are noted on the way."""
-    measurable = chains.lengths[chains.lengths >= FEWEST_FOR_COHERENCE]
+    measurable = chains.lengths[chains.lengths >= FEWEST_STATES]
     sizes = bucket_sizes(measurable, chains.width) if len(measurable) else np.empty(0, int)
     members = np.bincount(np.searchsorted(sizes, measurable), minlength=len(sizes))
     values, most = BATCH if on_cpu() else ACCELERATOR_BATCH
@@ -199,7 +196,7 @@ def _batches(chains: Trajectories, found: ChainPass) -> Iterator[_Batch]:
         found.looping[index] = (
             tokens_loop(chains.tokens(index)) if chains.tokens else states_loop(states)
         )
-        if len(states) < FEWEST_FOR_COHERENCE:
+        if len(states) < FEWEST_STATES:
             found.usable[index] = np.isfinite(states).all()
             continue
         place = int(np.searchsorted(sizes, len(states)))
@@ -212,7 +209,7 @@ def _batches(chains: Trajectories, found: ChainPass) -> Iterator[_Batch]:
 
 def measure_chains(chains: Trajectories, options: Options) -> ChainPass:
     n = len(chains)
-    columns = {name: np.full(n, np.nan) for name in ("coherence", "d95_local")}
+    columns = {name: np.full(n, np.nan) for name in _functions(options.controls)}
     starts, ends = (aligned_empty((n, chains.width), np.float32) for _ in range(2))
     starts[chains.lengths == 0] = ends[chains.lengths == 0] = 0
     keys = np.zeros((n, 2), np.uint64)
@@ -239,6 +236,7 @@ def measure_chains(chains: Trajectories, options: Options) -> ChainPass:
                 store_oldest()
         while pending:
             store_oldest()
-    columns["d95_local"][chains.lengths < options.fewest_local_states] = np.nan
+    for name in _functions(options.controls):
+        columns[name][chains.lengths < MEASURES[name].fewest] = np.nan
     found.looping[~found.usable] = False
     return found

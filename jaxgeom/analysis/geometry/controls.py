@@ -10,12 +10,9 @@ from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.gaussian import BesideGaussian
 from jaxgeom.analysis.geometry.result import Control, Geometry
 from jaxgeom.analysis.geometry.starts import FEWEST_TO_HALVE, Halves
-from jaxgeom.statistics.intervals import (
-    OfWeights,
-    ratios,
-    spread_interval,
-    weighted_interval,
-)
+from jaxgeom.analysis.geometry.summaries import SUMMARIES
+from jaxgeom.analysis.geometry.table import MEASURES, PREFIXES
+from jaxgeom.statistics.intervals import OfWeights, ratios, spread_interval, weighted_interval
 from jaxgeom.statistics.permutations import permutation_p, permuted_labels, sign_flip_test
 from jaxgeom.statistics.reproduced import reproduces_nearly_all
 from jaxgeom.statistics.verdict import (
@@ -58,8 +55,7 @@ def _tested(
     if verdict.found and if_found:
         sentence = f"{sentence} {if_found}"
     lead = ""
-    # Both ways, since a value far below its control is a finding too, as a low dimension is.
-    if source and reproduces_nearly_all(control, value) and reproduces_nearly_all(value, control):
+    if source and reproduces_nearly_all(control, value, or_more=False):
         lead = f"{source} reproduces nearly all of {subject[0]} ({value:{spec}}): "
         lead += f"it gives {control:{spec}}."
     return Control(sentence, verdict, value, control, lead)
@@ -213,11 +209,8 @@ def chain_length(columns: Columns, draws: np.ndarray, seed: int) -> Control:
 
 
 def prefix_columns(columns: Columns) -> dict[int, np.ndarray]:
-    return {
-        int(name.removeprefix("d95_first_")): values
-        for name, values in columns.items()
-        if name.startswith("d95_first_") and np.isfinite(values).any()
-    }
+    measured = {size: columns.get(name, np.empty(0)) for size, name in PREFIXES.items()}
+    return {size: values for size, values in measured.items() if np.isfinite(values).any()}
 
 
 def one_gaussian(measure: str, found: BesideGaussian | None, fewest: int) -> Control:
@@ -245,11 +238,9 @@ def loop_notes(columns: Columns) -> list[str]:
     if not looping.any():
         return []
     others = [
-        f"{title} is {summary(values):{spec}}"
-        for name, title, summary, spec in (
-            ("coherence", "coherence", np.mean, ".3f"),
-            ("d95_local", "local d95", np.median, "g"),
-        )
+        f"{row.title.lower()} is {SUMMARIES[row.summary][0](values):{row.spec}}"
+        for name, row in MEASURES.items()
+        if row.of_paper and row.function
         if len(values := columns[name][~looping & np.isfinite(columns[name])])
     ]
     note = (
@@ -269,8 +260,7 @@ def limit_notes(result: Geometry) -> list[str]:
             "G/L and compactness largely reflect the number of prompts."
         )
     if not local.reason:
-        measured = np.isfinite(result.per_chain["d95_local"])
-        steps = np.median(result.per_chain["states"][measured]) - 1
+        steps = result.table["states"][result.table["d95_local"].notna()].median() - 1
         if is_near_bound(local.value, steps, result.width):
             notes.append(
                 f"Local d95 ({local.value:g}) is near its bound, the median chain's {steps:g} "

@@ -1,8 +1,6 @@
 """How the geometry changes with depth, for a run that captured layers."""
 
 import tempfile
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -11,49 +9,20 @@ from jaxtyping import Array, Float
 
 from jaxgeom import kernels
 from jaxgeom.analysis.accuracy import why_not_measurable
+from jaxgeom.analysis.geometry.result import LayerProfile, Layers
+from jaxgeom.analysis.padding import padded
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.statistics.auroc import auroc_interval
-from jaxgeom.statistics.intervals import Interval, mean_interval
+from jaxgeom.statistics.intervals import mean_interval
 from jaxgeom.store.run import Run
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 NEIGHBOURS = 10
 
 
-@dataclass(frozen=True)
-class LayerProfile:
-    """One layer. Dimensions are of the chains' mean states, one chain per prompt."""
-
-    layer: int
-    d_mle: float
-    d_mle_shuffled: float  # with each coordinate shuffled over the chains: no joint structure
-    d95: float
-    turning: Interval  # mean angle between successive steps of a chain, in radians
-    turning_shuffled: Interval  # with the chain's states in random order
-    move: Interval  # from the layer before, relative to the move from the first layer to the last
-    turn: Interval  # likewise, the angle
-
-
-@dataclass(frozen=True)
-class Layers:
-    profiles: list[LayerProfile]
-    prompts: int
-    chains: int
-    excluded: int  # non-finite chains
-    per_token: bool
-    auroc: dict[str, Interval]  # for correctness; empty without enough of both outcomes
-    per_chain: dict[str, np.ndarray] = field(repr=False)
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.per_chain)
-
-
 def measure_layers(run: Run, *, seed: int = 0) -> Layers:
     """Dimension, curvature and Chain-of-Embedding profiles over a run's captured layers."""
+    import pandas as pd
+
     identity = run.manifest["identity"]
     usable = [i for i, record in enumerate(run.records) if record.stop_reason != "non_finite"]
     if not usable:
@@ -80,7 +49,8 @@ def measure_layers(run: Run, *, seed: int = 0) -> Layers:
                 scratch.write(state.tobytes())
             depths.append(jax.device_get(_along_depth(mean)))
             if per_token:
-                angles[:, row] = _turning(states), _turning(rng.permutation(states))
+                orders = states, rng.permutation(states)
+                angles[:, row] = [_mean_angles(padded(each), len(each)) for each in orders]
         scratch.seek(0)
         for _ in layers:
             means = np.frombuffer(scratch.read(len(usable) * size), np.float32)
@@ -106,8 +76,8 @@ def measure_layers(run: Run, *, seed: int = 0) -> Layers:
         auroc = {name: auroc_interval(score, correct, prompts) for name, score in scores.items()}
     keys = {name: np.array([getattr(r, name) for r in records]) for name in ("example", "sample")}
     excluded = len(run) - len(usable)
-    per_chain = {name: column[np.argsort(usable)] for name, column in (keys | scores).items()}
-    return Layers(profiles, len(distinct), len(usable), excluded, per_token, auroc, per_chain)
+    table = pd.DataFrame(keys | scores, usable).sort_index(ignore_index=True)
+    return Layers(profiles, len(distinct), len(usable), excluded, per_token, auroc, table=table)
 
 
 @jax.jit
@@ -123,12 +93,6 @@ def _along_depth(means: Float[Array, "layers d"]) -> tuple[Array, ...]:
     moves, turns = jnp.pad(changes, ((1, 0), (0, 0)), constant_values=jnp.nan).T
     scores = kernels.chain_of_embedding(means)
     return moves, turns, scores.real, scores.complex
-
-
-def _turning(states: np.ndarray) -> np.ndarray:
-    """The mean turning angle in each layer of [t layers d], padded to a few lengths."""
-    padding = 2 ** max(len(states) - 1, 31).bit_length() - len(states)
-    return np.asarray(_mean_angles(np.pad(states, ((0, padding), (0, 0), (0, 0))), len(states)))
 
 
 @jax.jit

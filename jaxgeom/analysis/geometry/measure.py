@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from threading import Thread
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -18,22 +18,20 @@ from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.draws import number_draws
 from jaxgeom.analysis.geometry.result import Control, Geometry, Measure, Options
 from jaxgeom.analysis.geometry.starts import (
+    Halves,
     StartGeometry,
     compile_clustering,
     measure_starts,
 )
+from jaxgeom.analysis.geometry.summaries import counted, summarised, unusable
+from jaxgeom.analysis.geometry.table import MEASURES
+from jaxgeom.analysis.geometry.user import Functions, user_columns, with_columns
 from jaxgeom.analysis.trajectories import Trajectories
+from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.statistics.intervals import (
-    Interval,
-    bootstrap_interval,
-    mean_interval,
-    spread_interval,
-)
-from jaxgeom.statistics.verdict import FEWEST_PROMPTS
+from jaxgeom.statistics.intervals import spread_interval
 from jaxgeom.store.run import Run
 from jaxgeom_kernels.hashing import distinct_rows
-from jaxgeom_kernels.trajectory import FEWEST_FOR_COHERENCE
 from jaxgeom_kernels.variance_count import LARGE_MATRIX
 
 _distinct_rows = jax.jit(distinct_rows)
@@ -44,16 +42,39 @@ def measure_geometry(
     chains: Trajectories | Run,
     controls: bool = True,
     *,
+    measures: Functions | None = None,
     k: int = 10,
     variance: float = 0.95,
     seed: int = 0,
 ) -> Geometry:
     """Dimension, alignment, coherence and clustering of a set of trajectories.
 
-    With `controls`, each number gets a 95% interval over prompts and a comparison that says
-    whether it means anything. `k` is d_mle's neighbour count and `variance` the share for d95.
-    A measure that has too little data is NaN with a `reason`; it never stops the others.
+    Nothing is saved; `analyze` also saves the result and tests the measures against grades.
+
+    Args:
+      chains: the trajectories, or a run.
+      controls: whether each number gets a 95% interval over prompts, and a comparison that says
+        whether it means anything. Without them, only the paper's measures and yours are taken.
+      measures: your own, by name. Each function gets one chain's states as a [t d] NumPy array
+        and gives one number, or NaN to leave the chain out. If it has a parameter `length=None`,
+        as the kernels do, it gets padded states and their length, and compiles for few shapes.
+      k: the number of neighbours for d_mle.
+      variance: the share of the variance that d95 counts components for.
+      seed: of the shuffles and resamples.
+
+    Returns:
+      A `Geometry`. A measure that has too little data is NaN with a `reason`; it never stops the
+      others.
+
+    Example:
+      walks = np.random.default_rng(0).normal(size=(48, 20, 8)).cumsum(1)
+      chains = jaxgeom.Trajectories.from_arrays(walks)
+      result = jaxgeom.measure_geometry(chains, measures={"spread": np.std})
+      print(result.coherence, result.measures["spread"].interval)
     """
+    import pandas as pd
+
+    use_compilation_cache()
     options = Options(controls, k, variance, seed)
     if isinstance(chains, Run):
         chains = Trajectories.from_run(chains)
@@ -62,6 +83,7 @@ def measure_geometry(
             f"Cannot measure a {type(chains).__name__}; wrap arrays with Trajectories.from_arrays "
             "and paths with Trajectories.open."
         )
+    own = user_columns(chains, measures)
     prompts = len(np.unique(chains.prompts))
     Thread(target=compile_clustering, args=(prompts, chains.width, options)).start()
     # BLAS threads spin on the cores that XLA needs, which only a large matrix repays.
@@ -73,36 +95,40 @@ def measure_geometry(
     with _threads().limit(limits=None if is_large else 1, user_api="blas"):
         starts = measure_starts(passed.starts[rows], options) if len(rows) > 1 else None
 
-    unusable = _unusable(chains, passed.usable)
-    measures = _start_measures(starts, len(rows), unusable | repeats, options)
-    measures |= _chain_measures(columns, chains.lengths, passed.usable, unusable, options)
-    measures["gl_ratio"] = _ratio(measures["d95_global"], measures["d95_local"])
+    tests = {}
+    if controls:
+        tests = chain_controls(columns, moves, seed) | _start_controls(starts, len(rows), options)
+        columns["alignment_influence"] = influence = np.full(len(chains), np.nan)
+        if len(moves.rows):
+            influence[moves.rows] = moves.influence(moves.rows, moves.rows)
+    found = _start_measures(starts, len(rows), unusable(columns) | repeats, options)
+    found |= {k: summarised(row, columns, options) for k, row in MEASURES.items() if k in columns}
+    found["gl_ratio"] = _ratio(found["d95_global"], found["d95_local"])
+    if starts and starts.halves:
+        found |= _with_spreads(found, starts.halves, rows, columns)
+    more = {k: found.pop(k) for k, row in MEASURES.items() if k in found and not row.of_paper}
 
-    clustering = starts.clustering if starts and not measures["silhouette"].reason else None
+    clustering = starts.clustering if starts and not found["silhouette"].reason else None
     aligned = columns["alignment"][np.isfinite(columns["alignment"])]
     result = Geometry(
-        **measures,
+        **cast(dict[str, Any], found),
+        more_measures=more,
         alignment_sd=float(aligned.std()) if len(aligned) else np.nan,
         clusters=int(clustering.k) if clustering else None,
-        compactness=phases.compactness(measures["d95_global"].value),
-        phase=phases.phase(measures["alignment"].value, measures["silhouette"].value),
-        controls={},
+        compactness=phases.compactness(found["d95_global"].value),
+        phase=phases.phase(found["alignment"].value, found["silhouette"].value),
+        controls=tests,
         curves=_curves(starts, clustering, columns),
         chains=len(chains),
         prompts=int(columns["draw"].max()) + 1,
         width=chains.width,
-        notes=chains.notes,
+        notes=(*chains.notes, *checks.loop_notes(columns)),
         options=options,
-        per_chain=columns | _start_columns(starts, rows, len(chains)),
+        table=pd.DataFrame(columns | _start_columns(starts, rows, len(chains))),
         endpoints=(passed.starts, passed.ends),
     )
-    notes = (
-        *checks.loop_notes(columns),
-        *_copy_notes(result, prompts),
-        *checks.limit_notes(result),
-    )
-    result = replace(result, notes=(*result.notes, *notes))
-    return _with_controls(result, moves, rows, starts) if controls else result
+    notes = (*result.notes, *_copy_notes(result, prompts), *checks.limit_notes(result))
+    return with_columns(replace(result, notes=notes), own)
 
 
 def chain_columns(chains: Trajectories, passed: ChainPass) -> tuple[dict[str, Any], Displacements]:
@@ -141,16 +167,6 @@ def _copy_notes(result: Geometry, prompts: int) -> list[str]:
     ]
 
 
-def _counted(causes: Mapping[str, Any]) -> dict[str, int]:
-    return {cause: int(count) for cause, count in causes.items() if count}
-
-
-def _unusable(chains: Trajectories, usable: np.ndarray) -> dict[str, int]:
-    recorded = np.asarray(chains.columns.get("stop_reason", "")) == "non_finite"
-    empty = (chains.lengths == 0) & ~recorded
-    return _counted({"not finite": (~usable & ~empty).sum(), "no states": empty.sum()})
-
-
 def _distinct_starts(
     passed: ChainPass, prompts: np.ndarray, places: np.ndarray
 ) -> tuple[np.ndarray, dict[str, int]]:
@@ -161,7 +177,7 @@ def _distinct_starts(
     firsts[usable[np.unique(prompts[usable], return_index=True)[1]]] = True
     rows = order[np.asarray(_distinct_rows(passed.starts[order], firsts[order]))]
     repeats = {"same prompt": len(usable) - firsts.sum(), "same start": firsts.sum() - len(rows)}
-    return rows, _counted(repeats)
+    return rows, counted(repeats)
 
 
 def _start_measures(
@@ -170,8 +186,8 @@ def _start_measures(
     def measure(value: float, fewest: int, otherwise: str) -> Measure:
         if np.isfinite(value):
             return Measure(float(value), n, excluded)
-        too_few = f"it needs {fewest} distinct start states and there {_are(n)}"
-        return Measure(np.nan, n, excluded, too_few if n < fewest else otherwise)
+        too_few = f"it needs {fewest} distinct start states and there {'are' if n != 1 else 'is'}"
+        return Measure(np.nan, n, excluded, f"{too_few} {n:,}" if n < fewest else otherwise)
 
     mle = np.median(starts.pointwise_mle) if starts else np.nan
     best = starts.clustering.silhouette if starts and starts.clustering else np.nan
@@ -181,36 +197,6 @@ def _start_measures(
         "d95_global": measure(starts.d95 if starts else np.nan, 2, rounding),
         "silhouette": measure(float(best), options.most_clusters + 1, rounding),
     }
-
-
-def _are(count: int) -> str:
-    return "is 1" if count == 1 else f"are {count:,}"
-
-
-def _chain_measures(
-    columns: Mapping[str, np.ndarray],
-    lengths: np.ndarray,
-    usable: np.ndarray,
-    unusable: dict[str, int],
-    options: Options,
-) -> dict[str, Measure]:
-    measures = {}
-    for name, summary, fewest, need in (
-        ("d95_local", np.median, options.fewest_local_states, "a chain that moves and has"),
-        ("coherence", np.mean, FEWEST_FOR_COHERENCE, "a chain that moves and has"),
-        ("alignment", np.mean, 2, "two chains whose displacements do not cancel, each with"),
-    ):
-        known, short = np.isfinite(columns[name]), usable & (lengths < fewest)
-        undefined = usable & ~short & ~known
-        causes = {f"under {fewest} states": short.sum(), "no direction": undefined.sum()}
-        excluded = unusable | _counted(causes)
-        if known.any():
-            measures[name] = Measure(
-                float(summary(columns[name][known])), int(known.sum()), excluded
-            )
-        else:
-            measures[name] = Measure(np.nan, 0, excluded, f"it needs {need} {fewest} finite states")
-    return measures
 
 
 def _ratio(whole: Measure, local: Measure) -> Measure:
@@ -244,7 +230,7 @@ def _curves(
     if starts and starts.halves:
         by_size = starts.halves.d95_by_size
         curves["d95_by_n"] = {"n": list(by_size), "d95": list(by_size.values())}
-    if prefixes := dict(sorted(checks.prefix_columns(columns).items())):
+    if prefixes := checks.prefix_columns(columns):
         medians = [float(np.nanmedian(values)) for values in prefixes.values()]
         curves["d95_by_length"] = {"states": list(prefixes), "d95": medians}
     return curves
@@ -268,49 +254,26 @@ def chain_controls(
     return controls
 
 
-def _with_controls(
-    result: Geometry, moves: Displacements, start_rows: np.ndarray, starts: StartGeometry | None
-) -> Geometry:
-    columns, options = dict(result.per_chain), result.options
-    prompts, seed = columns["draw"], options.seed
-    halves, gaussian = (starts.halves, starts.gaussian) if starts else (None, {})
-    columns["alignment_influence"] = influence = np.full(result.chains, np.nan)
-    if len(moves.rows):
-        influence[moves.rows] = moves.influence(moves.rows, moves.rows)
-
-    local = columns["d95_local"]
-    intervals = {
-        "d95_local": bootstrap_interval(np.median, local, groups=prompts, seed=seed),
-        "coherence": mean_interval(columns["coherence"], prompts, seed=seed),
-        "alignment": mean_interval(influence, prompts, seed=seed),
-    }
-    # A bootstrap of a few prompts cannot reach beyond them, so it covers far less than 95%.
-    enough = {
-        name: interval
-        for name, interval in intervals.items()
-        if len(np.unique(prompts[np.isfinite(columns[name])])) >= FEWEST_PROMPTS
-    }
-    changes = _attach(result, enough, None)
-    if halves:
-        locals_ = [local[np.isin(prompts, prompts[start_rows[rows]])] for rows in halves.rows]
-        medians = [np.nanmedian(x) if np.isfinite(x).any() else np.nan for x in locals_]
-        draws = {"d_mle": halves.d_mle, "d95_global": halves.d95, "silhouette": halves.silhouette}
-        draws["gl_ratio"] = halves.d95 / medians
-        spreads = {name: spread_interval(values) for name, values in draws.items()}
-        changes |= _attach(result, spreads, halves.rows.shape[1])
-
-    controls = chain_controls(columns, moves, seed)
-    controls["d95_sample_size"] = checks.sample_size(
-        result.d95_global.value, len(start_rows), halves
-    )
+def _start_controls(starts: StartGeometry | None, n: int, options: Options) -> dict[str, Control]:
+    d95, halves = (starts.d95, starts.halves) if starts else (np.nan, None)
+    controls = {"d95_sample_size": checks.sample_size(d95, n, halves)}
     for name, fewest in ("d_mle", options.k + 1), ("silhouette", options.most_clusters + 1):
-        controls[f"{name}_gaussian"] = checks.one_gaussian(name, gaussian.get(name), fewest)
-    return replace(result, **changes, controls=controls, per_chain=columns)
+        beside = starts.gaussian[name] if starts else None
+        controls[f"{name}_gaussian"] = checks.one_gaussian(name, beside, fewest)
+    return controls
 
 
-def _attach(result: Geometry, intervals: dict[str, Interval], half_n: int | None) -> dict[str, Any]:
+def _with_spreads(
+    found: Mapping[str, Measure], halves: Halves, start_rows: np.ndarray, columns: Mapping[str, Any]
+) -> dict[str, Measure]:
+    """The measures of the start states that get an interval from the half-samples."""
+    prompts, local = columns["draw"], columns["d95_local"]
+    locals_ = [local[np.isin(prompts, prompts[start_rows[rows]])] for rows in halves.rows]
+    medians = [np.nanmedian(x) if np.isfinite(x).any() else np.nan for x in locals_]
+    draws = {"d_mle": halves.d_mle, "d95_global": halves.d95, "silhouette": halves.silhouette}
+    draws["gl_ratio"] = halves.d95 / medians
     return {
-        name: replace(getattr(result, name), interval=interval, half_n=half_n)
-        for name, interval in intervals.items()
-        if np.isfinite(interval.low) and not getattr(result, name).reason
+        name: replace(found[name], interval=interval, half_n=halves.rows.shape[1])
+        for name, values in draws.items()
+        if np.isfinite((interval := spread_interval(values)).low) and not found[name].reason
     }

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +13,6 @@ MOST_CHAINS = 500
 MOST_STATES = 100_000
 COMPONENTS = 3
 FITTED_STATES = 2048
-
-
-class Paths(NamedTuple):
-    chains: list[int]
-    """Those of the chosen chains that are finite."""
-    measures: list[dict[str, np.ndarray]]
-    """For each, `pc1`..`pc3` and `to_end` of h_0..h_T, and `step` and `turn` of v_0..v_{T-1}."""
-    variance_shares: np.ndarray
 
 
 def choose_chains(chains: Trajectories, wanted: Sequence[int] = (), seed: int = 0) -> list[int]:
@@ -45,8 +36,10 @@ def choose_chains(chains: Trajectories, wanted: Sequence[int] = (), seed: int = 
     return sorted(chosen)
 
 
-def trace_paths(chains: Trajectories, chosen: Sequence[int], seed: int = 0) -> Paths:
-    """Project the chosen chains on axes that they share, and measure each of their steps."""
+def trace_paths(
+    chains: Trajectories, chosen: Sequence[int], seed: int = 0
+) -> tuple[dict[int, dict[str, np.ndarray]], np.ndarray]:
+    """The finite ones of the chosen chains on axes that they share, and those axes' variances."""
     rng, each = np.random.default_rng(seed), -(-FITTED_STATES // max(len(chosen), 1))
     samples = {}
     for index in chosen:
@@ -54,7 +47,7 @@ def trace_paths(chains: Trajectories, chosen: Sequence[int], seed: int = 0) -> P
         if len(states) > 1 and np.isfinite(states).all():
             samples[index] = states[rng.permutation(len(states))[:each]]
     if not samples:
-        return Paths([], [], np.zeros(COMPONENTS))
+        return {}, np.zeros(COMPONENTS)
     fitted = rng.permutation(np.concatenate(list(samples.values())))[:FITTED_STATES].astype(float)
     mean = fitted.mean(0)
     # One padded shape, so that the compiled kernel serves every run of a model.
@@ -62,9 +55,8 @@ def trace_paths(chains: Trajectories, chosen: Sequence[int], seed: int = 0) -> P
     padded[: len(fitted), : chains.width] = (fitted - mean) / (np.ptp(fitted, axis=0).max() or 1)
     fit = kernels.pca(padded, COMPONENTS, length=len(fitted))
     axes = np.asarray(fit.components)[:, : chains.width]
-    measures = [_per_token(chains[index] - mean, axes) for index in samples]
     shares = np.asarray(fit.variances) / (float(fit.total_variance) or 1)
-    return Paths(list(samples), measures, shares)
+    return {index: _per_token(chains[index] - mean, axes) for index in samples}, shares
 
 
 def _per_token(states: np.ndarray, axes: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,25 +1,22 @@
-"""What `measure_geometry` returns."""
+"""What `analyze` finds: the geometry, the layers' profiles and the browser's paths."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from jaxgeom.analysis.geometry.table import RESERVED, ChainMeasure, all_rows
 from jaxgeom.errors import JaxgeomError
+from jaxgeom.result import DataFrame, Result
 from jaxgeom.statistics.intervals import Interval
-from jaxgeom.statistics.verdict import Verdict
+from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
+from jaxgeom.store.records import unsaved
 
-if TYPE_CHECKING:
-    import numpy as np
-    import pandas as pd
-
-TITLES = {
+_OF_ALL_CHAINS = {
     "d_mle": "Intrinsic dimension (d_mle)",
     "d95_global": "Global d95",
-    "d95_local": "Local d95, median",
     "gl_ratio": "G/L ratio",
-    "alignment": "Alignment, mean",
-    "coherence": "Coherence, mean",
     "silhouette": "Best silhouette",
 }
 
@@ -34,7 +31,6 @@ class Options:
     most_clusters: int = 10
     half_samples: int = 20
     gaussian_clouds: int = 20  # the fewest that can give a p-value under 0.05
-    fewest_local_states: int = 10
 
     def __post_init__(self) -> None:
         if self.k < 2 or not 0 < self.variance < 1 or self.seed < 0:
@@ -77,23 +73,47 @@ class Control:
     """A result beside the value it would have if it meant nothing."""
 
     sentence: str
-    verdict: Verdict
+    verdict: Verdict = NO_VERDICT
     value: float = math.nan
     control: float = math.nan
     lead: str = ""
     """The sentence that is shown first, if the control reproduces nearly all of the value."""
-    differs: bool | None = field(init=False)
+    differs: bool | None = None
     """None when there was no test."""
-    difference: Interval | None = field(init=False)
+    difference: Interval | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "differs", self.verdict.found if self.verdict.tested else None)
-        object.__setattr__(self, "difference", self.verdict.effect)
+        verdict, fields = self.verdict, vars(self)
+        fields["differs"] = verdict.found if verdict.tested else None
+        fields["difference"] = verdict.effect or self.difference
+        if verdict.outdated:
+            fields["sentence"] = verdict.sentence("each measure", "its control")
 
 
 @dataclass(frozen=True, repr=False)
-class Geometry:
-    """The paper's measures, their controls, and `per_chain` values in input order."""
+class Geometry(Result):
+    """The measures of a set of chains, with their intervals and controls.
+
+    `print` gives all of it as text, a notebook shows its tables, and `plot()` draws its figures.
+    Each of the paper's seven measures is a `Measure`, with `value`, `interval`, `n` and `excluded`.
+
+    Attributes:
+      clusters: the k with the best silhouette.
+      phase: crystalline, liquid or lattice: a description, not a test.
+      controls: each result beside the value that it would have if it meant nothing.
+      prompts: the independent draws. The chains of one prompt, and exact copies, count once.
+      more_measures: the other per-chain measures, the user's among them, by name.
+      user_measures: the names of the user's.
+      source: the name of the run or file.
+      endpoints: each chain's first and last state about a common origin, for `compare`.
+      endpoints_crc32: their checksum, if they are saved beside the result.
+
+    Example:
+      geometry = jaxgeom.Geometry.read("runs/demo")
+      print(geometry.coherence.interval, geometry.measures["directness"].value)
+    """
+
+    stage = "geometry"
 
     d_mle: Measure
     d95_global: Measure
@@ -104,38 +124,107 @@ class Geometry:
     silhouette: Measure
     alignment_sd: float
     clusters: int | None
-    """The k with the best silhouette."""
     compactness: float
     phase: str | None
-    """Crystalline, liquid or lattice: a description, not a test."""
     controls: Mapping[str, Control]
     curves: Mapping[str, Mapping[str, list[float]]]
     chains: int
     prompts: int
-    """Independent draws: the chains of one prompt, and exact copies, count once."""
     width: int
     notes: tuple[str, ...]
     options: Options
-    per_chain: Mapping[str, Any]
-    endpoints: "tuple[np.ndarray, np.ndarray]"
-    """Each chain's first and last state about a common origin, from which `compare` resamples."""
+    more_measures: Mapping[str, Measure] = field(default_factory=dict)
+    user_measures: tuple[str, ...] = ()
+    source: str = "arrays"
+    endpoints: tuple[np.ndarray, np.ndarray] = unsaved()
+    endpoints_crc32: int | None = None
 
-    def summary(self) -> dict[str, Any]:
-        """Everything but the per-chain values: the content of results/geometry.json."""
-        return {k: x for k, x in vars(self).items() if k not in ("per_chain", "endpoints")}
+    @property
+    def measures(self) -> dict[str, Measure]:
+        """Every measure by name: the paper's, the other per-chain ones, and the user's."""
+        papers = {name: each for name, each in vars(self).items() if isinstance(each, Measure)}
+        return papers | dict(self.more_measures)
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per chain; NaN where a chain was left out of a measure."""
-        import pandas as pd
+    @property
+    def rows(self) -> dict[str, ChainMeasure]:
+        """The table's rows for those of `measures` that have a value for each chain."""
+        return {k: row for k, row in all_rows(self.user_measures).items() if k in self.measures}
 
-        return pd.DataFrame(self.per_chain)
+    @property
+    def labels(self) -> list[str]:
+        """The columns of the user's labels, apart from those that a run has too."""
+        return [name for name in self.table if name not in {*RESERVED, *self.user_measures}]
 
-    def __repr__(self) -> str:
+    def title(self, name: str, *, summary: bool = True) -> str:
+        if row := self.rows.get(name):
+            return f"{row.title}, {row.summary}" if summary else row.title
+        return _OF_ALL_CHAINS[name]
+
+    def to_frame(self) -> DataFrame:
+        """One row per chain, in input order; NaN where a chain was left out of a measure."""
+        return self.table.copy()
+
+    def headlines(self) -> list[str]:
+        values = [f"{name} {each.value:.3g}" for name, each in self.measures.items()]
+        leads = [control.lead for control in self.controls.values() if control.lead]
+        return [f"{self.chains:,} chains on {self.prompts:,} prompts", ", ".join(values), *leads]
+
+    def __str__(self) -> str:
         lines = [f"Geometry (chains: {self.chains:,}, prompts: {self.prompts:,})"]
-        lines += [control.lead for control in self.controls.values() if control.lead]
-        for name, title in TITLES.items():
-            measure = getattr(self, name)
+        lines += self.headlines()[2:]
+        for name, measure in self.measures.items():
             left_out = "".join(f"; {n:,} left out: {why}" for why, n in measure.excluded.items())
-            lines.append(f"  {title:<29}{measure}{left_out}")
+            lines.append(f"  {self.title(name):<28} {measure}{left_out}")
         lines.append(f"  {'Phase (descriptive)':<29}{self.phase or 'not measurable'}")
         return "\n".join([*lines, *(c.sentence for c in self.controls.values()), *self.notes])
+
+
+@dataclass(frozen=True)
+class LayerProfile:
+    """One layer. Dimensions are of the chains' mean states, one chain per prompt."""
+
+    layer: int
+    d_mle: float
+    d_mle_shuffled: float  # with each coordinate shuffled over the chains: no joint structure
+    d95: float
+    turning: Interval  # mean angle between successive steps of a chain, in radians
+    turning_shuffled: Interval  # with the chain's states in random order
+    move: Interval  # from the layer before, relative to the move from the first layer to the last
+    turn: Interval  # likewise, the angle
+
+
+@dataclass(frozen=True, repr=False)
+class Layers(Result):
+    """A profile of each captured layer. The table has each chain's Chain-of-Embedding scores."""
+
+    stage = "layers"
+
+    profiles: list[LayerProfile]
+    prompts: int
+    chains: int
+    excluded: int  # non-finite chains
+    per_token: bool
+    auroc: dict[str, Interval]  # for correctness; empty without enough of both outcomes
+
+    def headlines(self) -> list[str]:
+        return [f"{len(self.profiles)} layers of {self.chains:,} chains"]
+
+
+@dataclass(frozen=True, repr=False)
+class Paths(Result):
+    """The chains in the browser.
+
+    The table has a row for each, with the arrays `pc1`..`pc3` and `to_end` of h_0..h_T, and `step`
+    and `turn` of v_0..v_{T-1}.
+    """
+
+    stage = "paths"
+
+    chains: int
+    without_path: int
+    shown: int
+    asked_for: list[str]
+    variance_shares: np.ndarray
+
+    def headlines(self) -> list[str]:
+        return [f"{self.shown:,} of {self.chains:,} chains"]

@@ -136,7 +136,7 @@ def _measured(name: str, source: Opened, options: Options) -> Measured:
     if isinstance(source, Run | Trajectories):
         source = measure_geometry(source, k=options.k, variance=options.variance, seed=options.seed)
     if isinstance(source, Geometry):
-        summary = plain(source.summary()) | {"source": name}
+        summary = plain(source) | {"source": name}
         found = Measured(summary, source.to_frame(), source.endpoints)
     else:
         summary = read_result(source, "geometry")

@@ -1,29 +1,20 @@
 """The correctness stage: every per-chain measure that a run has so far, against its grades."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from jaxgeom.analysis.correctness import BASELINE, Column, Correctness, score_measures
+from jaxgeom.analysis.geometry.table import all_rows
 from jaxgeom.report.energy import titles as energy_titles
 from jaxgeom.report.topology import wording as topology_text
+from jaxgeom.result import DataFrame
 from jaxgeom.store.chain_tables import in_run_order
 from jaxgeom.store.run import Run
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+Tables = Mapping[str, DataFrame]
+_BASELINES = {"length": "Length", "mean_logprob": "Mean log-probability"}
 TITLES: dict[str, Mapping[str, str]] = {
-    "geometry": {
-        "alignment": "Alignment",
-        "coherence": "Coherence",
-        "d95_local": "Local d95",
-        "participation_ratio": "Participation ratio",
-        "directness": "Directness",
-        "autocorrelation_1": "Lag-1 autocorrelation",
-        "start_mle": "d_mle at the start",
-    },
     "layers": {"coe_r": "CoE-R", "coe_c": "CoE-C"},
     "energy": energy_titles.TITLES,
     "topology": {
@@ -34,29 +25,41 @@ TITLES: dict[str, Mapping[str, str]] = {
 }
 
 
-def correctness_of(run: Run, tables: Mapping[str, "pd.DataFrame"]) -> Correctness | None:
-    """None if no chain is graded. Chains that a stage has not seen are counted as left out."""
-    correct = np.array([record.correct for record in run.records], float)
-    if np.isnan(correct).all():
-        return None
-    lengths = np.column_stack([run.lengths - 1, run.prompt_lengths])
-    logprobs = np.array([record.mean_logprob for record in run.records], float)
-    columns = {
-        f"{BASELINE}.length": Column(BASELINE, "Length", lengths[:, 0].astype(float)),
-        f"{BASELINE}.mean_logprob": Column(BASELINE, "Mean log-probability", logprobs),
+def stage_columns(
+    run: Run | None, tables: Tables, user_measures: Iterable[str] = ()
+) -> dict[str, Column]:
+    """Every per-chain measure in these stages' tables, as STAGE.NAME, in the order of the run."""
+    titles = {"geometry": {k: row.title for k, row in all_rows(user_measures).items()}, **TITLES}
+    if run:
+        tables = {stage: in_run_order(run, table) for stage, table in tables.items()}
+    return {
+        f"{stage}.{name}": Column(stage, title, tables[stage][name].to_numpy(float))
+        for stage, named in titles.items()
+        for name, title in named.items()
+        if name in tables.get(stage, ())
     }
-    for stage in TITLES:
-        if stage in tables:
-            columns |= _columns(run, stage, tables[stage])
-    prompts = np.array([record.prompt_hash for record in run.records])
-    if "draw" in tables.get("geometry", ()):  # which also joins exact copies
-        prompts = in_run_order(run, tables["geometry"])["draw"].to_numpy(float)
-    forced = np.array([record.answer_forced for record in run.records])
-    return score_measures(columns, correct, lengths, prompts, forced)
 
 
-def _columns(run: Run, stage: str, table: "pd.DataFrame") -> Iterator[tuple[str, Column]]:
-    table = in_run_order(run, table)
-    for name, title in TITLES[stage].items():
-        if name in table:
-            yield f"{stage}.{name}", Column(stage, title, table[name].to_numpy(float))
+def correctness_of(
+    run: Run | None, tables: Tables, user_measures: Iterable[str] = ()
+) -> Correctness | None:
+    """None if no chain is graded. Chains that a stage has not seen are counted as left out.
+
+    Without a run, the grades are the `correct` column of the geometry's table.
+    """
+    chains = run.to_frame() if run else tables["geometry"]
+    if "correct" not in chains or chains["correct"].isna().all():
+        return None
+    chains = chains.assign(length=(run.lengths if run else chains["states"]) - 1)
+    lengths = np.column_stack([chains["length"], run.prompt_lengths if run else [0] * len(chains)])
+    columns = {
+        f"{BASELINE}.{name}": Column(BASELINE, title, chains[name].to_numpy(float))
+        for name, title in _BASELINES.items()
+        if name in chains
+    }
+    columns |= stage_columns(run, tables, user_measures)
+    if run and "draw" in tables.get("geometry", ()):  # which also joins exact copies
+        chains["draw"] = in_run_order(run, tables["geometry"])["draw"].to_numpy(float)
+    prompts = chains.filter(["draw", "prompt_hash", "prompt_key"]).iloc[:, 0].to_numpy()
+    forced = chains["answer_forced"].to_numpy(bool) if run else None
+    return score_measures(columns, chains["correct"].to_numpy(float), lengths, prompts, forced)

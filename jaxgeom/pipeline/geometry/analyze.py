@@ -1,24 +1,28 @@
-"""The geometry stage: measure a run or an array file, and save the results for the report."""
+"""The geometry stage: measure a run or arrays, and save the results for the report."""
 
+import zlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rich.console import Console
+import numpy as np
 
 from jaxgeom.analysis.geometry.layers import measure_layers
 from jaxgeom.analysis.geometry.measure import measure_geometry
 from jaxgeom.analysis.geometry.result import Geometry, Options
+from jaxgeom.analysis.geometry.user import Functions, with_columns
 from jaxgeom.analysis.trajectories import Trajectories
-from jaxgeom.compilation import use_compilation_cache
-from jaxgeom.errors import DamagedFile, notices
+from jaxgeom.errors import DamagedFile, JaxgeomError, notices, option
+from jaxgeom.pipeline.correctness.columns import correctness_of
 from jaxgeom.pipeline.correctness.measure import save_correctness
 from jaxgeom.pipeline.geometry.paths import save_paths
+from jaxgeom.store.earlier import EARLIER
 from jaxgeom.store.endpoints import endpoints_checksum, write_endpoints
 from jaxgeom.store.manifest import MANIFEST, refuse_another_run
-from jaxgeom.store.origin import Input, Origin
-from jaxgeom.store.provenance import Standing, claim, saved_origin
+from jaxgeom.store.origin import Input, Origin, checksum_of
+from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.records import plain
-from jaxgeom.store.results import read_per_example, read_result, write_result
+from jaxgeom.store.results import has_result, result_path
 from jaxgeom.store.run import Run
 
 
@@ -32,69 +36,146 @@ def results_folder(source: str | Path, out: str | Path | None) -> Path:
 
 
 def analyze(
-    source: str | Path,
+    source: str | Path | Run | Trajectories,
     out: str | Path | None = None,
     *,
+    measures: Functions | None = None,
     controls: bool = True,
     lengths: str | Path | None = None,
     k: int = 10,
     variance: float = 0.95,
     seed: int = 0,
 ) -> Geometry:
-    """`measure_geometry` of a run or an array file, saved as results/geometry.json and .parquet.
+    """Measure the geometry, test each per-chain measure against any grades, and save it all.
 
-    Without `controls`, nothing is saved over a result that has the same values with them.
+    Args:
+      source: a run or its folder; a .npy, .npz or .safetensors file; or `Trajectories`.
+      out: the folder for results/geometry.json and .parquet; by default the run, or NAME-geometry
+        beside a file. Without it, nothing is saved of `Trajectories` or of a slice of a run.
+      measures: your own, by name, as for `measure_geometry`. Those that were saved there before
+        are kept, as long as the chains are the same.
+      controls: whether to add intervals and controls. A saved result never loses them.
+      lengths: a .npy file with each chain's number of states, for a file without them.
+      k: the number of neighbours for d_mle.
+      variance: the share of the variance that d95 counts components for.
+      seed: of the shuffles and resamples.
+
+    Returns:
+      The `Geometry`. `measure_correctness` gives the verdicts on the grades.
+
+    Example:
+      reach = lambda states: np.linalg.norm(states - states[0], axis=1).max()
+      print(jaxgeom.analyze("runs/demo", measures={"reach": reach}))
     """
-    use_compilation_cache()
-    run = Run.open(source) if Path(source).is_dir() and lengths is None else None
-    chains = Trajectories.from_run(run) if run else Trajectories.open(source, lengths=lengths)
-    folder, options = results_folder(source, out), Options(controls, k, variance, seed)
-    origin = geometry_origin(run or source, options, lengths)
+    source, chains = _opened(source, lengths)
+
+    def measure(controls: bool) -> Geometry:
+        return measure_geometry(
+            chains, controls, measures=measures, k=k, variance=variance, seed=seed
+        )
+
+    run = source if isinstance(source, Run) else None
+    if isinstance(source, Trajectories):
+        if out is None:
+            return measure(controls)
+        if ((folder := Path(out)) / MANIFEST).exists():
+            raise JaxgeomError(f"{out} is a run; give these results another {option('out')}.")
+    else:
+        folder = results_folder(source.path if isinstance(source, Run) else source, out)
+    origin = geometry_origin(source, Options(controls, k, variance, seed), lengths)
+    (given,) = origin.inputs
     has_layers = bool(run and run.manifest["identity"].get("layers"))
-    stages = ["geometry", "paths", *["layers"] * has_layers, *["correctness"] * bool(run)]
-    with (
-        claim(folder, stages, origin),
-        Console(stderr=True).status(f"Measuring {len(chains):,} chains"),
-    ):
-        result = measure_geometry(chains, controls, k=k, variance=variance, seed=seed)
-        if not controls and _has_controls(folder, run, origin):
-            notices.warning(f"{folder} has this geometry with its controls; keeping it.")
-            return result
-        summary = result.summary() | {"source": Path(source).resolve().name}
-        apart = not (folder / MANIFEST).exists()
-        if apart:
-            summary["endpoints_crc32"] = endpoints_checksum(*result.endpoints)
-        write_result(folder, "geometry", summary, result.to_frame(), origin)
-        if apart:
-            write_endpoints(folder, *result.endpoints)
-        save_paths(run or chains, folder, seed=seed, source=origin.inputs[0])
+    stages = ["geometry", "paths", *["layers"] * has_layers]
+    with claim(folder, stages + ["correctness"] * ("correct" in chains.columns), origin):
+        notices.info(f"Measuring {len(chains):,} chains")
+        saved = _saved_geometry(folder, origin, run)
+        if saved and not controls and saved.options == Options(True, k, variance, seed):
+            notices.warning(f"{folder} has this geometry with its controls; keeping them.")
+            if not measures:
+                return measure(controls)
+            controls, origin = True, geometry_origin(source, saved.options, lengths)
+        result = replace(measure(controls), source=given.name)
+        result = with_columns(result, _kept_columns(saved, result))
+        _save(result, folder, origin)
+        save_paths(run or chains, folder, seed=seed, source=given)
         if run and has_layers:
-            layers = measure_layers(run, seed=seed)
-            summary, table = plain(replace(layers, per_chain={})), layers.to_frame()
-            write_result(folder, "layers", summary, table, Origin(origin.inputs, {"seed": seed}))
+            measure_layers(run, seed=seed).save(folder, Origin(origin.inputs, {"seed": seed}))
         if run and controls:
             save_correctness(run, folder)
+        elif not run:
+            _save_correctness_of_arrays(result, folder, given)
     return result
 
 
+def _opened(
+    source: str | Path | Run | Trajectories, lengths: str | Path | None
+) -> tuple[Path | Run | Trajectories, Trajectories]:
+    """The source as a file, a whole run or chains in memory; and its chains."""
+    if isinstance(source, str | Path):
+        if not Path(source).is_dir():
+            return Path(source), Trajectories.open(source, lengths=lengths)
+        source = Run(source)
+    if not isinstance(source, Run | Trajectories):
+        raise JaxgeomError(
+            f"Cannot analyze a {type(source).__name__}; wrap arrays with Trajectories.from_arrays."
+        )
+    if lengths is not None:
+        raise JaxgeomError(f"These chains have their lengths; leave {option('lengths')} out.")
+    if isinstance(source, Trajectories):
+        return source, source
+    chains = Trajectories.from_run(source)
+    return chains if source.is_slice else source, chains
+
+
 def geometry_origin(
-    source: Run | str | Path, options: Options, lengths: str | Path | None = None
+    source: Run | Trajectories | str | Path, options: Options, lengths: str | Path | None = None
 ) -> Origin:
     given = {} if lengths is None else {"lengths_crc32": Input.of(lengths).content_crc32}
-    return Origin((Input.of(source),), plain(options) | given)
+    if not isinstance(source, Trajectories):
+        return Origin((Input.of(source),), plain(options) | given)
+    content = checksum_of([zlib.crc32(states.tobytes()) for states in source])
+    return Origin((Input("memory", "arrays", content_crc32=content),), plain(options))
 
 
-def _has_controls(folder: Path, run: Run | None, origin: Origin) -> bool:
-    """Whether the folder's geometry is whole, and differs from `origin`'s only in having them."""
-    saved = saved_origin(folder, "geometry", run)
-    if not saved or not (
-        "geometry" in Standing(folder, run).current if run else saved.inputs == origin.inputs
-    ):
-        return False
-    try:
-        read_per_example(folder, "geometry")
-    except DamagedFile:
-        return False
-    options = saved.options or read_result(folder, "geometry")["options"]
-    chosen = ("k", "variance", "seed", "lengths_crc32")  # The rest may differ between versions.
-    return options["controls"] and all(options.get(x) == origin.options.get(x) for x in chosen)
+def _saved_geometry(folder: Path, origin: Origin, run: Run | None) -> Geometry | None:
+    """The folder's geometry, if it is whole and of the same states as `origin`."""
+
+    def states(each: Origin) -> list[int | None]:
+        return [*(x.content_crc32 for x in each.inputs), each.options.get("lengths_crc32")]
+
+    with suppress(DamagedFile):
+        if before := saved_origin(folder, "geometry", run):
+            saved = Geometry.read(folder)
+            if states(before) == states(origin):
+                return saved
+            if saved.user_measures:
+                notices.warning(
+                    f"Your measures {list(saved.user_measures)} were of other chains, and stay in "
+                    f"{folder / EARLIER}; only those given to `jaxgeom.analyze` are taken anew."
+                )
+    return None
+
+
+def _kept_columns(saved: Geometry | None, result: Geometry) -> dict[str, np.ndarray]:
+    """The user's measures of an earlier call that this one has not taken again."""
+    if saved is None:
+        return {}
+    return {x: saved.table[x].to_numpy() for x in saved.user_measures if x not in result.table}
+
+
+def _save(result: Geometry, folder: Path, origin: Origin) -> None:
+    """With the chains' ends, unless the folder is the run that holds them."""
+    if (folder / MANIFEST).exists():
+        result.save(folder, origin)
+    else:
+        replace(result, endpoints_crc32=endpoints_checksum(*result.endpoints)).save(folder, origin)
+        write_endpoints(folder, *result.endpoints)
+
+
+def _save_correctness_of_arrays(result: Geometry, folder: Path, source: Input) -> None:
+    """Only a run's results can be told to be out of date, so verdicts on other arrays must go."""
+    tables = {"geometry": result.table}
+    if result.options.controls and (found := correctness_of(None, tables, result.user_measures)):
+        found.save(folder, Origin((source,)))
+    elif has_result(folder, "correctness"):
+        result_path(folder, "correctness").unlink()

@@ -8,22 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgeom.analysis.geometry.paths import choose_chains, trace_paths
+from jaxgeom.analysis.geometry.result import Paths
+from jaxgeom.analysis.geometry.table import GIVEN
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.errors import DamagedFile, JaxgeomError, notices
 from jaxgeom.store.chain import Chain
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import Standing, claim
-from jaxgeom.store.results import read_per_example, write_result
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.writer import FolderInUse
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-_RECORD_FIELDS = (
-    *("example", "sample", "prompt", "text", "stop_reason"),
-    *("gold", "answer", "answer_forced", "correct", "mean_logprob"),
-)
+_RECORD_FIELDS = ("prompt", "text", "gold", "answer", "answer_forced")
 
 
 def save_paths(
@@ -41,31 +39,27 @@ def save_paths(
     import pandas as pd
 
     chains = Trajectories.from_run(states) if isinstance(states, Run) else states
-    names = [str(name) for name in chains.columns.get("id", range(len(chains)))]
+    names = chains.ids
     if unknown := set(ids) - set(names):
         raise JaxgeomError(
             f"No chain has the id {min(unknown)!r}; this run's ids look like {names[0]!r}."
         )
     wanted = [index for index, name in enumerate(names) if name in ids]
     chosen = choose_chains(chains, wanted, seed)
-    paths = trace_paths(chains, chosen, seed)
+    traced, shares = trace_paths(chains, chosen, seed)
+    given = {name: chains.columns[name] for name in GIVEN if name in chains.columns} | {"id": names}
     rows: list[dict[str, Any]] = [
-        {"chain": index, "id": names[index], **measures}
-        for index, measures in zip(paths.chains, paths.measures, strict=True)
+        {"chain": index, **{name: values[index] for name, values in given.items()}, **steps}
+        for index, steps in traced.items()
     ]
     if isinstance(states, Run):
         source = source or Input.of(states)
         tokenizer = _local_tokenizer(states.manifest["identity"])
         rows = [row | _words(states[row["chain"]], tokenizer) for row in rows]
-    summary = {
-        "chains": len(chains),
-        "without_path": len({*np.flatnonzero(chains.lengths < 2), *chosen} - set(paths.chains)),
-        "shown": len(rows),
-        "asked_for": list(ids),
-        "variance_shares": paths.variance_shares,
-    }
+    pathless = len({*np.flatnonzero(chains.lengths < 2), *chosen} - traced.keys())
+    result = Paths(len(chains), pathless, len(rows), list(ids), shares, table=pd.DataFrame(rows))
     origin = Origin((source or Input("memory", "arrays"),), {"ids": list(ids), "seed": seed})
-    write_result(folder, "paths", summary, pd.DataFrame(rows), origin)
+    result.save(folder, origin)
 
 
 def refresh_paths(folder: Path, ids: Sequence[str] = ()) -> None:
@@ -75,7 +69,7 @@ def refresh_paths(folder: Path, ids: Sequence[str] = ()) -> None:
     run = Run.open(folder)
     with suppress(DamagedFile):
         if not ids and "paths" in Standing(folder, run).current:
-            read_per_example(folder, "paths")
+            Paths.read(folder)
             return
     try:
         with claim(folder, ["paths"]):

@@ -6,12 +6,13 @@ Each function takes the saved conditions by their labels.
 from collections import Counter
 
 from jaxgeom.analysis.comparison.learnability import MEASURES, TARGET
-from jaxgeom.analysis.correctness import BASELINE
+from jaxgeom.analysis.correctness import BASELINE, Predictor
 from jaxgeom.analysis.operators.result import NAMES, TARGET_TITLES
 from jaxgeom.report.blocks import Number, Table, Text
 from jaxgeom.report.correctness import section as stage
 from jaxgeom.report.wording import Saved, interval, number
 from jaxgeom.statistics.verdict import Verdict
+from jaxgeom.store.records import typed
 
 # name: (column, what is measured, what it is set against, format)
 CONTROLS = {
@@ -100,7 +101,11 @@ def correctness(named: Saved) -> list[Text | Table]:
         if own and own != tested:
             scope = ", among the chains that answered by themselves"
             blocks += _best_predictors(own, scope, "correctness-unforced")
-        every = [[label, *stage.row(m)] for label, each in tested.items() for m in each.values()]
+        every = [
+            [label, *stage.row(typed(m, Predictor))]
+            for label, each in tested.items()
+            for m in each.values()
+        ]
         columns_of_all = ("Condition", *stage.COLUMNS)
         caption = "AUROC for correctness of every measure; above 0.5 means higher on correct chains"
         blocks.append(Table(caption, columns_of_all, every, "correctness-measures", detail=True))
@@ -238,9 +243,9 @@ def _best_predictors(tested: Saved, scope: str, name: str) -> list[Text | Table]
             key=lambda m: (m["predicts"], abs(m["fixed_length"]["estimate"] - 0.5)),
             default=None,
         )
-        cells = [best["title"], *stage.judged(best)] if best else [None] * 3
+        cells = [best["title"], *stage.judged(typed(best, Predictor))] if best else [None] * 3
         rows.append([label, *(interval(m["auroc"], ".2f") for m in baselines), *cells])
-        verdicts += [stage.verdict_of(best)] if best and stage.verdict_of(best).tested else []
+        verdicts += [Verdict.read(best["verdict"])] if best and "verdict" in best else []
     caption = (
         f"AUROC for correctness of two baselines, and of the best measure at fixed length{scope}"
     )

@@ -5,10 +5,18 @@ from pathlib import Path
 import numpy as np
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from jaxgeom.analysis.correctness import Correctness
 from jaxgeom.analysis.geometry import phases
 from jaxgeom.report.blocks import Plot, footnote, new_figure, shortened
 from jaxgeom.report.comparison import panels
-from jaxgeom.report.comparison.grid import Cell, Grid, flag_legend, measured_grid, published_grid
+from jaxgeom.report.comparison.grid import (
+    Cell,
+    Grid,
+    flag_legend,
+    measured_grid,
+    place_of,
+    published_grid,
+)
 from jaxgeom.report.comparison.layout import (
     APART,
     ROW_HEIGHT,
@@ -21,7 +29,8 @@ from jaxgeom.report.comparison.layout import (
 )
 from jaxgeom.report.comparison.learnability import learnability
 from jaxgeom.report.comparison.panels import change_rows, condition_rows
-from jaxgeom.report.correctness.plots import study_correctness
+from jaxgeom.report.correctness import plots as correctness_plots
+from jaxgeom.store.records import typed
 from jaxgeom.store.results import read_result
 
 INVARIANT_PERCENT = 5
@@ -292,3 +301,13 @@ def _d95_map(sources: Sources) -> Plot:
         *sources.ours.flag_notes("d95_global"),
     )
     return Plot("10-d95-heat-map", "Figure 10. Global d95 by task and model.", figure)
+
+
+def study_correctness(study: dict, grid: Grid) -> Plot | None:
+    results = {}
+    for each in sorted(study["conditions"], key=lambda each: place_of(study, each)):
+        (task, model), saved = place_of(study, each), each["correctness"]
+        title = f"{grid.tasks[task].name}\n{grid.models[model]}\n"
+        results[title] = saved and typed(saved, Correctness)
+    figure = correctness_plots.figure(results)
+    return Plot("correctness", correctness_plots.CAPTION, figure) if figure else None

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from jaxgeom.analysis.comparison.flags import MEANINGS
 from jaxgeom.analysis.comparison.result import TITLES
-from jaxgeom.analysis.geometry import result as geometry
 from jaxgeom.analysis.geometry.controls import is_near_bound
 from jaxgeom.report.blocks import Number, Plot, Table, Text
 from jaxgeom.report.comparison import checks as study_checks
@@ -105,7 +104,7 @@ def _geometry(study: Saved, named: Saved) -> list[Text | Table]:
         "reflects n or the chains' length. Flags are those of the differences below.",
         ("Condition", "d_mle", "d95", "Local", "G/L", "Align.", "Coher.", "Silh.", "Flags"),
         [
-            [label, *(cell(each, name) for name in geometry.TITLES), _marks(study, each)]
+            [label, *(cell(each, name) for name in list(TITLES)[:7]), _marks(study, each)]
             for label, each in named.items()
         ],
         "geometry",
@@ -116,7 +115,7 @@ def _geometry(study: Saved, named: Saved) -> list[Text | Table]:
             *(interval(found["interval"], ".3g"), found["half_n"] or found["n"], found["reason"]),
         ]
         for label, each in named.items()
-        for name, found in ((name, each["geometry"][name]) for name in geometry.TITLES)
+        for name, found in ((name, each["geometry"][name]) for name in list(TITLES)[:7])
     ]
     columns = ("Condition", "Measure", "Value", "n", "95% interval", "At n", "Not measurable")
     whole = Table("Each condition on all of its chains", columns, rows, "intervals", detail=True)

@@ -1,19 +1,16 @@
 """The chain browser: which chains it holds, and their data for the page's script."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from jaxgeom.analysis.geometry.result import Geometry, Paths
+from jaxgeom.analysis.geometry.table import all_rows
 from jaxgeom.report.blocks import Table, Text
-from jaxgeom.report.section import Folder, Section
-from jaxgeom.store.provenance import Standing
+from jaxgeom.report.section import Section
+from jaxgeom.result import DataFrame
 from jaxgeom.store.records import plain
-from jaxgeom.store.results import has_result, read_per_example, read_result
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 LONGEST_PROMPT = 3000
 _PER_TOKEN = {
@@ -23,18 +20,11 @@ _PER_TOKEN = {
     "to_end": "Distance to the last state",
 }
 _COORDINATES = ("pc1", "pc2", "pc3")
-_GEOMETRY = {
-    "alignment": "Alignment",
-    "coherence": "Coherence",
-    "d95_local": "Local d95",
-    "directness": "Directness",
-}
 _FACTS = ("chain", "id", "sample", "stop_reason", "gold", "answer", "answer_forced", "correct")
 
 
-def tables(folder: Path) -> list[Text | Table]:
-    result = read_result(folder, "paths")
-    total, shown, pathless = result["chains"], result["shown"], result["without_path"]
+def tables(result: Paths) -> list[Text | Table]:
+    total, shown, pathless = result.chains, result.shown, result.without_path
     if not shown:
         return [Text("No chain can be shown: a path needs two states or more, all finite.")]
     if shown == total:
@@ -49,17 +39,16 @@ def tables(folder: Path) -> list[Text | Table]:
             "wrong, finished or cut), so rare outcomes are more common here than in the run. "
             "For a run, `jaxgeom report RUN --chain ID` includes the chain you name."
         )
-    if result["asked_for"]:
-        sentence += f" Asked for: {', '.join(result['asked_for'])}."
+    if result.asked_for:
+        sentence += f" Asked for: {', '.join(result.asked_for)}."
     return [Text(sentence)]
 
 
-def rows(folder: Path) -> "pd.DataFrame":
+def rows(result: Paths) -> DataFrame:
     """One row per token: h_t, which predicts it, and the step v_t that reading it causes."""
     import pandas as pd
 
-    chains = read_per_example(folder, "paths")
-    if chains.empty:
+    if (chains := result.table).empty:
         return chains
     counts = chains["step"].map(len)
     columns = {name: np.repeat(chains[name].to_numpy(), counts) for name in ("chain", "id")}
@@ -74,17 +63,14 @@ def rows(folder: Path) -> "pd.DataFrame":
     return pd.DataFrame(columns)
 
 
-def browser(folder: Path) -> dict[str, Any] | None:
-    chains = read_per_example(folder, "paths")
-    if chains.empty:
+def browser(result: Paths, page: Mapping[str, Any]) -> dict[str, Any] | None:
+    if (chains := result.table).empty:
         return None
-    standing = Standing.of_page(folder)
-    if has_result(folder, "geometry") and not (standing and "geometry" in standing.stale):
-        keys = ["example", "sample"] if "example" in chains else ["chain"]
-        measures = read_per_example(folder, "geometry").filter([*keys, *_GEOMETRY])
-        chains = chains.merge(measures, how="left", on=keys)
-    per_chain = {"mean_logprob": "Mean log-probability", **_GEOMETRY}
-    per_chain = {name: title for name, title in per_chain.items() if name in chains}
+    per_chain = {"mean_logprob": "Mean log-probability"} if "mean_logprob" in chains else {}
+    labels: dict[str, str] = {}
+    if geometry := page.get("geometry"):
+        chains, titles, labels = _with_geometry(chains, geometry)
+        per_chain |= titles
     per_token = {name: title for name, title in _PER_TOKEN.items() if name in chains}
     digits = {
         name: _digits(np.concatenate(list(chains[name]))) for name in (*_COORDINATES, *per_token)
@@ -95,14 +81,30 @@ def browser(folder: Path) -> dict[str, Any] | None:
         if facts["pieces"] is None:
             facts["text"] = chain.get("text")
         series = {name: chain[name].astype(float).round(digits[name]) for name in digits}
-        return plain(facts | series | {"prompt": _shortened(chain.get("prompt", ""))})
+        facts["prompt"] = _shortened(chain["prompt"]) if "prompt" in chain else None
+        facts["labels"] = [(name, chain[key]) for key, name in labels.items()]
+        return plain(facts | series)
 
     return {
-        "varianceShares": read_result(folder, "paths")["variance_shares"],
+        "varianceShares": result.variance_shares.tolist(),
         "perChain": per_chain,
         "perToken": per_token,
         "chains": [packed(chain) for chain in chains.to_dict("records")],
     }
+
+
+def _with_geometry(
+    chains: DataFrame, geometry: Geometry
+) -> tuple[DataFrame, dict[str, str], dict[str, str]]:
+    """The chains with their measures and labels, and the titles of both by column."""
+    # A user's name could be that of anything else that a chain has in the script.
+    own = {name: f"user {name}" for name in (*geometry.user_measures, *geometry.labels)}
+    rows = all_rows(geometry.user_measures).items()
+    titles = {own.get(name, name): row.title for name, row in rows if name in geometry.table}
+    labels = {own[name]: name for name in geometry.labels}
+    keys = ["example", "sample"] if "example" in chains else ["chain"]
+    table = geometry.table.rename(columns=own)[[*keys, *titles, *labels]]
+    return chains.merge(table, how="left", on=keys), titles, labels
 
 
 def _digits(values: np.ndarray) -> int:
@@ -118,6 +120,4 @@ def _shortened(prompt: str) -> str:
     return prompt[:half] + gap + prompt[-half:]
 
 
-SECTION: Section = Section(
-    Folder, "Chains", tables, rows=rows, browser=lambda folder, _: browser(folder)
-)
+SECTION = Section(Paths, "Chains", tables, rows=rows, browser=browser)

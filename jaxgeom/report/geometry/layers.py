@@ -1,14 +1,12 @@
 """The per-layer profiles in the terminal and on the page."""
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 
+from jaxgeom.analysis.geometry.result import LayerProfile, Layers
 from jaxgeom.report.blocks import Plot, Table, Text, new_figure
-from jaxgeom.report.section import Folder, Section
-from jaxgeom.report.wording import Saved, ends, interval
-from jaxgeom.store.results import read_result
+from jaxgeom.report.section import Section
+from jaxgeom.report.wording import ends, interval
+from jaxgeom.statistics.intervals import Interval
 
 _PANELS = {
     "Dimension of mean states": {
@@ -27,16 +25,12 @@ _SCORES = {
 }
 
 
-def tables(folder: Path) -> list[Text | Table]:
-    result = read_result(folder, "layers")
+def tables(result: Layers) -> list[Text | Table]:
     columns = {key: title for panel in _PANELS.values() for key, title in panel.items()}
-    rows = [
-        [profile["layer"], *(_saved(profile[key])["estimate"] for key in columns)]
-        for profile in result["profiles"]
-    ]
+    rows = [[each.layer, *(_ends(each, key)[0] for key in columns)] for each in result.profiles]
     caption = (
-        f"{result['chains']:,} chains on {result['prompts']:,} prompts; "
-        f"{result['excluded']:,} non-finite chains left out"
+        f"{result.chains:,} chains on {result.prompts:,} prompts; "
+        f"{result.excluded:,} non-finite chains left out"
     )
     blocks: list[Text | Table] = [
         Table(caption, ("Layer", *columns.values()), rows, "profiles"),
@@ -47,15 +41,13 @@ def tables(folder: Path) -> list[Text | Table]:
             "last. Dimensions need more than ten prompts."
         ),
     ]
-    if not result["per_token"]:
+    if not result.per_token:
         blocks.append(Text("Turning is not measurable: this run pooled its layers over tokens."))
-    if not result["auroc"]:
+    if not result.auroc:
         reason = "it needs ten prompts with a correct chain and ten with a wrong one"
-        return [
-            *blocks,
-            Text(f"Whether the scores predict correctness is not measurable: {reason}."),
-        ]
-    scores = [(title, interval(result["auroc"][key])) for key, title in _SCORES.items()]
+        blocks.append(Text(f"Whether the scores predict correctness is not measurable: {reason}."))
+        return blocks
+    scores = [(title, interval(result.auroc[key])) for key, title in _SCORES.items()]
     caption = (
         "AUROC of the Chain-of-Embedding scores for a correct answer; 0.5 is chance. The section "
         "on correctness has the verdicts, with length held fixed"
@@ -63,13 +55,12 @@ def tables(folder: Path) -> list[Text | Table]:
     return [*blocks, Table(caption, ("Score", "AUROC [95%]"), scores, "auroc")]
 
 
-def plots(folder: Path) -> list[Plot]:
-    profiles = read_result(folder, "layers")["profiles"]
-    layers = [profile["layer"] for profile in profiles]
+def plots(result: Layers) -> list[Plot]:
+    profiles, layers = result.profiles, [profile.layer for profile in result.profiles]
     measured = {
         title: lines
         for title, lines in _PANELS.items()
-        if any(interval(_saved(profile[key])) for profile in profiles for key in lines)
+        if any(np.isfinite(_ends(profile, key)[0]) for profile in profiles for key in lines)
     }
     if not measured:
         return []
@@ -77,7 +68,7 @@ def plots(folder: Path) -> list[Plot]:
     grid = figure.subplots(1, len(measured), squeeze=False)[0]
     for axes, (title, lines) in zip(grid, measured.items(), strict=True):
         for key, label in lines.items():
-            estimate, low, high = np.transpose([ends(_saved(p[key])) for p in profiles])
+            estimate, low, high = np.transpose([_ends(p, key) for p in profiles])
             style = ".--" if key.endswith("shuffled") else ".-"
             (line,) = axes.plot(layers, estimate, style, label=label)
             axes.fill_between(layers, low, high, color=line.get_color(), alpha=0.25, linewidth=0)
@@ -92,9 +83,10 @@ def plots(folder: Path) -> list[Plot]:
     return [Plot("profiles", caption, figure)]
 
 
-def _saved(value: Any) -> Saved:
-    """Dimensions are saved without an interval."""
-    return value if isinstance(value, dict) else {"estimate": value, "low": None, "high": None}
+def _ends(profile: LayerProfile, name: str) -> tuple[float, float, float]:
+    """Dimensions have no interval."""
+    value = getattr(profile, name)
+    return ends(value) if isinstance(value, Interval) else (value, np.nan, np.nan)
 
 
-SECTION: Section = Section(Folder, "Layers", tables, plots)
+SECTION = Section(Layers, "Layers", tables, plots)

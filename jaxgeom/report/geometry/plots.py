@@ -1,11 +1,12 @@
 """Figures of one run's geometry. A panel without data is left out."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxgeom.analysis.geometry import phases
+from jaxgeom.analysis.geometry.result import Geometry
 from jaxgeom.report.blocks import PALETTE, Plot, new_figure
 from jaxgeom.report.geometry.published import PHASE_POINTS
 
@@ -13,8 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-Result = dict[str, Any]
-Panel = Callable[["Axes", Result, "pd.DataFrame"], None]
+Panel = Callable[["Axes", Geometry], None]
 
 BLUE, ORANGE, GREY = PALETTE[0], PALETTE[1], PALETTE[-1]
 ENDINGS = {"stop": "finished", "length": "cut at the limit"}
@@ -25,35 +25,27 @@ _CAPTIONS = {
 }
 
 
-def draw(result: Result, chains: "pd.DataFrame") -> list[Plot]:
+def plots(result: Geometry) -> list[Plot]:
     def measured(name: str) -> bool:
-        return result[name]["value"] is not None
+        return not result.measures[name].reason
 
     figures: dict[str, list[tuple[Panel, bool]]] = {
-        "movement": [
-            (_coherence, measured("coherence")),
-            (_alignment, measured("alignment")),
-        ],
-        "d95": [
-            (_global_d95, "d95_by_n" in result["curves"]),
-            (_local_d95, measured("d95_local")),
-        ],
+        "movement": [(_coherence, measured("coherence")), (_alignment, measured("alignment"))],
+        "d95": [(_global_d95, "d95_by_n" in result.curves), (_local_d95, measured("d95_local"))],
         "phase": [
-            (_start_states, measured("silhouette") and chains["start_pc2"].notna().any()),
+            (_start_states, measured("silhouette") and result.table["start_pc2"].notna().any()),
             (_silhouettes, measured("silhouette")),
-            (_phase, result["phase"] is not None),
+            (_phase, result.phase is not None),
         ],
     }
-    plots = []
+    drawn = []
     for name, candidates in figures.items():
         if panels := [panel for panel, possible in candidates if possible]:
             figure = new_figure(9.0 if len(panels) > 1 else 4.5, 3.2)
-            for panel, axes in zip(
-                panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True
-            ):
-                panel(axes, result, chains)
-            plots.append(Plot(name, _CAPTIONS[name], figure))
-    return plots
+            for place, panel in enumerate(panels, 1):
+                panel(figure.add_subplot(1, len(panels), place), result)
+            drawn.append(Plot(name, _CAPTIONS[name], figure))
+    return drawn
 
 
 def _histograms(axes: "Axes", series: dict[str, "pd.Series"]) -> None:
@@ -66,20 +58,21 @@ def _histograms(axes: "Axes", series: dict[str, "pd.Series"]) -> None:
     axes.margins(y=0.3)
 
 
-def _control_line(axes: "Axes", result: Result, name: str, label: str) -> None:
-    if (value := result["controls"].get(name, {}).get("control")) is not None:
-        axes.axvline(value, color="black", linestyle="--", linewidth=1, label=label)
+def _control_line(axes: "Axes", result: Geometry, name: str, label: str) -> None:
+    if (control := result.controls.get(name)) and np.isfinite(control.control):
+        axes.axvline(control.control, color="black", linestyle="--", linewidth=1, label=label)
 
 
-def _coherence(axes: "Axes", result: Result, chains: "pd.DataFrame") -> None:
+def _coherence(axes: "Axes", result: Geometry) -> None:
     names = {"coherence": "in order", "coherence_shuffled": "shuffled"}
-    _histograms(axes, {label: chains[name] for name, label in names.items() if name in chains})
+    _histograms(axes, dict(result.table.filter(names).rename(columns=names).items()))
     _control_line(axes, result, "coherence_shuffled", "shuffled, mean")
     axes.set_xlabel("Coherence")
     axes.legend()
 
 
-def _alignment(axes: "Axes", result: Result, chains: "pd.DataFrame") -> None:
+def _alignment(axes: "Axes", result: Geometry) -> None:
+    chains = result.table
     series = {"chains": chains["alignment"]}
     if "stop_reason" in chains:
         groups = sorted(chains.groupby("stop_reason")["alignment"], key=lambda g: g[0] != "stop")
@@ -95,44 +88,43 @@ def _bound(axes: "Axes", largest: float, width: int, label: str) -> None:
     axes.plot(sizes, np.minimum(sizes - 1, width), color=GREY, linestyle=":", label=label)
 
 
-def _global_d95(axes: "Axes", result: Result, _: "pd.DataFrame") -> None:
-    curve = result["curves"]["d95_by_n"]
-    counts = np.array(curve["d95"], float)
-    axes.plot(curve["n"], counts, marker="o", label="random subsets")
-    _bound(axes, curve["n"][-1], result["width"], "upper bound")
+def _global_d95(axes: "Axes", result: Geometry) -> None:
+    curve = result.curves["d95_by_n"]
+    axes.plot(curve["n"], curve["d95"], marker="o", label="random subsets")
+    _bound(axes, curve["n"][-1], result.width, "upper bound")
     axes.set(xlabel="Start states, n", ylabel="Global d95", xlim=(0, None))
-    axes.set_ylim(0, 1.5 * np.nanmax(counts, initial=1))
+    axes.set_ylim(0, 1.5 * np.nanmax(curve["d95"], initial=1))
     axes.legend(loc="lower right")
 
 
-def _local_d95(axes: "Axes", result: Result, chains: "pd.DataFrame") -> None:
+def _local_d95(axes: "Axes", result: Geometry) -> None:
+    chains = result.table
     axes.scatter(chains["states"], chains["d95_local"], 10, alpha=0.5, linewidths=0, label="chains")
-    if curve := result["curves"].get("d95_by_length"):
+    if curve := result.curves.get("d95_by_length"):
         axes.plot(
             curve["states"], curve["d95"], color=ORANGE, marker="o", label="first states, median"
         )
-    _bound(axes, chains["states"].max(), result["width"], "upper bound")
+    _bound(axes, chains["states"].max(), result.width, "upper bound")
     axes.set(xlabel="States in the chain", ylabel="Local d95", xlim=(0, None))
     axes.set_ylim(0, 1.3 * chains["d95_local"].max())
     axes.legend(loc="lower right", frameon=True, fontsize=8)
 
 
-def _start_states(axes: "Axes", result: Result, chains: "pd.DataFrame") -> None:
-    for index, (_, members) in enumerate(chains.groupby("cluster")):
+def _start_states(axes: "Axes", result: Geometry) -> None:
+    for index, (_, members) in enumerate(result.table.groupby("cluster")):
         marker, colour = "os^"[index % 3], PALETTE[index % len(PALETTE)]
         x, y = members["start_pc1"], members["start_pc2"]
         axes.scatter(x, y, 12, color=colour, marker=marker, alpha=0.7, linewidths=0)
-    axes.set(xlabel="PC 1", ylabel="PC 2", title=f"Start states in {result['clusters']} clusters")
+    axes.set(xlabel="PC 1", ylabel="PC 2", title=f"Start states in {result.clusters} clusters")
 
 
-def _silhouettes(axes: "Axes", result: Result, _: "pd.DataFrame") -> None:
-    curve = result["curves"]["silhouette_by_k"]
-    axes.plot(curve["k"], np.array(curve["silhouette"], float), marker="o", label="start states")
-    control = result["controls"].get("silhouette_gaussian", {})
-    if control.get("control") is not None:
-        if not np.isclose(control["value"], result["silhouette"]["value"]):
-            axes.axhline(control["value"], color=BLUE, ls=":", label="best k on half of them")
-        axes.axhline(control["control"], color="black", ls="--", lw=1, label="one Gaussian, best k")
+def _silhouettes(axes: "Axes", result: Geometry) -> None:
+    curve = result.curves["silhouette_by_k"]
+    axes.plot(curve["k"], curve["silhouette"], marker="o", label="start states")
+    if (control := result.controls.get("silhouette_gaussian")) and np.isfinite(control.control):
+        if not np.isclose(control.value, result.silhouette.value):
+            axes.axhline(control.value, color=BLUE, ls=":", label="best k on half of them")
+        axes.axhline(control.control, color="black", ls="--", lw=1, label="one Gaussian, best k")
     axes.set(xlabel="Clusters, k", ylabel="Silhouette", xticks=curve["k"])
     axes.set_ylim(min(0, axes.get_ylim()[0]), 1.45 * axes.get_ylim()[1])
     axes.legend(loc="upper right", fontsize=8)
@@ -150,8 +142,8 @@ def phase_regions(axes: "Axes", left: float, top: float) -> None:
         axes.annotate(name, corner, (3, -10), textcoords="offset points", style="italic")
 
 
-def _phase(axes: "Axes", result: Result, _: "pd.DataFrame") -> None:
-    alignment, silhouette = result["alignment"]["value"], result["silhouette"]["value"]
+def _phase(axes: "Axes", result: Geometry) -> None:
+    alignment, silhouette = result.alignment.value, result.silhouette.value
     left, top = min(0.3, alignment - 0.1), max(0.55, silhouette + 0.15)
     phase_regions(axes, left, top)
     x, y = zip(*PHASE_POINTS.values(), strict=True)

@@ -1,119 +1,80 @@
 """The geometry stage in the terminal and on the page."""
 
-from pathlib import Path
-from typing import Any
-
 from jaxgeom.analysis.geometry import phases
-from jaxgeom.analysis.geometry.result import TITLES
-from jaxgeom.report.blocks import Number, Plot, Table, Text, format_cell
-from jaxgeom.report.geometry import plots as geometry_plots
-from jaxgeom.report.section import Folder, Section
+from jaxgeom.analysis.geometry.result import Control, Geometry, Options
+from jaxgeom.report.blocks import Number, Table, Text, format_cell
+from jaxgeom.report.geometry.plots import plots
+from jaxgeom.report.section import Section
 from jaxgeom.report.wording import interval, number
 from jaxgeom.statistics.questions import QUESTIONS
-from jaxgeom.statistics.verdict import Outcome, Verdict
-from jaxgeom.store.results import read_per_example, read_result
 
 
-def tables(folder: Path) -> list[Text | Table]:
-    result = read_result(folder, "geometry")
-    options = result["options"]
+def tables(result: Geometry) -> list[Text | Table]:
+    k, variance, controls = result.options.k, result.options.variance, result.controls
     caption = (
-        f"{result['chains']:,} chains on {result['prompts']:,} prompts, width {result['width']:,}, "
-        f"from {result['source']}"
+        f"{result.chains:,} chains on {result.prompts:,} prompts, width {result.width:,}, "
+        f"from {result.source}"
     )
-    if (options["k"], options["variance"]) != (10, 0.95):
-        caption += (
-            f"; d_mle with k = {options['k']}, d95 at {options['variance']:.4g} of the variance"
-        )
-    rows = [_row(name, result) for name in TITLES]
-    rows.append(["Compactness", _value(result["compactness"]), "", ""])
-    rows.append(["Phase (descriptive)", _value(result["phase"]), "", ""])
-    controls = result["controls"]
-    blocks: list[Text | Table] = [Text(c["lead"]) for c in controls.values() if c.get("lead")]
+    if (k, variance) != (Options.k, Options.variance):
+        caption += f"; d_mle with k = {k}, d95 at {variance:.4g} of the variance"
+    rows = [_row(name, result) for name in result.measures]
+    rows.append(["Compactness", _value(result.compactness), "", ""])
+    rows.append(["Phase (descriptive)", result.phase or "not measurable", "", ""])
+    blocks: list[Text | Table] = [Text(each.lead) for each in controls.values() if each.lead]
     blocks.append(Table(caption, ("Measure", "Value", "n", "95% interval"), rows, "measures"))
 
-    sentences = list(dict.fromkeys(map(_sentence, controls.values())))
-    sentences += result["notes"]
-    for name, title in TITLES.items():
-        if reason := result[name]["reason"]:
-            sentences.append(f"{title.split(',')[0]} is not measurable: {reason}.")
-    if result["phase"]:
+    sentences = [*dict.fromkeys(each.sentence for each in controls.values()), *result.notes]
+    for name, measure in result.measures.items():
+        if reason := measure.reason:
+            sentences.append(f"{result.title(name, summary=False)} is not measurable: {reason}.")
+    if result.phase:
         sentences.append(
             f"The phase is a label, not a test: liquid below a silhouette of {phases.CLUSTERED}, "
             f"otherwise crystalline from an alignment of {phases.ALIGNED} and lattice below it."
         )
     blocks += map(Text, sentences)
 
-    if controls:
+    if rows := [_control_row(name, control) for name, control in controls.items()]:
         columns = ("Control", "Value", "Control's value", "Difference", "Verdict")
-        rows = [_control_row(name, control) for name, control in controls.items()]
         blocks.append(Table("Controls", columns, rows, "controls", detail=True))
-
-    left_out = [
-        (
-            title,
-            ", ".join(f"{count:,} {cause}" for cause, count in result[name]["excluded"].items()),
-        )
-        for name, title in TITLES.items()
-        if result[name]["excluded"]
-    ]
-    if left_out:
-        blocks.append(
-            Table("Chains left out", ("Measure", "Count and cause"), left_out, "left-out")
-        )
+    if rows := [
+        [result.title(name), ", ".join(f"{n:,} {cause}" for cause, n in measure.excluded.items())]
+        for name, measure in result.measures.items()
+        if measure.excluded
+    ]:
+        blocks.append(Table("Chains left out", ("Measure", "Count and cause"), rows, "left-out"))
     return blocks
 
 
-def plots(folder: Path) -> list[Plot]:
-    return geometry_plots.draw(
-        read_result(folder, "geometry"), read_per_example(folder, "geometry")
-    )
+def _control_row(name: str, control: Control) -> list[object]:
+    values = number(control.value, ".3g"), number(control.control, ".3g")
+    difference = interval(control.difference, "+.2g")
+    return [QUESTIONS[f"geometry.{name}"], *values, difference, control.verdict.brief(".2g")]
 
 
-def _sentence(control: dict[str, Any]) -> str:
-    verdict = Verdict.read(control.get("verdict"))
-    if verdict.outcome == Outcome.OUTDATED:
-        return verdict.sentence("each measure", "its control")
-    return control["sentence"]
+def _value(value: float) -> str:
+    return Number(_short(value), value) if value == value else "not measurable"
 
 
-def _control_row(name: str, control: dict[str, Any]) -> list[object]:
-    values = [number(control[side], ".3g") for side in ("value", "control")]
-    verdict = Verdict.read(control.get("verdict")).brief(".2g")
-    return [
-        QUESTIONS[f"geometry.{name}"],
-        *values,
-        interval(control["difference"], "+.2g"),
-        verdict,
-    ]
+def _short(value: float) -> str:
+    return f"{value:.3g}" if abs(value) < 100 else format_cell(value)
 
 
-def _value(value: object) -> str:
-    if isinstance(value, float):
-        return Number(_short(value), value)
-    return "not measurable" if value is None else str(value)
+def _row(name: str, result: Geometry) -> list[object]:
+    measure = result.measures[name]
+    value, span = _value(measure.value), None
+    if name == "alignment" and not measure.reason:
+        sd = result.alignment_sd
+        value = Number(f"{value} (SD {sd:.2g})", measure.value, SD=sd)
+    if name == "silhouette" and not measure.reason:
+        value = Number(f"{value} (k = {result.clusters})", measure.value, k=result.clusters)
+    if ends := measure.interval:
+        span = f"[{_short(ends.low)}, {_short(ends.high)}]"
+        if measure.half_n:
+            span = f"{_short(ends.estimate)} {span} at n={measure.half_n:,}"
+        n = measure.half_n or measure.n
+        span = Number(span, ends.estimate, low=ends.low, high=ends.high, n=n)
+    return [result.title(name), value, measure.n, span]
 
 
-def _short(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 100 else format_cell(value)
-
-
-def _row(name: str, result: dict[str, Any]) -> list[object]:
-    measure = result[name]
-    value, interval, span = _value(measure["value"]), measure["interval"], None
-    if name == "alignment" and not measure["reason"]:
-        sd = result["alignment_sd"]
-        value = Number(f"{value} (SD {sd:.2g})", measure["value"], SD=sd)
-    if name == "silhouette" and not measure["reason"]:
-        k = result["clusters"]
-        value = Number(f"{value} (k = {k})", measure["value"], k=k)
-    if interval:
-        span = f"[{_short(interval['low'])}, {_short(interval['high'])}]"
-        if measure["half_n"]:
-            span = f"{_short(interval['estimate'])} {span} at n={measure['half_n']:,}"
-        ends = {end: interval[end] for end in ("low", "high")}
-        span = Number(span, interval["estimate"], **ends, n=measure["half_n"] or measure["n"])
-    return [TITLES[name], value, measure["n"], span]
-
-
-SECTION: Section = Section(Folder, "Geometry", tables, plots)
+SECTION = Section(Geometry, "Geometry", tables, plots)

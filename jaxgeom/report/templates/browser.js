@@ -11,6 +11,8 @@ const FILTERS = {
   "finished": (chain) => chain.stop_reason === "stop",
   "cut at the limit": (chain) => chain.stop_reason === "length",
 };
+const OUTCOMES = Object.keys(FILTERS).slice(1);
+const MOST_FILTERS_OF_A_LABEL = 12;
 const ORDERS = { chain: "Input", tokens: "Tokens", ...perChain };
 const sampled = chains.some((chain) => chain.sample);
 const view = { chain: null, points: [], marks: [] };
@@ -19,14 +21,21 @@ for (const chain of chains) {
   chain.tokens = chain.step.length;
   chain.text ??= chain.pieces?.join("") ?? "";
   chain.name = sampled ? `${chain.id}, sample ${chain.sample}` : chain.id;
-  chain.searched = [chain.name, chain.prompt, chain.text].join("\n").toLowerCase();
+  chain.searched = [chain.name, chain.prompt, chain.text, ...chain.labels.map(([, value]) => value)]
+    .join("\n").toLowerCase();
 }
+chains[0].labels.forEach(([name], place) => {
+  const values = new Set(chains.map((chain) => chain.labels[place][1]));
+  if (values.size > MOST_FILTERS_OF_A_LABEL) return;
+  for (const value of [...values].sort()) {
+    FILTERS[`${name}: ${value ?? "missing"}`] = (chain) => chain.labels[place][1] === value;
+  }
+});
 
 const short = (value) => (value === null ? "–" : String(Number(value.toPrecision(4))));
 const scale = ([low, high], from, to) => (value) =>
   from + (to - from) * (high > low ? (value - low) / (high - low) : 0.5);
-const outcome = (chain) =>
-  Object.keys(FILTERS).slice(1).filter((name) => FILTERS[name](chain)).join(", ");
+const outcome = (chain) => OUTCOMES.filter((name) => FILTERS[name](chain)).join(", ");
 
 function extent(values) {
   const known = values.filter((value) => value !== null);
@@ -165,6 +174,7 @@ function showChain() {
     ["Outcome", outcome(chain) || null],
     [chain.answer_forced ? "Answer, forced" : "Answer", chain.answer],
     ["Gold", chain.gold],
+    ...chain.labels,
     ["Tokens", chain.tokens],
     ...Object.entries(perChain).map(([name, title]) => [title, short(chain[name])]),
   ];
@@ -175,7 +185,7 @@ function showChain() {
     element(fact, "dt", title);
     element(fact, "dd", value).title = value;
   }
-  byId("words").hidden = chain.stop_reason === null;
+  byId("words").hidden = chain.prompt === null;
   byId("prompt").textContent = chain.prompt;
   byId("position").max = chain.tokens - 1;
   drawPath();

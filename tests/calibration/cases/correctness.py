@@ -6,7 +6,7 @@ import numpy as np
 
 import jaxgeom
 from jaxgeom.analysis.correctness import Column, score_measures
-from jaxgeom.pipeline.correctness.columns import TITLES
+from jaxgeom.analysis.geometry.table import MEASURES
 from tests.calibration import data
 from tests.calibration.suite import Case
 
@@ -48,7 +48,7 @@ def real_measures():
     chains = jaxgeom.Trajectories.from_arrays(data.real_chains())
     table = jaxgeom.measure_geometry(chains).to_frame()
     lengths = np.column_stack([table["states"], np.zeros(len(table))])
-    return {name: table[name].to_numpy(float) for name in TITLES["geometry"]}, lengths
+    return {name: table[name].to_numpy(float) for name in MEASURES}, lengths
 
 
 def real(rng, solved):
