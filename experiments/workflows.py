@@ -74,7 +74,7 @@ def topology_experiment(collection: Collection, out: Path) -> None:
     require_room_for(out, WRITES)
     with DiagramRecorder(out, TopologyOptions()) as recorder:
         run = collect_run(collection, out, recorder)
-    measure_topology(run, model=collection.model)
+    measure_topology(run, model=collection.model, device_memory=collection.device_memory)
     _show(out, "topology", "correctness")
 
 

@@ -26,7 +26,9 @@ from .pipeline.operators.predict import predict as predict
 from .pipeline.operators.predict import predict_answers as predict_answers
 from .pipeline.operators.train import train_operators as train_operators
 from .pipeline.topology.guided import evaluate_guidance as evaluate_guidance
+from .pipeline.topology.guided import guide as guide
 from .pipeline.topology.measure import measure_topology as measure_topology
+from .pipeline.topology.measure import topology as topology
 from .pipeline.topology.texts import guided_generate as guided_generate
 from .pipeline.topology.texts import read_attention as read_attention
 from .recipe import Recipe as Recipe

@@ -144,3 +144,10 @@ def run_section() -> "Section":
     from jaxgeom.report.collection import NOTEBOOK
 
     return NOTEBOOK
+
+
+def diagram_section() -> "Section":
+    """A persistence diagram is no stage's result, but shows itself as one does."""
+    from jaxgeom.report.topology.section import DIAGRAM
+
+    return DIAGRAM

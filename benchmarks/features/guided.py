@@ -35,7 +35,7 @@ def decoding(folder: Path, length: int, watched: bool) -> Call:
     """Greedy decoding with no stop token. Prefill and compilation are not timed."""
     from jaxgeom.analysis.topology.monitor import Monitor
     from jaxgeom.analysis.topology.options import GuideOptions
-    from jaxgeom.pipeline.topology.guidance import steer
+    from jaxgeom.pipeline.topology.guidance import generate_monitored
     from jaxgeom.tasks import encode_prompts, load_examples
 
     checkpoint = jaxgeom.models.Checkpoint.open(inputs.DECODER)
@@ -56,7 +56,12 @@ def decoding(folder: Path, length: int, watched: bool) -> Call:
                 ends.append(time.perf_counter())
 
         if watched:
-            done = [c for c, _ in steer(engine, requests, GuideOptions(tau=0), on_step=on_step)]
+            done = [
+                c
+                for c, _ in generate_monitored(
+                    engine, requests, GuideOptions(tau=0), on_step=on_step
+                )
+            ]
         else:
             done = list(engine.generate(requests, on_step))
         tokens = [each.tokens for each in sorted(done, key=lambda each: each.index)]

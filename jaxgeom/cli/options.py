@@ -57,11 +57,16 @@ def with_options(
     return decorate
 
 
+def take_memory_as_needed(*caps: float | None) -> None:
+    """Under a cap, JAX must not take the whole card when it starts."""
+    if any(caps):
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def planned_only(runs: Mapping[Path, Collection], dry_run: bool) -> bool:
     """Print each folder's plan if a dry run is asked for. Unless all fit, exit with status 1."""
     if not dry_run:
-        if any(settings.device_memory for settings in runs.values()):
-            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes the card
+        take_memory_as_needed(*(settings.device_memory for settings in runs.values()))
         return False
 
     from jaxgeom.cli.terminal import print_blocks

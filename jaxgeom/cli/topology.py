@@ -5,78 +5,58 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from jaxgeom.analysis.topology.options import HELD_OUT, MAX_TOKENS, THRESHOLD, GuideOptions
-from jaxgeom.analysis.topology.options import TopologyOptions as Defaults
-from jaxgeom.cli import options as shared
+from jaxgeom.analysis.topology.options import NOT_GUIDED, GuideOptions, TopologyOptions
+from jaxgeom.cli.options import given_options, take_memory_as_needed, with_options
 from jaxgeom.pipeline.collection.settings import Collection
 
-Threshold = Annotated[
-    float, Option(help="The weight at which an edge enters the layer filtration.")
-]
 Heads = Annotated[
     list[int] | None, Option("--head", metavar="N", help="Average only these heads; repeatable.")
 ]
-MaxTokens = Annotated[int, Option(metavar="N", help="Refuse longer texts, whose H2 can explode.")]
 
 
+@with_options(TopologyOptions)
 def topology(
+    context: Context,
     run: Annotated[Path, Argument(help="A run folder.")],
     model: Annotated[
         str | None, Option(metavar="ID_OR_DIR", help="The run's model, if it has moved.")
     ] = None,
-    threshold: Threshold = THRESHOLD,
+    device_memory: Annotated[
+        float | None, Option(metavar="GB", help="The most to use of each device.")
+    ] = None,
     heads: Heads = None,
-    rips_chains: Annotated[
-        int, Option(metavar="N", help="Add each layer's Rips diagrams for the first N chains.")
-    ] = Defaults.rips_chains,
-    max_tokens: MaxTokens = MAX_TOKENS,
+    **_: Any,
 ) -> None:
     """Persistent homology of a run's attention, and whether it goes with correct answers."""
+    take_memory_as_needed(device_memory)
+
     from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.topology.measure import measure_topology
 
-    options = {"threshold": threshold, "rips_chains": rips_chains, "max_tokens": max_tokens}
-    measure_topology(run, model=model, heads=heads or None, **options)
+    options = given_options(context, TopologyOptions)
+    measure_topology(run, model=model, device_memory=device_memory, **options)
     show(run, "topology", "correctness")
 
 
-_NOT_GUIDED = ("samples", "temperature", "execute_code", "layers", "pool_layers", "device_memory")
-
-
-@shared.with_options(Collection, (*_NOT_GUIDED, "coordinator", "hosts", "host_index"))
+@with_options(GuideOptions)
+@with_options(Collection, without=NOT_GUIDED)
 def guide(
     context: Context,
     out: Annotated[Path, Option(metavar="DIR", help="Where the texts and results go.")],
-    tau: Annotated[
-        float | None, Option(help="Rewrite below this gain per token; by default, calibrated.")
-    ] = None,
-    held_out: Annotated[
-        int, Option(metavar="N", help="Further problems, used only to calibrate τ.")
-    ] = HELD_OUT,
-    rewrite_share: Annotated[
-        float, Option(help="The share of held-out chains that τ is set to rewrite.")
-    ] = GuideOptions.rewrite_share,
-    interval: Annotated[int, Option(help="Tokens between checks.")] = GuideOptions.interval,
-    window: Annotated[int, Option(help="Tokens that a rewrite replaces.")] = GuideOptions.window,
-    beam_width: Annotated[int, Option(help="Candidates per rewrite.")] = GuideOptions.beam_width,
-    max_rewrites: Annotated[int, Option(help="Per chain.")] = GuideOptions.max_rewrites,
     controls: Annotated[
         bool, Option(help="Also rewrite at random places, and vote among sampled chains.")
     ] = True,
-    threshold: Threshold = THRESHOLD,
     heads: Heads = None,
-    max_tokens: MaxTokens = MAX_TOKENS,
     **_: Any,
 ) -> None:
     """Decode with topology-guided rewrites, beside greedy decoding. The same command resumes."""
-    settings = Collection(**shared.given_options(context))
-    chosen = {name: context.params[name] for name in GuideOptions.__dataclass_fields__}
-    chosen["heads"] = heads or None
-    guiding = GuideOptions(**chosen)
+    settings = Collection(**given_options(context))
+    guiding = GuideOptions(**given_options(context, GuideOptions))
+    take_memory_as_needed(settings.device_memory)
 
     from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.topology.guided import guided_study
 
-    guided_study(settings, out, guiding, held_out, controls)
+    guided_study(settings, out, guiding)
     show(out, "guided")
     print(f"Texts: {out / 'results' / 'guided.parquet'}")

@@ -23,9 +23,23 @@ class Draft(NamedTuple):
 class Guide:
     """Every `interval` tokens, `rewrite_if(draft)` may have the last `window` written again.
 
-    A beam search then proposes `beam_width` replacements, and the one with the highest mean
-    log-probability plus `score(prefix, candidate)` is kept. Once `max_rewrites` are spent, the
-    chain is not checked again. The guides of different chains are called from several threads.
+    Give it to a `Request`. A draft is the chain so far, with `tokens`, `states`, `logprobs` and,
+    if the engine records it, `attention`. The guides of different chains are called from several
+    threads.
+
+    Args:
+      rewrite_if: given the draft, says whether to rewrite.
+      score: given the drafts before the window and with a candidate, says how good that is. The
+        candidate with the highest score plus mean log-probability is kept.
+      interval: tokens between checks.
+      window: tokens that a rewrite replaces.
+      beam_width: candidates that the beam search proposes.
+      max_rewrites: after this many, the chain is not checked again.
+
+    Example:
+      >>> unsure = Guide(lambda draft: draft.logprobs.mean() < -1, lambda prefix, candidate: 0)
+      >>> unsure.interval
+      32
     """
 
     rewrite_if: Callable[[Draft], bool]

@@ -74,7 +74,10 @@ def best_placement(
 
 
 def load_best_placed(
-    checkpoint: Checkpoint, candidates: Sequence[Decoder], requests: Sequence[Request]
+    checkpoint: Checkpoint,
+    candidates: Sequence[Decoder],
+    requests: Sequence[Request],
+    cap_gb: float | None = None,
 ) -> Decoder:
-    placed = best_placement(candidates, requests)
+    placed = best_placement(candidates, requests, partial(free_beside_weights, cap_gb=cap_gb))
     return Decoder.load(checkpoint, mesh=placed.mesh, dtype=placed.dtype)

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 
 from jaxgeom import Diagram, JaxgeomError, attention_persistence, kernels, layer_persistence
+from jaxgeom.analysis.topology import persistence
 from jaxgeom.analysis.topology.diagram import capacity_estimate
 from jaxgeom.analysis.topology.monitor import Monitor
 from jaxgeom_kernels.domination import drop_dominated
@@ -220,3 +221,23 @@ def test_the_way_out_of_the_limit_works():
         strict=True,
     ):
         assert_same_bars(cut, [full.h0, full.h1, []])
+
+
+@pytest.mark.parametrize("max_dimension", [1, 2])
+def test_both_solvers_give_the_same_bars(monkeypatch, max_dimension):
+    attention = np.random.default_rng(0).dirichlet(np.ones(24), (3, 24))
+    found = []
+    for few_edges in 0, 10**6:
+        monkeypatch.setattr(persistence, "_FEW_EDGES", few_edges)
+        diagrams = attention_persistence(attention, max_dimension=max_dimension)
+        diagrams.append(layer_persistence(attention, threshold=0.1, max_dimension=max_dimension))
+        found.append([[bars.tolist() for bars in diagram] for diagram in diagrams])
+    assert found[0] == found[1] and found[0][0][max_dimension]
+
+
+def test_a_diagram_shows_itself():
+    diagram = Diagram(np.array([[0, 2], [0, np.inf]]), np.array([[1, 4.0]]), np.empty((0, 2)))
+    (figure,) = diagram.plot()
+    drawn = [bar[:, 0] for bars in figure.axes[0].collections for bar in bars.get_segments()]
+    np.testing.assert_allclose(drawn, [[0, 2], [0, 4.4], [1, 4]])
+    assert "Never dying" in diagram._repr_html_()

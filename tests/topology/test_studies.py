@@ -1,5 +1,7 @@
 """The studies' statistics, on chains with planted effects."""
 
+from dataclasses import fields, replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,10 +12,11 @@ from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology import collapse, correlation
 from jaxgeom.analysis.topology.evaluation import Attempt, evaluate_arms, random_places, vote
 from jaxgeom.analysis.topology.options import GuideOptions
+from jaxgeom.analysis.topology.result import Topology
 from jaxgeom.report.topology import guided as guided_report
 from jaxgeom.report.topology import section as topology_report
-from jaxgeom.store.records import plain
-from jaxgeom.store.results import write_result
+from jaxgeom.store.records import plain, typed
+from jaxgeom.store.run import About
 
 
 @pytest.fixture(scope="module")
@@ -72,15 +75,21 @@ def test_holding_length_fixed_removes_only_what_length_explains(chains, found):
     assert found["betti_0"].constant == 1 and np.isnan(found["betti_0"].pearson.estimate)
 
 
+def topology_with(**given):
+    return Topology(**dict.fromkeys(each.name for each in fields(Topology)) | given)
+
+
 def sentences(blocks):
     return " ".join(block.text for block in blocks if hasattr(block, "text"))
 
 
 def test_the_report_says_first_that_length_reproduces_the_correlation(chains, found):
-    saved = {"not_measurable": None, "correlations": plain(found), "options": {"samples": 6}}
-    assert "run the stage again" in sentences(topology_report._correlations(saved))
-    saved["verdicts"] = plain(correlation.judge_persistence(chains))
-    text = sentences(topology_report._correlations(saved))
+    judged = topology_with(correlations=found, verdicts=correlation.judge_persistence(chains))
+    assert "run the stage again" in sentences(
+        topology_report._correlations(replace(judged, verdicts={}))
+    )
+    text = sentences(topology_report._correlations(judged))
+    assert "Raw" in topology_report._correlations(judged)[2].columns
     assert text.index("Length alone") < text.index("is lower than zero") < text.index("ruled out")
 
 
@@ -124,10 +133,9 @@ def test_a_planted_collapse_is_found_where_it_is():
     assert found.longest_solved == 5 and found.c == pytest.approx(5 * np.log(100) / 100, rel=0.03)
     assert found.verdicts["betti_1"].outcome == "not applicable"
     assert found.verdicts["total_persistence"].effect.estimate == pytest.approx(40, abs=3)
-    saved = plain(found)
+    saved = typed(plain(found), collapse.Collapse)
     assert "Accuracy drops at 7 steps" in sentences(topology_report._collapse(saved))
-    del saved["verdicts"]  # as earlier versions saved it
-    text = sentences(topology_report._collapse(saved))
+    text = sentences(topology_report._collapse(saved._replace(verdicts={})))
     assert "run the stage again" in text and "drops" not in text
     copied = pd.concat([table, table[:50]])[::-1]
     assert plain(collapse.measure_collapse(copied).verdicts) == plain(found.verdicts)
@@ -144,13 +152,14 @@ def test_improvements_are_paired():
     greedy, guided = np.arange(60) < 30, (np.arange(60) > 1) & (np.arange(60) < 40)
     arms = {"greedy": greedy, "guided": guided}
     arms = {arm: [attempt(*each) for each in enumerate(grades)] for arm, grades in arms.items()}
-    result = evaluate_arms(arms, range(60), {})
+    result = evaluate_arms(arms, range(60), None, None)
     found = result.improvements["greedy"]
     assert (found.gained, found.lost, result.not_measurable) == (10, 2, None)
     assert found.mean.estimate == pytest.approx(8 / 60)
     assert found.p_paired_t == pytest.approx(stats.ttest_rel(guided * 1.0, greedy * 1.0).pvalue)
     assert found.p_mcnemar == pytest.approx(2 * (1 + 12 + 66) / 2**12)
-    copies = evaluate_arms({arm: 8 * each for arm, each in arms.items()}, [*range(60)] * 8, {})
+    copied = {arm: 8 * each for arm, each in arms.items()}
+    copies = evaluate_arms(copied, [*range(60)] * 8, None, None)
     assert copies.improvements == result.improvements
 
 
@@ -161,11 +170,11 @@ def test_improvements_are_paired():
 def test_the_report_needs_the_exact_test_to_claim_a_gain(tmp_path, gained, finding):
     correct = {"greedy": 50, "guided": 50 + gained}
     arms = {arm: [attempt(i, i < count) for i in range(100)] for arm, count in correct.items()}
-    about = dict.fromkeys(["model", "dtype", "revision", "task_title", "data_source"], "")
-    about |= plain(GuideOptions(tau=1)) | {"examples": 100, "max_new_tokens": 5}
-    result = evaluate_arms(arms, range(100), about | {"held_out": 0, "rows_skipped": 0})
-    write_result(tmp_path, "guided", result.summary())
-    (summary,) = [block.text for block in guided_report.tables(tmp_path) if hasattr(block, "text")]
+    about = About("model", "commit", "float32", "prompts", "", "", 0, 100, 1, 5, 0.0, 0)
+    result = evaluate_arms(arms, range(100), about, GuideOptions(tau=1, held_out=0))
+    result.save(tmp_path)
+    summary = sentences(guided_report.tables(type(result).read(tmp_path)))
+    assert finding in repr(result)
     assert finding in summary
 
 

@@ -10,9 +10,11 @@ import pytest
 import jaxgeom
 from experiments import run as experiments
 from jaxgeom import Engine, JaxgeomError, Request, Run
-from jaxgeom.analysis.topology import measures
+from jaxgeom.analysis.topology import persistence
 from jaxgeom.cli.app import app, run_app
+from jaxgeom.engine.memory import bytes_per_device
 from jaxgeom.models import Checkpoint, Decoder
+from jaxgeom.store.records import plain
 from jaxgeom.store.results import read_per_example, read_result
 from jaxgeom.tasks import Example, encode_prompts
 
@@ -73,7 +75,7 @@ def test_missing_or_damaged_diagrams_are_read_from_the_model_again(collapse_run,
 
 
 def test_long_chains_skip_rips_without_the_first_token(collapse_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(measures, "MAX_UNCONED_RIPS_TOKENS", 10)
+    monkeypatch.setattr(persistence, "MAX_UNCONED_RIPS_TOKENS", 10)
     copy = shutil.copytree(collapse_run, tmp_path / "run")
     for name in ("0-0", "1-0"):
         (copy / f"diagrams/{name}.npz").unlink()
@@ -179,3 +181,30 @@ def test_the_evaluation_resumes_and_refuses_other_options(evaluation, tiny_model
 def test_bad_guidance_is_refused(tiny_model, no_weights, options, cause):
     with pytest.raises(JaxgeomError, match=cause):
         jaxgeom.guided_generate(tiny_model, QUESTIONS, **options)
+
+
+def test_results_read_back_as_they_were_and_show_themselves(collapse_run, evaluation, tiny_model):
+    folder, options = evaluation
+    results = {
+        collapse_run: jaxgeom.topology(collapse_run),
+        folder: jaxgeom.guide(tiny_model, folder, **options),
+    }
+    for place, result in results.items():
+        read = type(result).read(place)
+        assert plain(read) == plain(result) and read.table.shape == result.table.shape
+        assert repr(read) == repr(result) and len(repr(result).splitlines()) == 2
+        assert read._repr_html_() == result._repr_html_()
+    assert len(result.plot()) == 1
+
+
+@pytest.mark.parametrize("stage", ["topology", "guide"])
+def test_a_cap_on_memory_reaches_the_engine(stage, collapse_run, tiny_model, tmp_path, monkeypatch):
+    """The larger cap holds the weights but no chain, and the smaller not even the weights."""
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that it is put back
+    if stage == "topology":
+        given = [shutil.copytree(collapse_run, tmp_path / "run"), "--threshold", 0.3]
+    else:
+        given = flags({"model": tiny_model, "task": "synthetic", "tau": 1, "out": tmp_path})
+    weights = bytes_per_device(Decoder.load(tiny_model)) / 1e9
+    assert "raise --device-memory" in command(app, stage, *given, "--device-memory", weights / 2)
+    assert "GB of cache" in command(app, stage, *given, "--device-memory", weights * 1.001)

@@ -1,14 +1,15 @@
 """Reasoning collapse: accuracy and topology against the number of steps that a problem needs."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology.diagram import capacity_estimate
 from jaxgeom.analysis.topology.measures import VARIANTS
+from jaxgeom.result import DataFrame
 from jaxgeom.statistics.falls import fall_tests
 from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.statistics.verdict import (
@@ -19,9 +20,6 @@ from jaxgeom.statistics.verdict import (
     too_little_data,
 )
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _TOPOLOGY = ("total_persistence", "persistence_gain", "betti_0", "betti_1", "betti_2", "h1_bars")
 MEASURES = ("tokens", *(name + suffix for suffix in VARIANTS for name in (*_TOPOLOGY, "h2_bars")))
 ACCURACY_DROP, MEASURE_DROP = "topology.accuracy_drop", "topology.measure_drop"
@@ -31,11 +29,11 @@ class Collapse(NamedTuple):
     steps: list[int]
     curves: dict[str, list[Interval]]  # accuracy and each measure, at each number of steps
     drops: dict[str, int | None]  # where each first falls, if it does
-    verdicts: dict[str, Verdict]  # on that fall, or else on the one that is least ruled out
     not_measurable: str | None  # why accuracy cannot show a fall
     longest_solved: int | None  # the last length before accuracy falls
     c: float  # makes the capacity estimate at that length equal to it
     capacity: list[float]  # the estimate with that c, at each length
+    verdicts: Mapping[str, Verdict] = {}  # on each fall, or else on the one least ruled out
 
 
 class Drop(NamedTuple):
@@ -43,7 +41,7 @@ class Drop(NamedTuple):
     verdict: Verdict
 
 
-def measure_collapse(chains: "pd.DataFrame") -> Collapse:
+def measure_collapse(chains: DataFrame) -> Collapse:
     groups = dict(list(chains.groupby("steps")))
     steps = [int(count) for count in groups]
     curves = {"accuracy": [accuracy_interval(g.correct, g.prompt_hash) for g in groups.values()]}
@@ -60,10 +58,10 @@ def measure_collapse(chains: "pd.DataFrame") -> Collapse:
         c = longest / capacity_estimate(totals[steps.index(longest)])
     capacity = [capacity_estimate(total, c) for total in totals]
     reason = verdicts["accuracy"].reason or None
-    return Collapse(steps, curves, drops, verdicts, reason, longest, c, capacity)
+    return Collapse(steps, curves, drops, reason, longest, c, capacity, verdicts)
 
 
-def find_drops(chains: "pd.DataFrame") -> dict[str, Drop]:
+def find_drops(chains: DataFrame) -> dict[str, Drop]:
     """Where accuracy first falls below a shorter length's, and where the measures do.
 
     Accuracy is one test, and all the measures together are another.
@@ -77,7 +75,7 @@ def find_drops(chains: "pd.DataFrame") -> dict[str, Drop]:
     return accuracy | _drops(MEASURE_DROP, problems[list(MEASURES)])
 
 
-def _drops(question: str, problems: "pd.DataFrame") -> dict[str, Drop]:
+def _drops(question: str, problems: DataFrame) -> dict[str, Drop]:
     steps, places = np.unique(problems.index.get_level_values("steps"), return_inverse=True)
     if len(problems) < FEWEST_PROMPTS:
         verdict = too_little_data(question, f"it needs {FEWEST_PROMPTS} problems")

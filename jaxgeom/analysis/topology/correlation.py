@@ -1,18 +1,16 @@
 """Does topology go with correct answers, and does it still with length held fixed?"""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxgeom.analysis.topology.measures import VARIANTS
+from jaxgeom.result import DataFrame
 from jaxgeom.statistics.association import correlation_interval, product_p
 from jaxgeom.statistics.auroc import auroc_interval
 from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.verdict import Evidence, Verdict, decide, not_applicable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 PAPER_MEASURES = ("total_persistence", "betti_0", "betti_1", "betti_2", "mean_persistence")
 MEASURES = (
@@ -37,7 +35,7 @@ class Correlation(NamedTuple):
     pearson_by_problem_fixed_length: Interval = _UNDEFINED
 
 
-def correlate(chains: "pd.DataFrame") -> dict[str, Correlation]:
+def correlate(chains: DataFrame) -> dict[str, Correlation]:
     """One entry for each measure that every graded chain has."""
     graded = _graded(chains)
     names = [name for name in MEASURES if name in graded and graded[name].notna().all()]
@@ -57,7 +55,7 @@ def correlate(chains: "pd.DataFrame") -> dict[str, Correlation]:
     return {name: of(name) for name in names}
 
 
-def judge_persistence(chains: "pd.DataFrame") -> dict[str, Verdict]:
+def judge_persistence(chains: DataFrame) -> dict[str, Verdict]:
     """The paper's claim, that total persistence goes with correctness: raw and at fixed length."""
     graded = _graded(chains).sort_values(["prompt_hash", "total_persistence", "correct"])
     raw, fixed = _pearson(graded, "total_persistence")
@@ -71,11 +69,11 @@ def judge_persistence(chains: "pd.DataFrame") -> dict[str, Verdict]:
     }
 
 
-def _graded(chains: "pd.DataFrame") -> "pd.DataFrame":
+def _graded(chains: DataFrame) -> DataFrame:
     return chains[chains.correct.notna()].astype({"correct": float})
 
 
-def _pearson(rows: "pd.DataFrame", measure: str) -> tuple[Interval, Interval]:
+def _pearson(rows: DataFrame, measure: str) -> tuple[Interval, Interval]:
     """Raw, and with length regressed out of both sides.
 
     Neither persistence nor accuracy is linear in length, and their bends would correlate.

@@ -6,16 +6,28 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxgeom.stages import diagram_section
+
 if TYPE_CHECKING:
     import pandas as pd
+
+    from jaxgeom.report.section import Figures
 
 
 class Diagram(NamedTuple):
     """The bars [birth, death) of H0, H1 and H2, each [k 2]; one that never dies ends at infinity.
 
-    >>> diagram = Diagram(np.array([[0, 1], [0, np.inf]]), np.empty((0, 2)), np.empty((0, 2)))
-    >>> diagram.total_persistence, diagram.betti_signature
-    (1.0, (1, 0, 0))
+    `attention_persistence` and `layer_persistence` give these. It unpacks as `h0, h1, h2`.
+
+    Args:
+      h0: the bars of connected components.
+      h1: the bars of loops.
+      h2: the bars of voids.
+
+    Example:
+      >>> diagram = Diagram(np.array([[0, 1], [0, np.inf]]), np.empty((0, 2)), np.empty((0, 2)))
+      >>> diagram.total_persistence, diagram.betti_signature
+      (1.0, (1, 0, 0))
     """
 
     h0: np.ndarray
@@ -28,6 +40,13 @@ class Diagram(NamedTuple):
             f"total persistence {self.total_persistence:.4g})"
         )
 
+    def _repr_html_(self) -> str:
+        return diagram_section().html(self)
+
+    def plot(self) -> "Figures":
+        """The barcode beside the diagram, as a list of one matplotlib figure."""
+        return diagram_section().figures(self)
+
     @property
     def lifetimes(self) -> list[np.ndarray]:
         """The lengths of the bars that die, by dimension."""
@@ -35,6 +54,7 @@ class Diagram(NamedTuple):
 
     @property
     def total_persistence(self) -> float:
+        """Π, the summed length of the bars that die."""
         return float(np.concatenate(self.lifetimes).sum())
 
     @property
@@ -49,17 +69,39 @@ class Diagram(NamedTuple):
         return tuple(int(np.isinf(bars[:, 1]).sum()) for bars in self)
 
     def capacity(self, c: float = 1.0) -> float:
+        """c·Π/log Π, for the constant `c` that the paper leaves open; NaN for Π ≤ 1."""
         return capacity_estimate(self.total_persistence, c)
 
     def betti_curves(self, times: ArrayLike) -> np.ndarray:
-        """The bars alive at each of the given layers or radii, [3 times]."""
+        """The numbers of bars that are alive at given times.
+
+        Args:
+          times: layers or radii.
+
+        Returns:
+          The counts for H0, H1 and H2, [3 times].
+
+        Example:
+          >>> Diagram(np.array([[0, 1], [0, 3]]), *np.empty((2, 0, 2))).betti_curves([0, 2])[0]
+          array([2, 1])
+        """
         at = np.reshape(times, (-1, 1))
         return np.array([((bars[:, 0] <= at) & (at < bars[:, 1])).sum(axis=1) for bars in self])
 
     def wasserstein(self, other: "Diagram", end: float = math.inf) -> float:
         """The 1-Wasserstein distance in the maximum norm, summed over dimensions.
 
-        Bars that never die end at `end`. Left infinite, they match only each other.
+        Args:
+          other: a diagram of the same filtration.
+          end: where bars that never die end. Left infinite, they match only each other.
+
+        Returns:
+          The exact distance.
+
+        Example:
+          >>> a, b = (Diagram(np.array([[0, death]]), *np.empty((2, 0, 2))) for death in (4, 5))
+          >>> a.wasserstein(b)
+          1.0
         """
         pairs = zip(self, other, strict=True)
         return sum(_wasserstein(np.minimum(a, end), np.minimum(b, end)) for a, b in pairs)
@@ -71,17 +113,16 @@ class Diagram(NamedTuple):
         return max(bottleneck_distance(a, b, delta=0) for a, b in zip(self, other, strict=True))
 
     def to_frame(self) -> "pd.DataFrame":
+        """One row per bar, with its birth, death and dimension."""
         import pandas as pd
 
         frame = pd.DataFrame(np.concatenate(self), columns=["birth", "death"])
         return frame.assign(dimension=np.repeat(range(3), list(map(len, self))))
 
 
-def capacity_estimate(total_persistence: float, c: float = 1.0) -> float:
+def capacity_estimate(total: float, c: float = 1.0) -> float:
     """c·Π/log Π, the paper's estimate of the longest chain a model can follow; NaN for Π ≤ 1."""
-    return (
-        c * total_persistence / math.log(total_persistence) if total_persistence > 1 else math.nan
-    )
+    return c * total / math.log(total) if total > 1 else math.nan
 
 
 def _wasserstein(first: np.ndarray, second: np.ndarray) -> float:

@@ -3,20 +3,19 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology.options import GuideOptions
+from jaxgeom.result import DataFrame, Result
 from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.rates import rate_difference
-from jaxgeom.statistics.verdict import Evidence, Verdict, decide_family, too_little_data
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jaxgeom.statistics.verdict import NO_VERDICT, Evidence, Verdict, decide_family, too_little_data
+from jaxgeom.store.run import About
 
 IMPROVEMENT = "guided.improvement"
 
@@ -61,30 +60,52 @@ class Improvement(NamedTuple):
     lost: int
 
 
-@dataclass(frozen=True)
-class GuidedEvaluation:
+@dataclass(frozen=True, repr=False)
+class GuidedEvaluation(Result):
+    """Guided decoding against greedy decoding and its controls.
+
+    Attributes:
+      arms: the accuracy and the counts of "greedy", "guided", "random" and "voting".
+      improvements: guided accuracy minus each other arm's.
+      not_measurable: why too few answers are right or wrong for a test; or None.
+      about: the model and the task. Its examples include the held-out ones.
+      options: the choices of the algorithm, with the τ that was used.
+      verdicts: on each improvement, as one family of tests.
+      table: one row per arm and problem, with its text.
+    """
+
+    stage = "guided"
+
     arms: dict[str, Arm]
     improvements: dict[str, Improvement]
-    verdicts: dict[str, Verdict]  # one family
     not_measurable: str | None
-    options: dict[str, Any] = field(repr=False)
-    attempts: Mapping[str, Sequence[Attempt]] = field(repr=False)
+    about: About
+    options: GuideOptions
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
 
-    def summary(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "attempts"}
+    @classmethod
+    def upgraded(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """The first release kept the model and the task among the options."""
+        return {"about": saved["options"]} | saved
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per arm and problem."""
-        import pandas as pd
+    def headlines(self) -> list[str]:
+        guided, verdict = self.arms["guided"], self.verdicts.get("greedy", NO_VERDICT)
+        return [
+            f"{guided.rewrites:,} rewrites in {guided.chains_rewritten:,} chains",
+            verdict.sentence("guided accuracy", "that of greedy decoding", ".1%"),
+        ]
 
-        attempts = self.attempts.items()
-        return pd.DataFrame({"arm": arm, **asdict(a)} for arm, each in attempts for a in each)
+    def to_frame(self) -> DataFrame:
+        """A copy of `table`."""
+        return self.table.copy()
 
 
 def evaluate_arms(
-    attempts: Mapping[str, Sequence[Attempt]], prompts: Sequence[str], options: Mapping[str, Any]
+    attempts: Mapping[str, list[Attempt]], prompts: list[str], about: About, options: GuideOptions
 ) -> GuidedEvaluation:
     """Each arm has one attempt at each of `prompts`, which are told apart by being unequal."""
+    import pandas as pd
+
     grades = {arm: np.array([a.correct for a in each], float) for arm, each in attempts.items()}
     arms = {
         arm: Arm(
@@ -108,7 +129,8 @@ def evaluate_arms(
         for arm, each in improvements.items()
     }
     verdicts = decide_family(IMPROVEMENT, tests)
-    return GuidedEvaluation(arms, improvements, verdicts, reason, dict(options), attempts)
+    table = pd.DataFrame({"arm": arm, **vars(a)} for arm, each in attempts.items() for a in each)
+    return GuidedEvaluation(arms, improvements, reason, about, options, verdicts, table=table)
 
 
 def random_places(
@@ -147,11 +169,8 @@ def _improvement(changes: np.ndarray, prompts: Sequence[str]) -> Improvement:
     change = np.bincount(problem, changes[graded]) / np.bincount(problem)
     gained, lost = int((change > 0).sum()), int((change < 0).sum())
     sd = float(change.std(ddof=1)) if len(change) > 1 else math.nan
-    return Improvement(
-        rate_difference(change, np.zeros(len(change)), None),
-        sd,
-        float(stats.ttest_1samp(change, 0).pvalue) if sd > 0 else math.nan,
-        float(stats.binomtest(gained, gained + lost).pvalue) if gained + lost else math.nan,
-        gained,
-        lost,
-    )
+    mean = rate_difference(change, np.zeros(len(change)), None)
+    t = abs(mean.estimate) / sd * math.sqrt(len(change)) if sd > 0 else math.nan
+    rarer = special.bdtr(min(gained, lost), gained + lost, 0.5) if gained + lost else math.nan
+    p_paired_t, p_mcnemar = np.minimum(2 * np.array([special.stdtr(len(change) - 1, -t), rarer]), 1)
+    return Improvement(mean, sd, float(p_paired_t), float(p_mcnemar), gained, lost)

@@ -1,40 +1,32 @@
-"""The diagrams that a run keeps of each chain, and the per-chain measures taken from them."""
+"""The per-chain measures that are read from a chain's diagrams, and their titles."""
 
 import math
 from collections.abc import Mapping
 
-import numpy as np
-
 from jaxgeom.analysis.topology.diagram import Diagram
-from jaxgeom.analysis.topology.options import MAX_UNCONED_RIPS_TOKENS, TopologyOptions
-from jaxgeom.analysis.topology.persistence import attention_persistence, layer_persistence
 
 # The suffix of a family of diagrams or of a measure: is the first token kept?
 VARIANTS = {"": True, "_without_first": False}
+PER_CHAIN = {
+    "total_persistence": "Total persistence",
+    "h0_persistence": "Persistence of H0",
+    "h1_persistence": "Persistence of H1",
+    "h2_persistence": "Persistence of H2",
+    "mean_persistence": "Mean persistence",
+    "persistence_gain": "Gain per generated token",
+    "capacity": "Capacity, Π/log Π",
+    "h1_bars": "H1 bars",
+    "h2_bars": "H2 bars",
+    "betti_0": "β0",
+    "betti_1": "β1",
+    "betti_2": "β2",
+    "rips_persistence": "Rips persistence",
+}
+TITLES = PER_CHAIN | {
+    f"{name}_without_first": f"{title}, no first token" for name, title in PER_CHAIN.items()
+}
 
 Families = Mapping[str, list[Diagram]]
-
-
-def chain_diagrams(
-    attention: np.ndarray, prompt_length: int, options: TopologyOptions, rips: bool
-) -> Families:
-    """`layer` holds the whole text's diagram, then the prompt's; `rips` holds one per layer."""
-    families = {}
-    for suffix, first_token in VARIANTS.items():
-        families["layer" + suffix] = [
-            layer_persistence(
-                attention[:, :count, :count],
-                threshold=options.threshold,
-                first_token=first_token,
-                max_tokens=options.max_tokens,
-            )
-            for count in (attention.shape[1], max(prompt_length, 2))
-        ]
-        if rips and (first_token or attention.shape[1] <= MAX_UNCONED_RIPS_TOKENS):
-            families["rips" + suffix] = attention_persistence(
-                attention, first_token=first_token, max_tokens=options.max_tokens
-            )
-    return families
 
 
 def chain_measures(families: Families, new_tokens: int) -> dict[str, float]:

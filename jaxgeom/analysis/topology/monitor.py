@@ -7,9 +7,6 @@ import numpy as np
 from jaxgeom.analysis.topology.diagram import Diagram
 from jaxgeom.analysis.topology.options import THRESHOLD
 from jaxgeom.analysis.topology.persistence import filtration_persistence
-from jaxgeom_kernels.topology import first_layer
-
-_CHUNK = 4096  # weights per layer in a call of the kernel, which is then compiled once
 
 Rows = Sequence[np.ndarray]  # row i is the attention of token i, [layers i+1]
 
@@ -20,6 +17,7 @@ class Monitor:
     def __init__(self, prompt_length: int, threshold: float = THRESHOLD) -> None:
         self._prompt_length, self._threshold = prompt_length, threshold
         self._prompt_persistence: float | None = None
+        self.gains: list[float] = []  # one for each call of `gain`
         self._rows: Rows = ()
         self._entries = np.empty(0, np.float32)  # the lower triangle, row after row
 
@@ -29,7 +27,9 @@ class Monitor:
         kept = [*same, False].index(False)
         parts = [self._entries[: kept * (kept + 1) // 2]]
         if kept < len(rows):
-            parts.append(self._entry_layers(np.concatenate(rows[kept:], axis=1)))
+            # On the host, as the kernel would be compiled for every number of new weights.
+            reached = np.concatenate(rows[kept:], axis=1) >= self._threshold
+            parts.append(np.where(reached.any(axis=0), reached.argmax(axis=0) + 1, np.inf))
         self._rows, self._entries = rows, np.concatenate(parts)
         entries = np.full((len(rows), len(rows)), np.inf, np.float32)
         entries[np.tri(len(rows), dtype=bool)] = self._entries
@@ -41,14 +41,9 @@ class Monitor:
         if self._prompt_persistence is None:
             self._prompt_persistence = self.diagram(rows[: self._prompt_length]).total_persistence
         gained = self.diagram(rows).total_persistence - self._prompt_persistence
-        return max(gained, 0.0) / (len(rows) - self._prompt_length)
+        self.gains.append(max(gained, 0.0) / (len(rows) - self._prompt_length))
+        return self.gains[-1]
 
     def distance(self, prefix: Rows, candidate: Rows) -> float:
         """The Wasserstein distance, with bars that never die ending one past the last layer."""
         return self.diagram(prefix).wasserstein(self.diagram(candidate), end=len(prefix[0]) + 1)
-
-    def _entry_layers(self, weights: np.ndarray) -> np.ndarray:
-        count = weights.shape[1]
-        padded = np.pad(weights, [(0, 0), (0, -count % _CHUNK)])
-        chunks = np.split(padded, padded.shape[1] // _CHUNK, axis=1)
-        return np.concatenate([first_layer(chunk, self._threshold) for chunk in chunks])[:count]

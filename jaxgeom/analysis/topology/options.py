@@ -6,15 +6,30 @@ from dataclasses import dataclass
 from jaxgeom.errors import JaxgeomError, option, require_positive
 
 MAX_TOKENS = 1536
-# With no first token to cone them off, all layers are dense. Runs skip that for longer chains.
-MAX_UNCONED_RIPS_TOKENS = 512
 THRESHOLD = 0.05
-HELD_OUT = 32
+# The options of a collection that guided decoding lacks: it is greedy, stores no states, and
+# runs on one host.
+NOT_GUIDED = (
+    "samples",
+    "temperature",
+    "layers",
+    "pool_layers",
+    "coordinator",
+    "hosts",
+    "host_index",
+)
 
 
 @dataclass(frozen=True)
 class TopologyOptions:
-    """How a run's attention becomes diagrams; docs/topology.md describes each option."""
+    """How a run's attention becomes diagrams.
+
+    Attributes:
+      threshold: The weight at which an edge enters the layer filtration.
+      heads: Average only these heads' attention; by default, all.
+      max_tokens: Refuse a longer text, whose H2 can take hours.
+      rips_chains: Add each layer's Rips diagrams for this many of the first chains.
+    """
 
     threshold: float = THRESHOLD
     heads: Sequence[int] | None = None
@@ -29,7 +44,21 @@ class TopologyOptions:
 
 @dataclass(frozen=True)
 class GuideOptions:
-    """The choices that Algorithm 1 leaves open; docs/guided-decoding.md describes each."""
+    """The choices that Algorithm 1 leaves open, and those of its evaluation.
+
+    Attributes:
+      tau: Rewrite where the persistence gained per token is below this; by default, calibrated.
+      rewrite_share: The share of held-out chains that τ is set to rewrite.
+      interval: Tokens between checks.
+      window: Tokens that a rewrite replaces.
+      beam_width: Candidates for each rewrite.
+      max_rewrites: The most rewrites in one chain.
+      threshold: The weight at which an edge enters the layer filtration.
+      heads: Average only these heads' attention; by default, all.
+      max_tokens: Refuse a longer text, whose H2 can take hours.
+      held_out: Further problems, used only to calibrate τ.
+      controls: Also rewrite at random places, and vote among sampled chains.
+    """
 
     tau: float | None = None
     rewrite_share: float = 0.5
@@ -40,6 +69,8 @@ class GuideOptions:
     threshold: float = THRESHOLD
     heads: Sequence[int] | None = None
     max_tokens: int = MAX_TOKENS
+    held_out: int = 32
+    controls: bool = True
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
@@ -50,6 +81,9 @@ class GuideOptions:
             raise JaxgeomError(
                 f"{option('rewrite_share')} is {self.rewrite_share}; give one inside 0 to 1."
             )
+        if self.tau is None and self.held_out < 2:
+            remedy = f"give at least 2 problems, or give {option('tau')}"
+            raise JaxgeomError(f"{option('held_out')} is {self.held_out}; {remedy}.")
 
 
 def check_threshold(threshold: float) -> None:

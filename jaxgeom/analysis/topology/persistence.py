@@ -2,12 +2,13 @@
 
 import jax
 import numpy as np
+from gudhi import SimplexTree
 from gudhi.flag_filtration.edge_collapse import reduce_graph
-from gudhi.sklearn.rips_persistence import RipsPersistence
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_matrix
 
 from jaxgeom.analysis.topology.diagram import Diagram
+from jaxgeom.analysis.topology.measures import VARIANTS, Families
 from jaxgeom.analysis.topology.options import MAX_TOKENS, THRESHOLD, check_threshold, check_tokens
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.threads import thread_map
@@ -20,6 +21,10 @@ _ROUNDING = 1e-2  # how far above 1 a half-precision weight may be
 _DENSE = 32  # edges per token, past which it pays to thin a graph before GUDHI collapses it
 _TOKENS_PER_HUB = 40
 _COLLAPSES = 3
+# Up to here a simplex tree is as fast as Ripser, whose import brings in all of scikit-learn.
+_FEW_EDGES = 1200
+# With no first token to cone them off, all layers are dense. Runs skip that for longer chains.
+MAX_UNCONED_RIPS_TOKENS = 512
 
 
 def attention_persistence(
@@ -31,8 +36,19 @@ def attention_persistence(
 ) -> list[Diagram]:
     """For each layer of [layers n n], the Rips bars of d = 1 − max(A, Aᵀ) over Z/2.
 
-    `first_token=False` drops the token that soaks up attention, and renormalises the rows.
-    Dimensions above `max_dimension` are left empty.
+    Args:
+      attention: one text's weights after the softmax, averaged over heads, [layers n n].
+      first_token: False drops the token that soaks up attention, and renormalises the rows.
+      max_dimension: 0, 1 or 2. The dimensions above it are left empty.
+      max_tokens: H2 is refused for a longer text, since it can take hours.
+
+    Returns:
+      One `Diagram` for each layer, in which time is the radius.
+
+    Example:
+      >>> (diagram,) = attention_persistence([[[1, 0], [0.75, 0.25]]])
+      >>> diagram.h0.tolist()
+      [[0.0, 0.25], [0.0, inf]]
     """
     weights, length = _prepare(attention, first_token, max_dimension, max_tokens)
 
@@ -54,6 +70,20 @@ def layer_persistence(
     """The bars of the filtration by depth, whose total persistence is the paper's Π_L.
 
     Tokens are born at 0, and an edge at the first layer, from 1, where it weighs `threshold`.
+
+    Args:
+      attention: one text's weights after the softmax, averaged over heads, [layers n n].
+      threshold: the weight at which an edge enters.
+      first_token: False drops the token that soaks up attention, and renormalises the rows.
+      max_dimension: 0, 1 or 2. The dimensions above it are left empty.
+      max_tokens: H2 is refused for a longer text, since it can take hours.
+
+    Returns:
+      The `Diagram`, in which time is the layer.
+
+    Example:
+      >>> layer_persistence([[[1, 0], [0.01, 0.99]], [[1, 0], [0.5, 0.5]]]).h0.tolist()
+      [[0.0, 2.0], [0.0, inf]]
     """
     check_threshold(threshold)
     weights, length = _prepare(attention, first_token, max_dimension, max_tokens)
@@ -65,6 +95,25 @@ def filtration_persistence(filtration: np.ndarray) -> Diagram:
     """The bars of the cliques of a symmetric matrix of entry times."""
     padded = _pad(filtration, np.inf)
     return _diagram(padded, topology.component_deaths(padded), len(filtration), 2)
+
+
+def chain_diagrams(
+    attention: np.ndarray, prompt_length: int, threshold: float, rips: bool
+) -> Families:
+    """`layer` holds the whole text's diagram, then the prompt's; `rips` holds one per layer.
+
+    The caller has checked the text's length, before the model read it.
+    """
+    families, length, prompt = {}, attention.shape[1], max(prompt_length, 2)
+    for suffix, keep in VARIANTS.items():
+        families["layer" + suffix] = [
+            layer_persistence(each, threshold=threshold, first_token=keep, max_tokens=length)
+            for each in (attention, attention[:, :prompt, :prompt])
+        ]
+        if rips and (keep or length <= MAX_UNCONED_RIPS_TOKENS):
+            by_layer = attention_persistence(attention, first_token=keep, max_tokens=length)
+            families["rips" + suffix] = by_layer
+    return families
 
 
 def _prepare(
@@ -137,14 +186,21 @@ def _diagram(filtration: ArrayLike, deaths: ArrayLike, length: int, max_dimensio
 
 
 def _cycles(graph: coo_matrix, max_dimension: int) -> list[np.ndarray]:
-    solver = RipsPersistence(
-        range(1, max_dimension + 1),
-        input_type="distance coo_matrix",
-        num_collapses=0,
-        homology_coeff_field=2,
-    )
-    (found,) = solver.fit_transform([graph])
-    return [np.array(bars, float).reshape(-1, 2)[np.lexsort(bars.T[::-1])] for bars in found]
+    dimensions = range(1, max_dimension + 1)
+    if graph.nnz <= _FEW_EDGES:
+        tree = SimplexTree()
+        tree.insert_edges_from_coo_matrix(graph)
+        tree.expansion(max_dimension + 1)
+        tree.compute_persistence(2, persistence_dim_max=tree.dimension() <= max_dimension)
+        found = [tree.persistence_intervals_in_dimension(k) for k in dimensions]
+    else:
+        from gudhi.sklearn.rips_persistence import RipsPersistence
+
+        solver = RipsPersistence(
+            dimensions, input_type="distance coo_matrix", num_collapses=0, homology_coeff_field=2
+        )
+        (found,) = solver.fit_transform([graph])
+    return [np.reshape(sorted(bars.tolist()), (-1, 2)) for bars in found]
 
 
 def _collapsed(filtration: np.ndarray, length: int) -> coo_matrix:

@@ -1,8 +1,9 @@
 """The topology of a run: per-chain measures, mean Betti curves and the studies that apply."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,58 +11,104 @@ from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology.collapse import Collapse, measure_collapse
 from jaxgeom.analysis.topology.correlation import Correlation, correlate, judge_persistence
 from jaxgeom.analysis.topology.measures import VARIANTS, Families, chain_measures
+from jaxgeom.analysis.topology.options import TopologyOptions
 from jaxgeom.errors import JaxgeomError
+from jaxgeom.result import DataFrame, Result
 from jaxgeom.statistics.intervals import Interval, mean_interval
-from jaxgeom.statistics.verdict import Verdict
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jaxgeom.statistics.reproduced import reproduces_nearly_all
+from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 
 
-@dataclass(frozen=True)
-class Topology:
+class FirstChain(NamedTuple):
+    id: str
+    diagrams: Families
+
+
+@dataclass(frozen=True, repr=False)
+class Topology(Result):
+    """The persistence of a run's attention, and whether it goes with correct answers.
+
+    Attributes:
+      counts: of chains, problems, non-finite chains, and chains with Rips diagrams.
+      accuracy: of the chains that were measured.
+      means: of each per-chain measure.
+      constants: the measures that have one value on all chains.
+      betti_curves: the mean over chains, [3 layers+1], with and without the first token.
+      not_measurable: why there are no correlations; or None.
+      correlations: of each measure with correctness.
+      collapse: accuracy and the measures by a problem's steps, if those are known and vary.
+      first_chain: its id and diagrams, for the figures.
+      options: how attention became diagrams.
+      verdicts: on total persistence and correctness, raw and with length held fixed.
+      table: one row per chain, keyed by example and sample; NaN measures if it was not finite.
+    """
+
+    stage = "topology"
+
     counts: dict[str, int]
     accuracy: Interval
-    means: dict[str, Interval] = field(repr=False)
-    constants: list[str]  # the measures that have one value on all chains
-    betti_curves: dict[str, np.ndarray] = field(repr=False)  # the mean, [3 layers+1]
-    not_measurable: str | None  # why there are no correlations
-    correlations: dict[str, Correlation] = field(repr=False)
-    verdicts: dict[str, Verdict] = field(repr=False)  # on total persistence and correctness
-    collapse: Collapse | None = field(repr=False)
-    first_chain: dict[str, Any] = field(repr=False)  # its id and diagrams, for the figures
-    options: dict[str, Any] = field(repr=False)
-    chains: "pd.DataFrame" = field(repr=False)
+    means: dict[str, Interval]
+    constants: list[str]
+    betti_curves: dict[str, np.ndarray]
+    not_measurable: str | None
+    correlations: dict[str, Correlation]
+    collapse: Collapse | None
+    first_chain: FirstChain
+    options: TopologyOptions
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
 
-    def summary(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "chains"}
+    @classmethod
+    def upgraded(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """JSON has no infinity for the bars that never die, and no shape for an empty list."""
+        for diagram in chain.from_iterable(saved["first_chain"]["diagrams"].values()):
+            for name, bars in diagram.items():
+                diagram[name] = np.nan_to_num(np.array(bars, float), nan=np.inf).reshape(-1, 2)
+        return saved
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per chain, keyed by example and sample; NaN measures if it was not finite."""
-        return self.chains.copy()
+    def headlines(self) -> list[str]:
+        size = f"{self.counts['chains']:,} chains, of mean Π {self.means['total_persistence']:.4g}"
+        return [size, *self.findings()]
+
+    def findings(self) -> list[str]:
+        """The verdicts on the paper's claim, in sentences."""
+        if self.not_measurable:
+            return [f"The correlation with accuracy is not measurable: {self.not_measurable}."]
+        total, length = (self.correlations[n].pearson for n in ("total_persistence", "tokens"))
+        raw = self.verdicts.get("pearson", NO_VERDICT)
+        fixed = self.verdicts.get("pearson_fixed_length", NO_VERDICT)
+        lines = [
+            raw.sentence("the correlation of total persistence with correctness", "zero", ".2f"),
+            fixed.sentence("the correlation with length held fixed", "zero", ".2f"),
+        ]
+        if raw.found and reproduces_nearly_all(length.estimate, total.estimate):
+            lead = "Length alone reproduces all or nearly all of persistence's correlation"
+            lines.insert(0, f"{lead}: {length.estimate:.2f} against {total.estimate:.2f}.")
+        return lines
+
+    def to_frame(self) -> DataFrame:
+        """A copy of `table`."""
+        return self.table.copy()
 
 
 def summarise_topology(
-    chains: Iterable[tuple[dict[str, Any], Families | None]],
-    layers: int,
-    options: Mapping[str, Any],
+    known: DataFrame, diagrams: Iterable[Families | None], layers: int, options: TopologyOptions
 ) -> Topology:
-    """Each chain is what is known of it, with its diagrams unless it was not finite."""
+    """Each chain has a row of what is `known` of it, and its diagrams unless it was not finite."""
     import pandas as pd
 
-    rows, first, measures = [], dict[str, Any](), dict[str, float]()
+    rows, first = {}, None
     curves = {"layer" + suffix: np.zeros((3, layers + 1)) for suffix in VARIANTS}
-    for known, families in chains:
-        rows.append(known)
+    for row, families in enumerate(diagrams):
         if families:
-            rows[-1] = known | (measures := chain_measures(families, known["new_tokens"]))
-            first = first or {"id": known["id"], "diagrams": families}
+            rows[row] = chain_measures(families, known.new_tokens[row])
+            first = first or FirstChain(known.id[row], families)
             for name in curves:
                 curves[name] += families[name][0].betti_curves(range(layers + 1))
     if not first:
         raise JaxgeomError("The run has no finite chain to measure; collect some first.")
-    table = pd.DataFrame(rows)
-    measured = table[table.total_persistence.notna()]
+    measures = pd.DataFrame.from_dict(rows, "index")
+    table = known.join(measures)
+    measured = table.loc[measures.index]
     reason = why_not_measurable(measured.correct, measured.prompt_hash)
     return Topology(
         counts={
@@ -80,6 +127,6 @@ def summarise_topology(
         verdicts={} if reason else judge_persistence(measured),
         collapse=measure_collapse(measured) if measured.steps.nunique() > 1 else None,
         first_chain=first,
-        options=dict(options),
-        chains=table,
+        options=options,
+        table=table,
     )

@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxgeom.analysis.correctness import BASELINE, Column, Correctness, score_measures
 from jaxgeom.analysis.geometry.table import all_rows
+from jaxgeom.analysis.topology import measures as topology_measures
 from jaxgeom.report.energy import titles as energy_titles
-from jaxgeom.report.topology import wording as topology_text
 from jaxgeom.result import DataFrame
 from jaxgeom.store.chain_tables import in_run_order
 from jaxgeom.store.run import Run
@@ -17,11 +17,7 @@ _BASELINES = {"length": "Length", "mean_logprob": "Mean log-probability"}
 TITLES: dict[str, Mapping[str, str]] = {
     "layers": {"coe_r": "CoE-R", "coe_c": "CoE-C"},
     "energy": energy_titles.TITLES,
-    "topology": {
-        name: title
-        for name, title in topology_text.TITLES.items()
-        if name.removesuffix("_without_first") in topology_text.PER_CHAIN
-    },
+    "topology": topology_measures.TITLES,
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,36 +13,7 @@ from jaxgeom.engine.engine import OnStep
 from jaxgeom.errors import JaxgeomError, option
 
 
-class _ChainGuide:
-    """Guides one chain: by τ, or else at the given numbers of generated tokens."""
-
-    def __init__(
-        self, prompt_length: int, options: GuideOptions, places: Container[int] | None
-    ) -> None:
-        self.gains: list[float] = []
-        self._prompt_length, self._options, self._places = prompt_length, options, places
-        self.forget()
-
-    def forget(self) -> None:
-        self._monitor = Monitor(self._prompt_length, self._options.threshold)
-
-    def guide(self) -> Guide:
-        names = ("interval", "window", "beam_width", "max_rewrites")
-        return Guide(self._rewrite_if, self._score, *(getattr(self._options, n) for n in names))
-
-    def _rewrite_if(self, draft: Draft) -> bool:
-        assert draft.attention
-        self.gains.append(self._monitor.gain(draft.attention.rows))
-        if self._places is not None:
-            return len(draft.tokens) in self._places
-        return self.gains[-1] < (self._options.tau or 0)
-
-    def _score(self, prefix: Draft, candidate: Draft) -> float:
-        assert prefix.attention and candidate.attention
-        return -self._monitor.distance(prefix.attention.rows, candidate.attention.rows)
-
-
-def steer(
+def generate_monitored(
     engine: Engine,
     requests: Sequence[Request],
     options: GuideOptions,
@@ -50,18 +22,26 @@ def steer(
 ) -> Iterator[tuple[Completion, list[float]]]:
     """Yield each completion with the gain seen at each check. With no τ, it only watches.
 
-    `places` says where to rewrite each example instead, whatever its topology.
+    `places` says at which numbers of tokens to rewrite each example instead, whatever its topology.
     """
-    if not options.tau and places is None:
-        options = replace(options, beam_width=1)  # so that no cache is set aside for beams
-    steerings = [
-        _ChainGuide(len(each.prompt), options, None if places is None else places[each.stream[0]])
-        for each in requests
-    ]
-    guided = [replace(r, guide=s.guide()) for r, s in zip(requests, steerings, strict=True)]
+    monitors = {i: Monitor(len(each.prompt), options.threshold) for i, each in enumerate(requests)}
+
+    def rewrite_if(index: int, draft: Draft) -> bool:
+        assert draft.attention
+        is_slow = monitors[index].gain(draft.attention.rows) < (options.tau or 0)
+        return is_slow if places is None else len(draft.tokens) in places[requests[index].stream[0]]
+
+    def score(index: int, prefix: Draft, candidate: Draft) -> float:
+        assert prefix.attention and candidate.attention
+        return -monitors[index].distance(prefix.attention.rows, candidate.attention.rows)
+
+    beams = options.beam_width if options.tau or places else 1  # or cache is set aside for them
+    sizes = options.interval, options.window, beams, options.max_rewrites
+    guides = [Guide(partial(rewrite_if, i), partial(score, i), *sizes) for i in monitors]
+    guided = [replace(each, guide=guide) for each, guide in zip(requests, guides, strict=True)]
     for completion in engine.generate(guided, on_step):
-        steerings[completion.index].forget()  # or every chain's attention would stay in memory
-        yield completion.without_attention(), steerings[completion.index].gains
+        # The monitor goes too, or every chain's attention would stay in memory.
+        yield completion.without_attention(), monitors.pop(completion.index).gains
 
 
 def calibrate(gains: Iterable[Sequence[float]], options: GuideOptions) -> float:

@@ -2,65 +2,68 @@
 
 import math
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from jaxgeom.analysis.topology.evaluation import (
-    Attempt,
-    GuidedEvaluation,
-    evaluate_arms,
-    random_places,
-    vote,
-)
-from jaxgeom.analysis.topology.options import HELD_OUT, GuideOptions
+from jaxgeom.analysis.topology import evaluation
+from jaxgeom.analysis.topology.evaluation import Attempt, GuidedEvaluation
+from jaxgeom.analysis.topology.options import NOT_GUIDED, GuideOptions
+from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import Completion, Request
 from jaxgeom.engine.placement import load_best_placed
 from jaxgeom.errors import JaxgeomError, notices, option
+from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.job import Job, prepare
 from jaxgeom.pipeline.collection.progress import CollectionProgress
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.collection.workload import prompt_hash
-from jaxgeom.pipeline.topology.guidance import calibrate, steer
+from jaxgeom.pipeline.topology.guidance import calibrate, generate_monitored
 from jaxgeom.pipeline.topology.recording import check_job_length
 from jaxgeom.store.journal import Journal, journal_identity
 from jaxgeom.store.origin import Origin
 from jaxgeom.store.provenance import claim
-from jaxgeom.store.records import plain
-from jaxgeom.store.results import write_result
+from jaxgeom.store.records import plain, typed
+from jaxgeom.store.run import About
 from jaxgeom_models.decoder import Decoder
 
 VOTING_TEMPERATURE = 0.7
 
 
+@takes(GuideOptions)
+@takes(Collection, without=NOT_GUIDED)
 def evaluate_guidance(
-    model: str | Path,
-    out: str | Path,
-    *,
-    held_out: int = HELD_OUT,
-    controls: bool = True,
-    **options: Any,
+    settings: Collection, out: str | Path, guiding: GuideOptions
 ) -> GuidedEvaluation:
-    """Decode a task with and without guidance and save results/guided.json; the same call resumes.
+    """Decode a task with and without guidance and save results/guided.json. The same call resumes.
 
-    `options` are the fields of `GuideOptions` and of `Collection`. Unless `tau` is among them, it
-    is calibrated on `held_out` further problems, which take no part in the evaluation.
+    It is the command `jaxgeom guide`, and `jaxgeom.guide` is another name for it. Unless `tau` is
+    given, it is calibrated on `held_out` further problems, which take no part in the evaluation.
+
+    Args:
+      model: A hub id or a model folder.
+      out: The folder for the texts and the result.
+      {Collection}
+      {GuideOptions}
+
+    Returns:
+      Each arm's accuracy and cost, the verdicts on guidance, and every text in its `table`.
+
+    Example:
+      model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+      result = jaxgeom.evaluate_guidance(model, "runs/guided", task="synthetic", limit=50)
+      print(result.arms["guided"].accuracy, result.options.tau)
     """
-    names = {field.name for field in fields(GuideOptions)} & set(options)
-    guiding = GuideOptions(**{name: options.pop(name) for name in names})
-    return guided_study(Collection(model, **options), Path(out), guiding, held_out, controls)
+    return guided_study(settings, Path(out), guiding)
 
 
-def guided_study(
-    settings: Collection,
-    out: Path,
-    guiding: GuideOptions,
-    held_out: int = HELD_OUT,
-    controls: bool = True,
-) -> GuidedEvaluation:
+guide = evaluate_guidance
+
+
+def guided_study(settings: Collection, out: Path, guiding: GuideOptions) -> GuidedEvaluation:
+    use_compilation_cache()
     if settings.temperature:
         raise JaxgeomError(
             f"Guided decoding is greedy; leave {option('temperature')} and {option('samples')} out."
@@ -70,13 +73,7 @@ def guided_study(
             f"Guided decoding runs on one host and stores no states; leave {option('coordinator')} "
             f"and {option('layers')} out."
         )
-    if guiding.tau is not None:
-        held_out = 0
-    elif held_out < 2:
-        raise JaxgeomError(
-            f"{option('held_out')} is {held_out}; give at least 2 problems, or give "
-            f"{option('tau')}."
-        )
+    held_out = guiding.held_out if guiding.tau is None else 0
     settings = replace(settings, limit=settings.limit and settings.limit + held_out)
     job = prepare(settings, journal_identity(out / "guided"))
     check_job_length(job, guiding.max_tokens)
@@ -87,7 +84,7 @@ def guided_study(
             f"{option('held_out')}, or give {option('tau')}."
         )
     choices = plain(guiding) | {"held_out": held_out}
-    del choices["max_tokens"]
+    del choices["max_tokens"], choices["controls"]  # They change no chain.
 
     with claim(out, ["guided"]):
         arms = _Arms(job, Journal(out / "guided", job.identity | choices))
@@ -97,18 +94,18 @@ def guided_study(
             tau = calibrate((attempt.gains for attempt in watched[count:]), guiding)
         # Up to its first rewrite a guided chain is the greedy one, so only these can differ.
         firing = [i for i, each in enumerate(greedy) if min(each.gains, default=tau) < tau]
-        attempts = {"greedy": greedy}
-        attempts["guided"] = arms.redo("guided", greedy, firing, replace(guiding, tau=tau))
-        if controls and any(attempt.correct is not None for attempt in greedy):
-            places = random_places(greedy, attempts["guided"], guiding, settings.seed)
+        guiding = replace(guiding, tau=tau, held_out=held_out)
+        attempts = {"greedy": greedy, "guided": arms.redo("guided", greedy, firing, guiding)}
+        if guiding.controls and any(attempt.correct is not None for attempt in greedy):
+            places = evaluation.random_places(greedy, attempts["guided"], guiding, settings.seed)
             attempts["random"] = arms.redo("random", greedy, sorted(places), guiding, places)
             attempts["voting"] = arms.vote(greedy, sum(each.spent for each in attempts["guided"]))
         data = job.workload.data
-        about = job.identity | choices | {"tau": tau, "task_title": data.task.title}
-        about |= {"data_source": data.source, "rows_skipped": data.skipped}
-        prompts = [prompt.text for prompt in job.workload.prompts[:count]]
-        result = evaluate_arms(attempts, list(map(prompt_hash, prompts)), about)
-        write_result(out, "guided", result.summary(), result.to_frame(), Origin(options=about))
+        about = {"task_title": data.task.title, "data_source": data.source}
+        ran = typed(job.identity | about | {"rows_skipped": data.skipped}, About)
+        prompts = [prompt_hash(prompt.text) for prompt in job.workload.prompts[:count]]
+        result = evaluation.evaluate_arms(attempts, prompts, ran, guiding)
+        result.save(out, Origin(options=job.identity | choices))
     return result
 
 
@@ -120,7 +117,8 @@ class _Arms:
 
     @cached_property
     def _decoder(self) -> Decoder:
-        return load_best_placed(self._job.checkpoint, self._job.candidates, self._job.requests)
+        job, cap = self._job, self._job.workload.settings.device_memory
+        return load_best_placed(job.checkpoint, job.candidates, job.requests, cap)
 
     def decode(
         self,
@@ -135,10 +133,12 @@ class _Arms:
             with CollectionProgress(missing, len(requests) - len(missing)) as progress:
                 for completion, gains in self._generate(missing, guiding, places, progress):
                     request = missing[completion.index]
-                    saved[request.stream] = record = self._record(request, completion, gains)
+                    saved[request.stream] = record = plain(
+                        self._attempt(request, completion, gains)
+                    )
                     self._journal.write(arm, request.stream, record)
                     progress.on_completion(completion)
-        return [Attempt(**record) for record in saved.values() if record]
+        return typed(saved.values(), list[Attempt])
 
     def redo(
         self,
@@ -168,7 +168,8 @@ class _Arms:
             if not any(attempt.spent for attempt in more):
                 break
         enough = np.searchsorted(np.cumsum([attempt.spent for attempt in sampled]), budget) + 1
-        return [vote(sampled[first : max(int(enough), count) : count]) for first in range(count)]
+        used = sampled[: max(int(enough), count)]
+        return [evaluation.vote(used[first::count]) for first in range(count)]
 
     def _generate(
         self,
@@ -179,22 +180,16 @@ class _Arms:
     ) -> Iterator[tuple[Completion, list[float]]]:
         if guiding:
             engine = self._job.engine(self._decoder, attention=True, heads=guiding.heads)
-            return steer(engine, requests, guiding, places, progress.on_step)
+            return generate_monitored(engine, requests, guiding, places, progress.on_step)
         engine = self._job.engine(self._decoder, temperature=VOTING_TEMPERATURE)
         return ((completion, []) for completion in engine.generate(requests, progress.on_step))
 
-    def _record(
-        self, request: Request, completion: Completion, gains: list[float]
-    ) -> dict[str, Any]:
-        record = asdict(self._job.workload.chain(request, completion).record)
-        shared = {
-            field.name: record[field.name] for field in fields(Attempt) if field.name in record
-        }
-        discarded = sum(rewrite.discarded for rewrite in completion.rewrites)
-        return shared | {
-            "length": len(completion.tokens),
-            "spent": len(completion.tokens) + discarded,
+    def _attempt(self, request: Request, done: Completion, gains: list[float]) -> Attempt:
+        record = plain(self._job.workload.chain(request, done).record) | {
+            "length": len(done.tokens),
+            "spent": len(done.tokens) + sum(rewrite.discarded for rewrite in done.rewrites),
             "gains": gains,
-            "rewritten_at": [rewrite.end for rewrite in completion.rewrites],
-            "changes": sum(rewrite.changed for rewrite in completion.rewrites),
+            "rewritten_at": [rewrite.end for rewrite in done.rewrites],
+            "changes": sum(rewrite.changed for rewrite in done.rewrites),
         }
+        return typed(record, Attempt)

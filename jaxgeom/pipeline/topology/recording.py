@@ -9,15 +9,18 @@ from typing import Any, Self
 import numpy as np
 
 from jaxgeom.analysis.topology.diagram import Diagram
-from jaxgeom.analysis.topology.measures import Families, chain_diagrams
+from jaxgeom.analysis.topology.measures import Families
 from jaxgeom.analysis.topology.options import TopologyOptions, check_tokens
-from jaxgeom.engine import Attention, Completion, Request
+from jaxgeom.analysis.topology.persistence import chain_diagrams
+from jaxgeom.engine import Completion, Request
 from jaxgeom.errors import notices, option
 from jaxgeom.pipeline.collection.job import Job
 from jaxgeom.store.diagrams import diagram_path, fingerprint, read_diagrams, write_diagrams
+from jaxgeom.store.run import Run
 from jaxgeom.threads import CORES
 
 _WORKERS = min(CORES, 8)  # each holds a chain's whole attention, several times over
+Tokens = Sequence[int] | np.ndarray
 
 
 def check_job_length(job: Job, limit: int) -> None:
@@ -37,7 +40,7 @@ class DiagramRecorder:
         self.folder, self.options, self.heads = folder, options, options.heads
         self._pool = ThreadPoolExecutor(_WORKERS, "jaxgeom-topology")
         self._pending: deque[Future[None]] = deque()
-        self._identity: Mapping[str, Any] = {}
+        self.identity: Mapping[str, Any] = {}  # the run's, once that is known
 
     def __enter__(self) -> Self:
         return self
@@ -49,28 +52,21 @@ class DiagramRecorder:
         if error is None:
             self.wait()
 
-    def belongs_to(self, identity: Mapping[str, Any]) -> None:
-        self._identity = identity
-
     def check(self, job: Job) -> None:
         check_job_length(job, self.options.max_tokens)
-        self.belongs_to(job.identity)
+        self.identity = job.identity
 
     def add(self, request: Request, completion: Completion) -> None:
         if completion.stop_reason != "non_finite":
-            assert completion.attention
-            self.record(request.stream, request.prompt, completion.tokens, completion.attention)
+            self.record(request.stream, request.prompt, completion.tokens, completion)
 
     def record(
-        self,
-        chain: tuple[int, int],
-        prompt: Sequence[int] | np.ndarray,
-        tokens: np.ndarray,
-        attention: Attention,
+        self, chain: tuple[int, int], prompt: Tokens, tokens: Tokens, done: Completion
     ) -> None:
+        attention, threshold, rips = done.attention, self.options.threshold, self._wants_rips(chain)
+
         def save() -> None:
-            rips = self._wants_rips(chain)
-            families = chain_diagrams(np.asarray(attention), len(prompt), self.options, rips)
+            families = chain_diagrams(np.asarray(attention), len(prompt), threshold, rips)
             write_diagrams(diagram_path(self.folder, *chain), self._key(prompt, tokens), families)
 
         self.wait(leaving=2 * _WORKERS)
@@ -80,20 +76,19 @@ class DiagramRecorder:
         while len(self._pending) > leaving:
             self._pending.popleft().result()
 
-    def read(
-        self, chain: tuple[int, int], prompt: np.ndarray, tokens: np.ndarray
-    ) -> Families | None:
+    def read(self, run: Run, index: int) -> Families | None:
         """The chain's diagrams, or None if some of those that the options ask for are missing."""
-        stored = read_diagrams(diagram_path(self.folder, *chain), self._key(prompt, tokens))
+        chain = run.records[index].example, run.records[index].sample
+        stored = read_diagrams(diagram_path(self.folder, *chain), self._key(*run.tokens(index)))
         if stored is None or (self._wants_rips(chain) and "rips" not in stored):
             return None
         return {name: [Diagram(*bars) for bars in family] for name, family in stored.items()}
 
     def _wants_rips(self, chain: tuple[int, int]) -> bool:
         example, sample = chain
-        return example * self._identity["samples"] + sample < self.options.rips_chains
+        return example * self.identity["samples"] + sample < self.options.rips_chains
 
-    def _key(self, prompt: Sequence[int] | np.ndarray, tokens: np.ndarray) -> str:
-        settings = {name: self._identity[name] for name in ("revision", "dtype")}
+    def _key(self, prompt: Tokens, tokens: Tokens) -> str:
+        settings = {name: self.identity[name] for name in ("revision", "dtype")}
         settings |= {"threshold": self.options.threshold, "heads": sorted(self.heads or ())}
         return fingerprint(np.concatenate([prompt, tokens]), settings)

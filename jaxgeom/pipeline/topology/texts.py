@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,97 +10,132 @@ from jaxgeom.analysis.topology.options import GuideOptions, check_tokens
 from jaxgeom.engine import Engine, Request, Rewrite
 from jaxgeom.engine.placement import candidate_decoders, load_best_placed, require_room
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.topology.guidance import calibrate, steer
+from jaxgeom.options import takes
+from jaxgeom.pipeline.collection.job import engine_for
+from jaxgeom.pipeline.collection.settings import Collection, mesh_shape
+from jaxgeom.pipeline.topology.guidance import calibrate, generate_monitored
 from jaxgeom.store.chain import StopReason
 from jaxgeom.tasks import Example, decode, encode_prompts
 from jaxgeom_models.checkpoint import Checkpoint
-from jaxgeom_models.decoder import Decoder, default_dtype
+from jaxgeom_models.decoder import default_dtype
 from jaxgeom_models.decoder_config import DecoderConfig
+
+_RUNNING = {"model", "dtype", "mesh", "batch_size", "device_memory"}
+_OF_TASKS = [name for name in Collection.__dataclass_fields__ if name not in _RUNNING]
 
 
 @dataclass(frozen=True)
 class GuidedText:
+    """A reply, with the τ in use, the gain that the monitor saw at each check, and the rewrites."""
+
     text: str
     tokens: np.ndarray = field(repr=False)
     stop_reason: StopReason
     tau: float
-    gains: list[float]  # what the monitor saw at each check
+    gains: list[float] = field(repr=False)
     rewrites: tuple[Rewrite, ...]
 
 
-def load_decoder(
-    checkpoint: Checkpoint, requests: Sequence[Request], dtype: str | None = None
-) -> Decoder:
-    """The weights, on the mesh that runs the most of these requests at once."""
-    config = DecoderConfig.from_dict(checkpoint.config)
-    candidates = candidate_decoders(config, dtype or default_dtype(), None)
-    require_room(checkpoint.name, candidates)
-    return load_best_placed(checkpoint, candidates, requests)
+def attention_engine(
+    settings: Collection,
+    checkpoint: Checkpoint,
+    requests: Sequence[Request],
+    heads: Sequence[int] | None,
+) -> Engine:
+    """An engine that records attention, on the mesh that runs the most of these at once."""
+    config, dtype = DecoderConfig.from_dict(checkpoint.config), settings.dtype or default_dtype()
+    candidates = candidate_decoders(config, dtype, mesh_shape(settings.mesh))
+    require_room(checkpoint.name, candidates, settings.device_memory)
+    decoder = load_best_placed(checkpoint, candidates, requests, settings.device_memory)
+    stops = checkpoint.stop_tokens() if requests[0].max_new_tokens else ()
+    return engine_for(settings, decoder, stops, attention=True, heads=heads)
 
 
+@takes(Collection, without=_OF_TASKS)
 def read_attention(
-    model: str | Path, texts: Sequence[str | Sequence[int]], *, heads: Sequence[int] | None = None
+    settings: Collection,
+    texts: Sequence[str | Sequence[int]],
+    *,
+    heads: Sequence[int] | None = None,
 ) -> Iterator[np.ndarray]:
-    """Yield each text's attention in turn, [layers n n], averaged over `heads` or all of them.
+    """Read texts through a model, for `attention_persistence` and `layer_persistence`.
 
-    A text is a string, which gets no chat template, or token ids.
+    Args:
+      model: A hub id or a model folder.
+      texts: Each is a string, which gets no chat template, or token ids.
+      heads: Average only these heads' attention; by default, all.
+      {Collection}
+
+    Yields:
+      Each text's attention in turn, [layers n n].
+
+    Example:
+      model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+      (attention,) = jaxgeom.read_attention(model, ["Tom has 3 bags of 12 apples."])
     """
-    checkpoint = Checkpoint.open(model)
+    checkpoint = Checkpoint.open(settings.model)
     tokenizer = checkpoint.tokenizer()
     ids = [tokenizer.encode(text) if isinstance(text, str) else text for text in _several(texts)]
     requests = [Request(tokens, 0) for tokens in ids]
-    engine = Engine(load_decoder(checkpoint, requests), attention=True, heads=heads)
     early, due = {}, 0
-    for completion in engine.generate(requests):
+    for completion in attention_engine(settings, checkpoint, requests, heads).generate(requests):
         early[completion.index] = completion.attention
         while due in early:
             yield np.asarray(early.pop(due))
             due += 1
 
 
+@takes(GuideOptions, without=("held_out", "controls"))
+@takes(Collection, without=[name for name in _OF_TASKS if name != "max_new_tokens"])
 def guided_generate(
-    model: str | Path,
+    settings: Collection,
     prompts: Sequence[str],
+    guiding: GuideOptions,
     *,
     calibration: Sequence[str] = (),
-    max_new_tokens: int = 512,
-    **options: Any,
 ) -> list[GuidedText]:
     """Answer each prompt greedily, rewriting where persistence grows by less than τ a token.
 
-    Give `tau`, or other prompts of the same kind as `calibration`. `options` are the fields of
-    `GuideOptions`.
+    Args:
+      model: A hub id or a model folder.
+      prompts: The user's messages. Each gets the model's chat template.
+      calibration: Unless `tau` is given, a few dozen other prompts of the same kind to set it by.
+      {Collection}
+      {GuideOptions}
+
+    Returns:
+      For each prompt, a reply with `text`, `tokens`, `stop_reason`, `tau`, `gains` and `rewrites`.
+
+    Example:
+      model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+      (reply,) = jaxgeom.guided_generate(model, ["Why is the sky blue?"], tau=2.0)
+      print(reply.text, reply.rewrites)
     """
-    guiding = GuideOptions(**options)
-    if (guiding.tau is None) == (not calibration):
+    if (guiding.tau is None) == (len(calibration) == 0):
         raise JaxgeomError(
             "τ depends on the model and the task; give either tau or, as calibration, a few "
             "dozen other prompts of the same kind."
         )
-    if max_new_tokens < 1:
-        raise JaxgeomError(f"max_new_tokens is {max_new_tokens}; give at least 1.")
-    checkpoint = Checkpoint.open(model)
+    checkpoint = Checkpoint.open(settings.model)
     tokenizer = checkpoint.tokenizer()
-    messages = [*_several(prompts), *(calibration and _several(calibration))]
+    messages = [*_several(prompts), *(_several(calibration) if len(calibration) else ())]
     examples = [Example(str(index), message) for index, message in enumerate(messages)]
     encoded = encode_prompts(tokenizer, examples, max_prompt_tokens=2**31)
-    requests = [Request(prompt.tokens, max_new_tokens) for prompt in encoded]
+    requests = [Request(prompt.tokens, settings.max_new_tokens) for prompt in encoded]
     longest = max(request.positions for request in requests)
     remedy = "shorten the prompts, lower max_new_tokens, or raise max_tokens"
     check_tokens("The longest prompt with its reply", longest, guiding.max_tokens, remedy)
 
-    decoder = load_decoder(checkpoint, requests)
-    engine = Engine(decoder, checkpoint.stop_tokens(), attention=True, heads=guiding.heads)
+    engine = attention_engine(settings, checkpoint, requests, guiding.heads)
     tau = guiding.tau
     if tau is None:
-        watched = steer(engine, requests[len(prompts) :], guiding)
+        watched = generate_monitored(engine, requests[len(prompts) :], guiding)
         tau = calibrate((gains for _, gains in watched), guiding)
-    results = {}
-    for done, gains in steer(engine, requests[: len(prompts)], replace(guiding, tau=tau)):
-        text = decode(tokenizer, done.tokens)
-        outcome = GuidedText(text, done.tokens, done.stop_reason, tau, gains, done.rewrites)
-        results[done.index] = outcome
-    return [results[index] for index in range(len(prompts))]
+    replies = generate_monitored(engine, requests[: len(prompts)], replace(guiding, tau=tau))
+    return [
+        GuidedText(decode(tokenizer, c.tokens), c.tokens, c.stop_reason, tau, gains, c.rewrites)
+        for c, gains in sorted(replies, key=lambda reply: reply[0].index)
+    ]
 
 
 def _several(texts: Sequence[Any]) -> Sequence[Any]:

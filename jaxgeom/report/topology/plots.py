@@ -1,37 +1,61 @@
 """Barcodes, diagrams, Betti curves and the collapse figure."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from jaxgeom.analysis.topology.collapse import Collapse
+from jaxgeom.analysis.topology.diagram import Diagram
+from jaxgeom.analysis.topology.result import Topology
 from jaxgeom.report.blocks import PALETTE, Plot, new_figure
-from jaxgeom.report.wording import Saved, ends
+from jaxgeom.report.wording import ends
+from jaxgeom.result import DataFrame
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _VARIANTS = {"": "first token kept", "_without_first": "first token dropped"}
+_Value = TypeVar("_Value")
 
 
-def plots(result: Saved, chains: "pd.DataFrame") -> list[Plot]:
-    name, families = result["first_chain"]["id"], result["first_chain"]["diagrams"]
-    layers = len(result["betti_curves"]["layer"][0]) - 1
-    found = [_against_length(chains), _betti_curves(result["betti_curves"])]
-    if result["collapse"]:
-        found.insert(0, _collapse(result["collapse"]))
+def of_run(result: Topology) -> list[Plot]:
+    name, families = result.first_chain
+    curves = _by_variant(result.betti_curves, "layer")
+    layers = result.betti_curves["layer"].shape[1] - 1
+    found = [_collapse(result.collapse)] if result.collapse else []
+    found.append(_against_length(result.table))
+    caption = "Betti curves of the layer filtration, the mean over chains."
+    found.append(Plot("betti-curves", caption, _by_layer(curves, ("β0", "β1", "β2"), 0)))
+    whole = {label: each[0] for label, each in _by_variant(families, "layer").items()}
     caption = f"The layer filtration of chain {name}. A larger dot stands for more bars."
-    found.append(_bars(caption, families, "layer", 0, "Layer", layers + 1))
-    if "rips" in families:
-        middle = layers // 2
-        caption = f"The Rips filtration of layer {middle + 1} of chain {name}."
-        found.append(_bars(caption, families, "rips", middle, "Radius", 1.03))
-        found.append(_bars_per_layer(name, families))
+    found.append(Plot("layer-bars", caption, _bars(whole, "Layer", layers + 1)))
+    if rips := _by_variant(families, "rips"):
+        middle = {label: each[layers // 2] for label, each in rips.items()}
+        caption = f"The Rips filtration of layer {layers // 2 + 1} of chain {name}."
+        found.append(Plot("rips-bars", caption, _bars(middle, "Radius", 1.03)))
+        counts = {
+            label: np.transpose([(len(diagram.h1), len(diagram.h2)) for diagram in each])
+            for label, each in rips.items()
+        }
+        caption = f"Rips bars in each layer of chain {name}."
+        found.append(Plot("bars-by-layer", caption, _by_layer(counts, ("H1 bars", "H2 bars"), 1)))
     return found
 
 
-def _against_length(chains: "pd.DataFrame") -> Plot:
+def of_diagram(diagram: Diagram) -> list[Plot]:
+    times = np.concatenate(diagram)
+    end = 1.1 * times[np.isfinite(times)].max(initial=0) or 1
+    figure = _bars({"H0 to H2": diagram}, "Layer or radius", end)
+    return [Plot("bars", "A larger dot stands for more bars.", figure)]
+
+
+def _by_variant(values: Mapping[str, _Value], family: str) -> dict[str, _Value]:
+    return {label: values[family + s] for s, label in _VARIANTS.items() if family + s in values}
+
+
+def _against_length(chains: DataFrame) -> Plot:
     figure = new_figure(8, 3.2)
     grades = chains.correct.astype(float).fillna(-1)
     kinds = {-1: ("ungraded", PALETTE[7], "."), 0: ("wrong", PALETTE[1], "x")}
@@ -46,58 +70,44 @@ def _against_length(chains: "pd.DataFrame") -> Plot:
     return Plot("length", "Total persistence against length, one point per chain.", figure)
 
 
-def _betti_curves(curves: Saved) -> Plot:
+def _by_layer(counts: Mapping[str, np.ndarray], titles: tuple[str, ...], first: int) -> "Figure":
+    """A panel for each title, with a line for each variant's counts, [titles layers]."""
     figure = new_figure(8, 2.8)
-    for k, axes in enumerate(figure.subplots(1, 3)):
-        for (suffix, label), style in zip(_VARIANTS.items(), ("-", "--"), strict=True):
-            axes.plot(curves[f"layer{suffix}"][k], style, drawstyle="steps-post", label=label)
-        axes.set(xlabel="Layer", title=f"β{k}")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.axes[0].legend()
-    return Plot(
-        "betti-curves", "Betti curves of the layer filtration, the mean over chains.", figure
-    )
+    for k, axes in enumerate(figure.subplots(1, len(titles))):
+        for (label, rows), style in zip(counts.items(), (".-", ".--"), strict=False):
+            layers = first + np.arange(rows.shape[1])
+            axes.plot(layers, rows[k], style, ms=3, drawstyle="steps-post", label=label)
+        axes.set(xlabel="Layer", title=titles[k])
+        axes.locator_params("x", integer=True)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
 
 
-def _bars(caption: str, families: Saved, family: str, index: int, unit: str, end: float) -> Plot:
-    """A barcode and a diagram for each variant. Bars that never die are drawn to `end`."""
-    suffixes = [suffix for suffix in _VARIANTS if family + suffix in families]
-    figure = new_figure(8, 2.8 * len(suffixes))
-    grid = figure.subplots(len(suffixes), 2, squeeze=False)
-    for (barcode, points), suffix in zip(grid, suffixes, strict=True):
+def _bars(diagrams: Mapping[str, Diagram], unit: str, end: float) -> "Figure":
+    """A barcode beside each diagram. Bars that never die are drawn to `end`."""
+    figure = new_figure(8, 2.8 * len(diagrams))
+    grid = figure.subplots(len(diagrams), 2, squeeze=False)
+    for (barcode, points), (title, diagram) in zip(grid, diagrams.items(), strict=True):
         drawn = 0
-        for k, saved in enumerate(families[family + suffix][index].values()):
-            bars = np.nan_to_num(np.array(saved, float).reshape(-1, 2), nan=end)
+        for k, bars in enumerate(np.minimum(each, end) for each in diagram):
             label = f"H{k} bars: {len(bars)}"
             barcode.hlines(drawn + np.arange(len(bars)), *bars.T, PALETTE[k], lw=1)
             places, counts = np.unique(bars, axis=0, return_counts=True)
             points.scatter(*places.T, 9 * np.sqrt(counts), PALETTE[k], marker="o^s"[k], alpha=0.6)
             points.plot([], [], "o^s"[k], color=PALETTE[k], label=label)
             drawn += len(bars)
-        barcode.set(xlabel=unit, yticks=[], title=f"Barcode, {_VARIANTS[suffix]}")
+        barcode.set(xlabel=unit, yticks=[], title=f"Barcode, {title}")
         points.legend(loc="lower right")
         points.plot([0, end], [0, end], color=PALETTE[7], lw=0.6)
         points.axhline(end, color=PALETTE[7], lw=0.6, ls=":")
         points.set(xlabel="Birth", ylabel="Death (dotted: never)", title="Diagram")
-    return Plot(f"{family}-bars", caption, figure)
+    return figure
 
 
-def _bars_per_layer(name: str, families: Saved) -> Plot:
-    figure = new_figure(8, 2.8)
-    for k, axes in enumerate(figure.subplots(1, 2), 1):
-        for (suffix, label), style in zip(_VARIANTS.items(), (".-", ".--"), strict=True):
-            if counts := [len(diagram[f"h{k}"]) for diagram in families.get(f"rips{suffix}", ())]:
-                axes.plot(range(1, len(counts) + 1), counts, style, label=label)
-        axes.set(xlabel="Layer", ylabel=f"H{k} bars")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
-    return Plot("bars-by-layer", f"Rips bars in each layer of chain {name}.", figure)
+def _collapse(collapse: Collapse) -> Plot:
+    steps, curves = collapse.steps, collapse.curves
 
-
-def _collapse(collapse: Saved) -> Plot:
-    steps, curves = collapse["steps"], collapse["curves"]
-
-    def draw(axes: Axes, name: str, label: str, style: str = "o-", size: float = 3.5) -> None:
+    def draw(axes: "Axes", name: str, label: str, style: str = "o-", size: float = 3.5) -> None:
         mean, low, high = np.transpose([ends(each) for each in curves[name]])
         (line,) = axes.plot(steps, mean, style, ms=size, label=label)
         axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, lw=0)
@@ -106,7 +116,7 @@ def _collapse(collapse: Saved) -> Plot:
     accuracy, persistence, profile = figure.subplots(1, 3)
     draw(accuracy, "accuracy", "accuracy")
     accuracy.set(title="Accuracy", ylim=(0, 1))
-    accuracy.yaxis.set_major_formatter(PercentFormatter(1))
+    accuracy.yaxis.set_major_formatter("{x:.0%}")
     for suffix, label in _VARIANTS.items():
         draw(persistence, f"total_persistence{suffix}", label)
     draw(persistence, "tokens", "length in tokens", "s:")
@@ -121,11 +131,9 @@ def _collapse(collapse: Saved) -> Plot:
     profile.set(title="Homology, first token kept", ylim=(-0.2, 20 * profile.dataLim.y1 + 10))
     for axes in figure.axes:
         axes.set(xlabel="Steps", xticks=steps)
-        if "verdicts" in collapse and (fall := collapse["drops"]["accuracy"]):
+        if collapse.verdicts and (fall := collapse.drops["accuracy"]):
             axes.axvline(fall, color=PALETTE[7], lw=0.8, ls=":")
     persistence.legend()
     profile.legend(loc="upper left", ncols=2, columnspacing=0.8)
-    caption = (
-        "Figure 1: by problem length, with 95% intervals. A dotted line marks a drop in accuracy."
-    )
-    return Plot("collapse", caption, figure)
+    caption = "Figure 1: by problem length, with 95% intervals."
+    return Plot("collapse", f"{caption} A dotted line marks a drop in accuracy.", figure)

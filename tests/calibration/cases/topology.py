@@ -56,7 +56,7 @@ def _guided(design, rng, gain=0.0):
             evaluation.Attempt(example, "", "", "stop", None, grade, None, 1, 1, [], [], 0)
             for example, grade in enumerate(grades.tolist())
         ]
-    return evaluation.evaluate_arms(arms, design.groups, {}).verdicts.values()
+    return evaluation.evaluate_arms(arms, design.groups, None, None).verdicts.values()
 
 
 PLANTED = Design(240, 120, 2)
