@@ -176,7 +176,7 @@ def test_the_evaluation_resumes_and_refuses_other_options(evaluation, tiny_model
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({}, "either tau or"), ({"tau": -1}, "--tau is -1"), ({"tau": 1, "window": 0}, "--window")],
+    [({}, "either tau or"), ({"tau": -1}, "`tau=` is -1"), ({"tau": 1, "window": 0}, "`window=`")],
 )
 def test_bad_guidance_is_refused(tiny_model, no_weights, options, cause):
     with pytest.raises(JaxgeomError, match=cause):
