@@ -44,7 +44,14 @@ class Diagram(NamedTuple):
         return diagram_section().html(self)
 
     def plot(self) -> "Figures":
-        """The barcode beside the diagram, as a list of one matplotlib figure."""
+        """Draw the barcode beside the diagram.
+
+        Returns:
+          A list of one matplotlib figure, which a notebook shows.
+
+        Example:
+          diagram.plot()[0].savefig("bars.png")
+        """
         return diagram_section().figures(self)
 
     @property
@@ -113,7 +120,16 @@ class Diagram(NamedTuple):
         return max(bottleneck_distance(a, b, delta=0) for a, b in zip(self, other, strict=True))
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per bar, with its birth, death and dimension."""
+        """The bars as a table.
+
+        Returns:
+          One row per bar, with its birth, death and dimension.
+
+        Example:
+          >>> Diagram(np.array([[0, 1]]), *np.empty((2, 0, 2))).to_frame()
+             birth  death  dimension
+          0    0.0    1.0          0
+        """
         import pandas as pd
 
         frame = pd.DataFrame(np.concatenate(self), columns=["birth", "death"])
