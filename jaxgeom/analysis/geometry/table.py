@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+import numpy as np
+
 import jaxgeom
 
 if TYPE_CHECKING:
@@ -92,6 +94,11 @@ def _autocorrelation(chain: Padded) -> "Array":
     return jaxgeom.kernels.autocorrelation(chain.states, chain.length)
 
 
+def _mean_step_length(chain: Padded) -> "Array":
+    steps = jaxgeom.kernels.safe_norm(chain.states[1:] - chain.states[:-1])
+    return steps.mean(where=np.arange(1, len(chain.states)) < chain.length)
+
+
 _ROWS = (
     ChainMeasure(
         "alignment",
@@ -119,6 +126,7 @@ _ROWS = (
     ChainMeasure(
         "autocorrelation_1", "Lag-1 autocorrelation", _autocorrelation, grows_with_length=True
     ),
+    ChainMeasure("mean_step_length", "Step length", _mean_step_length, in_state_units=True),
     ChainMeasure("start_mle", "d_mle at the start", of="start"),
 )
 MEASURES = {row.name: row for row in _ROWS}
