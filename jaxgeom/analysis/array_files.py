@@ -201,7 +201,7 @@ def _safetensors(path: Path) -> list[StoredArray]:
         shape, dtype = tuple(stored.get_shape()), stored.get_dtype()
 
         def rows(start: int, stop: int) -> np.ndarray:
-            if dtype.startswith(("F8", "F6", "F4")):
+            if dtype.startswith(("F8_", "F6_", "F4")):
                 return np.zeros(0, "V1")  # as NumPy saves them
             if start == stop:
                 return np.zeros((0, *shape[1:]), np.float32)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
-from jaxgeom.result import Result
-from jaxgeom.statistics.auroc import auroc_interval
+from jaxgeom.result import DataFrame, Result
+from jaxgeom.statistics.auroc import auroc_interval, ranked
 from jaxgeom.statistics.intervals import RESAMPLES, Interval
 from jaxgeom.statistics.permutations import permutation_p, permuted_labels
 from jaxgeom.statistics.verdict import (
@@ -20,9 +20,6 @@ from jaxgeom.statistics.verdict import (
     not_applicable,
     too_little_data,
 )
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 BASELINE = "baseline"
 CHAINS_PER_STRATUM, MOST_STRATA = 25, 10
@@ -96,7 +93,7 @@ class Correctness(Result):
         if self.measures and all(each.verdict.outdated for each in self.measures.values()):
             vars(self)["sentences"] = [NO_VERDICT.sentence("these measures", "chance")]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """One row per measure."""
         import pandas as pd
 
@@ -183,13 +180,11 @@ def beyond_length(values: np.ndarray, lengths: np.ndarray, strata: np.ndarray) -
 
     Strata alone would leave a measure that is nearly proportional to length some of its power.
     """
-    from scipy.stats import rankdata
-
     left = np.full(len(values), np.nan)
     for stratum in np.unique(strata[np.isfinite(values)]):
         rows = np.isfinite(values) & (strata == stratum)
         columns = np.column_stack([values[rows], lengths[rows], lengths[rows].sum(1)])
-        ranks = rankdata(columns, axis=0)
+        ranks = ranked(columns)
         ranks -= ranks.mean(0)
         left[rows] = ranks[:, 0] - ranks[:, 1:] @ np.linalg.lstsq(ranks[:, 1:], ranks[:, 0])[0]
     return left.round(6)
@@ -227,14 +222,12 @@ def _shuffled_grades(
 
     The correct chains' centred ranks in their strata add up to the pairs that they win beyond half.
     """
-    from scipy.stats import rankdata
-
     if not measures:
         return {}
     ranks = np.column_stack(list(measures.values()))
     for rows in (strata == stratum for stratum in np.unique(strata)):
         middle = (np.isfinite(ranks[rows]).sum(0) + 1) / 2
-        ranks[rows] = np.nan_to_num(rankdata(ranks[rows], axis=0, nan_policy="omit") - middle)
+        ranks[rows] = np.nan_to_num(ranked(ranks[rows]) - middle)
     batches = range(max(RESAMPLES, _SHUFFLES_PER_MEASURE * len(measures)) // _BATCH)
     null = np.concatenate(
         [permuted_labels(correct, prompts, draws=_BATCH, seed=seed) @ ranks for seed in batches]

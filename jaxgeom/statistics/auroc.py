@@ -12,6 +12,13 @@ from jaxgeom.statistics.intervals import Interval, finite_rows
 _floats = partial(np.asarray, dtype=float)
 
 
+def ranked(values: np.ndarray) -> np.ndarray:
+    """Each column's ranks from 1, with ties averaged and NaN kept. scipy.stats is slow to import."""
+    import pandas as pd
+
+    return pd.DataFrame(values).rank().to_numpy(copy=True).reshape(values.shape)
+
+
 def auroc_interval(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -47,8 +54,6 @@ def _lead(
 
     The pairs won beyond a half are the product of the centred ranks with the centred labels.
     """
-    from scipy.stats import rankdata
-
     strata = np.zeros(np.shape(labels), int) if strata is None else strata
     columns = [_floats(labels), strata, *map(_floats, scores)]
     (known, strata, *values), members, excluded = finite_rows(columns, groups)
@@ -56,7 +61,7 @@ def _lead(
     varies = np.zeros(len(known), bool)
     for stratum in np.unique(strata):
         rows = strata == stratum
-        first, *second = (rankdata(each[rows]) for each in values)
+        first, *second = (ranked(each[rows]) for each in values)
         ranks = first - (second[0] if second else first.mean())
         pairs += known[rows].sum() * (1 - known[rows]).sum()
         if ranks.any():

@@ -3,6 +3,7 @@
 import zlib
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +23,10 @@ from jaxgeom.store.manifest import MANIFEST, refuse_another_run
 from jaxgeom.store.origin import Input, Origin, checksum_of
 from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.records import plain
-from jaxgeom.store.results import has_result, result_path
+from jaxgeom.store.results import result_path
 from jaxgeom.store.run import Run
+
+_CHOSEN = attrgetter("controls", "k", "variance", "seed")  # The rest may differ between versions.
 
 
 def results_folder(source: str | Path, out: str | Path | None) -> Path:
@@ -89,11 +92,11 @@ def analyze(
     with claim(folder, stages + ["correctness"] * ("correct" in chains.columns), origin):
         notices.info(f"Measuring {len(chains):,} chains")
         saved = _saved_geometry(folder, origin, run)
-        if saved and not controls and saved.options == Options(True, k, variance, seed):
+        if saved and not controls and _CHOSEN(saved.options) == (True, k, variance, seed):
             notices.warning(f"{folder} has this geometry with its controls; keeping them.")
             if not measures:
                 return measure(controls)
-            controls, origin = True, geometry_origin(source, saved.options, lengths)
+            controls, origin = True, replace(origin, options={**origin.options, "controls": True})
         result = replace(measure(controls), source=given.name)
         result = with_columns(result, _kept_columns(saved, result))
         _save(result, folder, origin)
@@ -177,5 +180,7 @@ def _save_correctness_of_arrays(result: Geometry, folder: Path, source: Input) -
     tables = {"geometry": result.table}
     if result.options.controls and (found := correctness_of(None, tables, result.user_measures)):
         found.save(folder, Origin((source,)))
-    elif has_result(folder, "correctness"):
+    elif (old := saved_origin(folder, "correctness")) and any(
+        map(source.is_same_source, old.inputs)
+    ):
         result_path(folder, "correctness").unlink()
