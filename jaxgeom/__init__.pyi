@@ -1,6 +1,7 @@
 from . import edits as edits
 from . import kernels as kernels
 from . import models as models
+from .analysis.comparison.result import Study as Study
 from .analysis.correctness import Correctness as Correctness
 from .analysis.energy.embedding import EmbeddedChains as EmbeddedChains
 from .analysis.energy.ranking import rank_chains as rank_chains

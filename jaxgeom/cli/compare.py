@@ -23,7 +23,7 @@ def compare(
 ) -> None:
     """Compare the geometry of runs at equal n, with paired intervals and controls."""
     from jaxgeom.cli.terminal import show
-    from jaxgeom.pipeline.comparison import compare as comparing
+    from jaxgeom.pipeline.comparison.compare import compare
 
-    comparing.compare(sources, out, k=k, variance=variance, seed=seed)
+    compare(sources, out, k=k, variance=variance, seed=seed)
     show(out, "study")

@@ -28,6 +28,7 @@ QUESTIONS = {
     "comparison.coherence": "Coherence in two conditions",
     "comparison.silhouette": "The best silhouette in two conditions",
     "comparison.clusters": "The best k in two conditions",
+    "comparison.other": "Any other per-chain measure in two conditions, a user's too",
     "comparison.alignment_finished": "Alignment where both chains finished",
     "comparison.alignment_cut": "Alignment where both chains were cut off",
     "comparison.alignment_no_loop": "Alignment where neither chain loops",

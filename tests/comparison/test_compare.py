@@ -9,18 +9,20 @@ from sklearn.decomposition import PCA
 
 import jaxgeom
 from jaxgeom import JaxgeomError, Trajectories
-from jaxgeom.analysis.comparison import sides
+from jaxgeom.analysis.comparison import chains as comparison
 from jaxgeom.analysis.comparison.differences import _median_change
+from jaxgeom.analysis.comparison.result import Study
+from jaxgeom.analysis.geometry.table import MEASURES
 from jaxgeom.cli.terminal import print_results
 from jaxgeom.report.comparison import plots as study_plots
-from jaxgeom.report.comparison.grid import measured_grid
 from jaxgeom.statistics.intervals import (
     split_interval,
     spread_interval,
     weighted_interval,
 )
 from jaxgeom.statistics.verdict import Outcome
-from jaxgeom.store.results import read_result
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.results import write_result
 from tests.statistics.reference import bootstrap_interval
 
 N, WIDTH, STATES = 48, 24, 16
@@ -28,7 +30,7 @@ N, WIDTH, STATES = 48, 24, 16
 
 @pytest.fixture(autouse=True)
 def few_splits(monkeypatch):
-    monkeypatch.setattr(sides, "SPLITS", 8)
+    monkeypatch.setattr(comparison, "SPLITS", 8)
 
 
 def planted(seed, n=N, width=WIDTH, dimension=6, drift=3.0, clusters=1):
@@ -107,7 +109,7 @@ def test_an_unfinished_run_is_compared_on_the_prompts_it_has(make_run, tmp_path,
     begun = make_run(tmp_path / "begun", chains[part], {"examples": N}, example=part.tolist())
     study = jaxgeom.compare([whole, begun], tmp_path / "study")
 
-    assert study.conditions[0].geometry["d95_global"]["value"] > d95(chains[part])
+    assert study.conditions[0].geometry.d95_global.value > d95(chains[part])
     found = study.pairs[0].differences["d95_global"]
     assert (found.first, found.second, found.n) == (d95(chains[part]), d95(chains[part]), N // 2)
     assert found.marks == "PU" and study.common_n == N // 2
@@ -241,10 +243,10 @@ def test_the_same_start_states_are_not_tested_in_whatever_order_they_come():
     second = planted(1) - planted(1)[:, :1] + first[:, :1]
     study = jaxgeom.compare([Trajectories.from_arrays(x) for x in (first, second[::-1])])
     (pair,) = study.pairs
-    for name in sides.START_MEASURES:
+    for name in comparison.START_MEASURES:
         assert pair.differences[name].verdict.outcome == Outcome.NOT_APPLICABLE
         assert "same start states" in pair.differences[name].sentence
-    assert pair.shared == N and "of the 3 tests" in study.notes[0]
+    assert pair.shared == N and f"of the {len(MEASURES) - 1} tests" in study.notes[0]
 
 
 def test_no_difference_depends_on_the_order_of_the_rows():
@@ -283,7 +285,7 @@ def test_ids_pair_unless_they_only_number_unrelated_rows(ids, others, shared, ma
     ]
     (pair,) = jaxgeom.compare(runs, tmp_path / "study").pairs
     assert pair.shared == shared and ("paired by id" in pair.flags[0].sentence) == bool(shared)
-    note = study_plots._pairing(measured_grid(read_result(tmp_path / "study", "study")))
+    note = study_plots._pairing(Study.read(tmp_path / "study").pairs)
     assert note == ("paired by prompt" if shared else "between unpaired prompts")
 
 
@@ -309,3 +311,55 @@ def test_the_interval_of_a_median_is_that_of_resampling_one_by_one():
         lambda a, b: np.median(b) - np.median(a), *pairs, groups=groups, resamples=200
     )
     assert weighted_interval(_median_change, *pairs, groups=groups, resamples=200) == expected
+
+
+def reach(states):
+    return 1e-7 * np.linalg.norm(states[-1] - states[0])
+
+
+def test_every_measure_that_both_sides_have_is_compared_and_shown(make_run, tmp_path, capsys):
+    sets = planted(0).astype(np.float16), planted(1, drift=9.0).astype(np.float16)
+    runs = [make_run(tmp_path / str(place), x) for place, x in enumerate(sets)]
+    jaxgeom.analyze(runs[0], measures={"reach": reach, "alone": np.max, "edited": np.min})
+    jaxgeom.analyze(runs[1], measures={"reach": reach}, k=5)
+    for place, run in enumerate(runs):
+        rows = np.arange(N)[::-1]
+        energy = pd.DataFrame({"example": rows, "sample": 0, "energy_published": rows * 2**place})
+        write_result(run.path, "energy", {}, energy, Origin((Input.of(run),)))
+    study = jaxgeom.compare(runs, tmp_path / "study", measures={"edited": np.mean})
+
+    found = study.pairs[0].differences
+    assert {name for name, row in MEASURES.items() if row.of != "start"} <= set(found)
+    for name, function in ("reach", reach), ("edited", np.mean):
+        expected = [np.mean([function(x) for x in each.astype(float)]) for each in sets]
+        assert [found[name].first, found[name].second] == pytest.approx(expected, rel=1e-4)
+    assert found["reach"].interval.low > 0 and found["directness"].differs
+    assert found["energy.energy_published"].value == pytest.approx((N - 1) / 2)
+    assert "alone" not in found and "both sides: alone." in " ".join(study.notes)
+
+    saved = Study.read(tmp_path / "study")
+    assert saved.pairs[0].differences["reach"] == found["reach"]
+    assert set(found) <= set(saved.table["measure"])
+    print_results(tmp_path / "study", "study")
+    assert f"{found['reach'].second:.3g}" in capsys.readouterr().out
+    assert len(repr(saved).splitlines()) < 5 and ">Directness<" in saved._repr_html_()
+    assert found["reach"].sentence in str(saved)
+
+
+def test_a_result_without_its_states_must_have_the_users_measures():
+    chains = Trajectories.from_arrays(planted(0))
+    with pytest.raises(JaxgeomError, match=r"set 2 is a result without \['reach'\]"):
+        jaxgeom.compare([chains, jaxgeom.measure_geometry(chains)], measures={"reach": reach})
+
+
+def test_graded_arrays_and_slices_of_a_run_get_accuracy_and_correctness(make_run, tmp_path):
+    correct = np.arange(N) < 18
+    states = np.where(correct[:, None, None], planted(0).cumsum(1), planted(0))
+    run = make_run(
+        tmp_path / "run", np.concatenate([states, planted(1)]), correct=correct.tolist() * 2
+    )
+    study = jaxgeom.compare([Trajectories.from_arrays(states, correct=correct), run[:N]], tmp_path)
+    for each in study.conditions:
+        assert each.accuracy.estimate == 18 / N and each.path is None
+        assert each.correctness.measures["geometry.coherence"].auroc.estimate == 1
+    assert "found in 2 of the 2 conditions tested" in study._repr_html_()

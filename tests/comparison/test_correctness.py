@@ -12,6 +12,7 @@ from jaxgeom.analysis.correctness import Column, score_measures
 from jaxgeom.statistics.auroc import auroc_interval
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.results import read_result, write_result
+from tests.calibration.cases.comparison import trained
 
 
 def scored(columns, correct, lengths, forced=None):
@@ -143,15 +144,10 @@ def test_learnability_is_a_rank_test_over_conditions(planted):
     if planted:
         geometry["compactness"] = gains**3
     conditions = [
-        SimpleNamespace(
-            task=f"task {place}",
-            model=f"model {place}",
-            at_common_n=row.to_dict(),
-            operators={"end": {"gain": {"estimate": gain, "low": 0}, "train": 90, "verdicts": {}}},
-        )
+        trained(f"task {place}", f"model {place}", row.to_dict(), gain)
         for gain, (place, row) in zip(gains, geometry.iterrows(), strict=True)
     ]
-    found = learnability([*conditions, SimpleNamespace(operators=None)], seed=0)
+    found = learnability([*conditions, SimpleNamespace(learnt=None)], seed=0)
     assert found.conditions == list(range(7))
     expected = stats.spearmanr(geometry["d_mle"], gains).statistic
     assert found.correlations["d_mle"].spearman == pytest.approx(expected)

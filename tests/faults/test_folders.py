@@ -296,8 +296,8 @@ def test_the_page_the_browser_and_compare_leave_stale_results_out(collect):
     study = jaxgeom.compare([run])
     assert any("the energy on 40" in note for note in study.notes)
     (condition,) = study.conditions
-    assert condition.geometry["chains"] == 48
-    assert "energy" not in {each["stage"] for each in condition.correctness["measures"].values()}
+    assert condition.geometry.chains == 48
+    assert "energy" not in {each.stage for each in condition.correctness.measures.values()}
 
 
 def test_other_grades_or_other_chains_make_results_stale(collect):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxgeom
+from jaxgeom.analysis.comparison.result import Study
 from jaxgeom.report.blocks import figure_style
 from jaxgeom.report.comparison import plots as study_plots
 
@@ -150,7 +151,7 @@ def test_figures_draw_the_studys_values_intervals_and_controls(reported_study):
 
     folder, study = reported_study
     with figure_style():
-        ours = {plot.name: plot.figure.axes[0] for plot in study_plots.plots(folder)}
+        ours = {plot.name: plot.figure.axes[0] for plot in study_plots.plots(Study.read(folder))}
 
     def drawn(name, marker):
         lines = [line.get_xdata() for line in ours[name].lines if line.get_marker() == marker]
@@ -161,8 +162,8 @@ def test_figures_draw_the_studys_values_intervals_and_controls(reported_study):
     assert drawn("09-effect-sizes", "|")[:2] == [change.interval.low, change.interval.high]
     geometries = [condition.geometry for condition in study.conditions]
     bars = [bar.get_width() for bar in ours["08-coherence"].patches]
-    assert bars == pytest.approx([each["coherence"]["value"] for each in geometries])
-    shuffled = [each["controls"]["coherence_shuffled"]["control"] for each in geometries]
+    assert bars == pytest.approx([each.coherence.value for each in geometries])
+    shuffled = [each.controls["coherence_shuffled"].control for each in geometries]
     assert drawn("08-coherence", "x") == shuffled
 
 

@@ -3,58 +3,58 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from jaxgeom.analysis.comparison.result import TITLES, Condition, Learnability, RankCorrelation
+from jaxgeom.analysis.comparison.result import (
+    LEARNABILITY_MEASURES,
+    LEARNT_TARGET,
+    TITLES,
+    Condition,
+    Learnability,
+    OperatorSummary,
+    RankCorrelation,
+)
+from jaxgeom.analysis.operators.result import TargetResult
+from jaxgeom.result import DataFrame
 from jaxgeom.statistics.intervals import LEVEL, Interval
 from jaxgeom.statistics.permutations import sign_flip_test
-from jaxgeom.statistics.verdict import FEWEST_PROMPTS, Evidence, Verdict, decide, too_little_data
+from jaxgeom.statistics.verdict import (
+    FEWEST_PROMPTS,
+    NO_VERDICT,
+    Evidence,
+    Verdict,
+    decide,
+    too_little_data,
+)
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-TARGET = "end"
-MEASURES = {
-    "compactness": "Compactness",
-    **{
-        name: TITLES[name] for name in ("alignment", "silhouette", "d_mle", "gl_ratio", "coherence")
-    },
-}
 FEWEST_CONDITIONS = 4
 _QUESTION = "comparison.learnability"
 _PERMUTATIONS = 10_000
 
 
 def operator_summary(
-    comparison: Mapping[str, Any], tested: "pd.DataFrame", prompts: np.ndarray
-) -> dict[str, Any]:
-    """What a study shows of a saved target and its test rows. Choices rest on validation rows."""
-    scores, trainings = comparison["scores"], comparison["trainings"]
-    errors = {
-        kind: np.mean([t["validation_mse"] for t in seeds]) for kind, seeds in trainings.items()
-    }
-    predictor, operator = min(errors, key=errors.__getitem__), comparison["best"]
-    ridge = min((kind for kind in errors if kind.startswith("ridge")), key=errors.__getitem__)
+    target: TargetResult, tested: DataFrame, prompts: np.ndarray
+) -> OperatorSummary:
+    """`tested` has the target's test rows, and `prompts` the prompt of each chain of the run."""
+    scores, best, trainings = target.scores, target.best, target.trainings
+    predictor = min(trainings, key=lambda kind: fmean(t.validation_mse for t in trainings[kind]))
     cosines = tested.pivot(index="row", columns="predictor", values="cosine")
-    return {
-        **{rows: comparison["rows"][rows] for rows in ("train", "test")},
-        "predictor": predictor,
-        "gain": scores[predictor]["gain"]["mean"],
-        "operator": operator,
-        "operator_gain": scores[operator]["gain"]["mean"],
-        "ridge_gain": scores[ridge]["gain"]["mean"],
-        "cosine": scores[operator]["cosine"],
-        "mean_cosine": scores["mean"]["cosine"],
-        "verdicts": {
-            **comparison.get("verdicts", {}),
-            "cosine": cosine_verdict(cosines[operator] - cosines["mean"], prompts[cosines.index]),
-        },
-        "probes": scores[operator]["probes"],
-    }
+    cosine = cosine_verdict(cosines[best] - cosines["mean"], prompts[cosines.index])
+    return OperatorSummary(
+        train=target.rows["train"],
+        predictor=predictor,
+        gain=scores[predictor].gain["mean"],
+        operator=best,
+        cosine=scores[best].cosine,
+        mean_cosine=scores["mean"].cosine,
+        probes=scores[best].probes,
+        sentences=target.findings(),
+        verdicts=target.verdicts | {"cosine": cosine},
+    )
 
 
 def cosine_verdict(gains: ArrayLike, prompts: np.ndarray) -> Verdict:
@@ -66,18 +66,18 @@ def cosine_verdict(gains: ArrayLike, prompts: np.ndarray) -> Verdict:
 
 
 def learnability(conditions: Sequence[Condition], seed: int) -> Learnability:
-    ends = {place: (each.operators or {}).get(TARGET) for place, each in enumerate(conditions)}
-    trained = {place: end for place, end in ends.items() if end and end["gain"]["low"] is not None}
-    gains = np.array([end["gain"]["estimate"] for end in trained.values()])
+    ends = {place: each.learnt for place, each in enumerate(conditions)}
+    trained = {place: end for place, end in ends.items() if end and np.isfinite(end.gain.low)}
+    gains = np.array([end.gain.estimate for end in trained.values()])
     columns = {
-        name: np.array([_geometry(conditions[place], name) for place in trained], float)
-        for name in MEASURES
+        name: np.array([conditions[place].level(name) for place in trained], float)
+        for name in LEARNABILITY_MEASURES
     }
     cells = [(conditions[place].task, conditions[place].model) for place in trained]
     correlations = _correlations(gains, columns, cells, seed)
     sentences = []
     if trained:
-        verdicts = [Verdict.read(end["verdicts"].get("mean")) for end in trained.values()]
+        verdicts = [end.verdicts.get("mean", NO_VERDICT) for end in trained.values()]
         untested = sum(not each.tested for each in verdicts)
         sentences.append(
             "The last state was found to be predicted better than by its mean in "
@@ -85,19 +85,13 @@ def learnability(conditions: Sequence[Condition], seed: int) -> Learnability:
             f"operators{f'; {untested} of them have no verdict' * bool(untested)}."
         )
     sentences.append(_sentence(correlations, len(trained), len(conditions)))
-    sizes = [end["train"] for end in trained.values()]
+    sizes = [end.train for end in trained.values()]
     if correlations and max(sizes) > 1.1 * min(sizes):
         sentences.append(
             f"The operators had from {min(sizes):,} to {max(sizes):,} training chains, which moves "
             "their gain whatever the geometry; give the tasks one limit to rule that out."
         )
-    return Learnability(TARGET, list(trained), correlations, sentences)
-
-
-def _geometry(condition: Condition, name: str) -> float | None:
-    if name in condition.at_common_n:
-        return condition.at_common_n[name]
-    return condition.geometry[name]["value"]
+    return Learnability(LEARNT_TARGET, list(trained), correlations, sentences)
 
 
 def _correlations(
@@ -107,13 +101,11 @@ def _correlations(
     seed: int,
 ) -> dict[str, RankCorrelation]:
     """Each is set against the largest of any measure in a shuffle (Westfall and Young 1993)."""
-    from scipy.stats import rankdata, zscore
-
-    varied = {
-        name: values for name, values in columns.items() if len(values) and np.ptp(values) > 0
-    }
+    varied = {name: x for name, x in columns.items() if len(x) and np.ptp(x) > 0}
     if len(gains) < FEWEST_CONDITIONS or not np.ptp(gains) or not varied:
         return {}
+    from scipy.stats import rankdata, zscore
+
     ranks = zscore(rankdata(gains))
     measures = zscore(rankdata(np.column_stack([*varied.values()]), axis=0)) / len(gains)
     shuffled = ranks[_orders(cells, seed)]
@@ -175,7 +167,7 @@ def _sentence(correlations: Mapping[str, RankCorrelation], trained: int, conditi
             f"{FEWEST_CONDITIONS} different conditions, and they are in {trained}{remedy}."
         )
     name = max(correlations, key=lambda each: abs(correlations[each].spearman))
-    best, verdict = f"{MEASURES[name]}, with Spearman's ρ = ", correlations[name].verdict
+    best, verdict = f"{TITLES[name]}, with Spearman's ρ = ", correlations[name].verdict
     lead = f"Over {trained} conditions"
     if not verdict.tested:
         return (

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxgeom.analysis.comparison.sides import Side
+from jaxgeom.analysis.comparison.chains import ConditionChains
 
-Sides = tuple[Side, Side]
+Sides = tuple[ConditionChains, ConditionChains]
 Pairs = list[tuple[int, int]]
-"""Places in the two sides' `draws`."""
+"""Places in the two sides' `by_prompt`."""
 
 # Start states this close, as a share of their spread, differ only by how they were computed.
 ROUNDING = 0.01
@@ -20,19 +20,28 @@ _MOST_EXAMINED = 512
 
 
 class Matching(NamedTuple):
+    sides: Sides
     rows: np.ndarray
     """[2 chains]: a chain of each side. A prompt's first chain comes first."""
-    slots: np.ndarray
-    """The pair of prompts that each column belongs to, which is what gets resampled."""
-    prompts: int
+    problems: np.ndarray
+    """The pair of prompts that each pair of chains belongs to, which is what gets resampled."""
     shared: int
 
-    def where(self, keep: np.ndarray) -> "Matching":
-        slots = self.slots[keep]
-        return Matching(self.rows[:, keep], slots, len(np.unique(slots)), self.shared)
+    @property
+    def prompts(self) -> int:
+        return len(np.unique(self.problems))
 
-    def values(self, sides: Sides, column: str) -> np.ndarray:
-        return np.stack([s.columns[column][rows] for s, rows in zip(sides, self.rows, strict=True)])
+    def each(self) -> "zip[tuple[ConditionChains, np.ndarray]]":
+        return zip(self.sides, self.rows, strict=True)
+
+    def where(self, keep: np.ndarray) -> "Matching":
+        return self._replace(rows=self.rows[:, keep], problems=self.problems[keep])
+
+    def has(self, column: str) -> bool:
+        return all(column in side.columns for side in self.sides)
+
+    def values(self, column: str) -> np.ndarray:
+        return np.stack([side.columns[column][rows] for side, rows in self.each()])
 
 
 def match(sides: Sides) -> Matching:
@@ -46,17 +55,17 @@ def match(sides: Sides) -> Matching:
         taken = set(shared.values())
         shared |= {a: b for a, b in pairs if a not in shared and b not in taken}
     only_first, only_second = (
-        sorted(set(range(len(side.draws))) - set(used))
+        sorted(set(range(len(side.by_prompt))) - set(used))
         for side, used in ((first, shared), (second, shared.values()))
     )
     problems = [*sorted(shared.items()), *zip(only_first, only_second, strict=False)]
     columns = [
-        (a, b, slot)
-        for slot, (this, that) in enumerate(problems)
-        for a, b in zip(first.draws[this], second.draws[that], strict=False)
+        (a, b, problem)
+        for problem, (this, that) in enumerate(problems)
+        for a, b in zip(first.by_prompt[this], second.by_prompt[that], strict=False)
     ]
     table = np.array(columns, int).reshape(-1, 3).T
-    return Matching(table[:2], table[2], len(problems), len(shared))
+    return Matching(sides, table[:2], table[2], len(shared))
 
 
 def are_same_states(first: np.ndarray, second: np.ndarray) -> bool:
@@ -70,17 +79,17 @@ def are_same_states(first: np.ndarray, second: np.ndarray) -> bool:
 def _by_prompt(sides: Sides) -> Pairs:
     if not all(side.has_prompts for side in sides):
         return []
-    return _joined(*(side.of_draws("prompt_key") for side in sides))
+    return _joined(*(side.of_prompts("prompt_key") for side in sides))
 
 
 def _by_id(sides: Sides) -> Pairs:
     """Unrelated files number their rows alike, so numbers pair only if the data bear them out."""
-    ids = [side.of_draws("id" if "id" in side.columns else "prompt_key") for side in sides]
+    ids = [side.of_prompts("id" if "id" in side.columns else "prompt_key") for side in sides]
     pairs = _joined(*ids)
     if len({re.sub(r"\d+", "", ids[0][a]) for a, _ in pairs}) > 1:
         return pairs
     places = np.array(pairs[:_MOST_EXAMINED], int).reshape(-1, 2).T
-    rows = [side.firsts[chosen] for side, chosen in zip(sides, places, strict=True)]
+    rows = [side.first_rows[chosen] for side, chosen in zip(sides, places, strict=True)]
     if all("prompt" in side.columns for side in sides):
         are_alike = _read_alike(*(s.columns["prompt"][r] for s, r in zip(sides, rows, strict=True)))
     else:
@@ -92,7 +101,7 @@ def _by_start(sides: Sides) -> Pairs:
     """Chains without prompts that have the same start states, in whatever order."""
     if all(side.has_prompts for side in sides):
         return []
-    first, second = (side.starts[side.firsts] for side in sides)
+    first, second = (side.starts[side.first_rows] for side in sides)
     a, b = (np.argsort(x @ np.cos(np.arange(x.shape[1]))) for x in (first, second))
     return list(zip(a, b, strict=True)) if are_same_states(first[a], second[b]) else []
 

@@ -1,15 +1,16 @@
 """What `compare` returns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from jaxgeom.analysis.correctness import Correctness
+from jaxgeom.analysis.geometry.result import Geometry
+from jaxgeom.analysis.operators.result import ProbeScore
+from jaxgeom.result import DataFrame, Result
 from jaxgeom.statistics.intervals import Interval
-from jaxgeom.statistics.verdict import Verdict
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 
 TITLES = {
     "d_mle": "d_mle",
@@ -20,17 +21,47 @@ TITLES = {
     "coherence": "Coherence",
     "silhouette": "Silhouette",
     "clusters": "Best k",
-    "alignment_finished": "Alignment, both finished",
-    "alignment_cut": "Alignment, both cut off",
-    "alignment_no_loop": "Alignment, neither loops",
-    "coherence_no_loop": "Coherence, neither loops",
-    "d95_local_equal_length": "Local d95 at equal length",
+    "compactness": "Compactness",
 }
+"""The paper's measures, which come first."""
+FLAGS = {
+    "P": "the prompts differ",
+    "U": "a run is unfinished",
+    "T": "the token limits differ",
+    "C": "the shares of cut-off chains differ",
+    "R": "the shares of chains in a repetition loop differ",
+    "L": "the chains differ in length",
+    "D": "the decoding differs",
+    "W": "the widths differ",
+}
+LEARNT_TARGET = "end"
+LEARNABILITY_MEASURES = ("compactness", "alignment", "silhouette", "d_mle", "gl_ratio", "coherence")
+_OUTDATED = (
+    "This study is from a version whose tests gave too many false alarms. Its numbers stand; for "
+    "verdicts, run `jaxgeom compare` again."
+)
+
+
+@dataclass(frozen=True)
+class OperatorSummary:
+    """A condition's test scores on one target. Every choice rests on validation rows."""
+
+    train: int
+    predictor: str
+    """That of least validation error, ridge included. `gain` is its own, over the mean."""
+    gain: Interval
+    operator: str
+    """The best of those that were asked for. The rest is about it."""
+    cosine: Interval
+    mean_cosine: Interval
+    probes: dict[str, ProbeScore]
+    sentences: list[str]
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Condition:
-    """One model on one task. Its stages' results are in their JSON form."""
+    """One model on one task, with its own results."""
 
     name: str
     model: str
@@ -41,7 +72,7 @@ class Condition:
     cut_share: float | None
     median_states: float
     accuracy: Interval | None
-    geometry: Mapping[str, Any] = field(repr=False)
+    geometry: Geometry = field(repr=False)
     at_common_n: Mapping[str, float] = field(default_factory=dict)
     """The start-state measures on as many prompts as every condition has."""
     common_intervals: Mapping[str, Interval] = field(default_factory=dict)
@@ -57,8 +88,22 @@ class Condition:
     """Of the graded chains: those that gave no answer until the delimiter was appended."""
     unanswered_share: float | None = None
     """And those from which none could be read even then, which count as wrong."""
-    correctness: Mapping[str, Any] | None = field(default=None, repr=False)
-    operators: Mapping[str, Any] | None = field(default=None, repr=False)
+    correctness: Correctness | None = field(default=None, repr=False)
+    operators: Mapping[str, OperatorSummary] | None = field(default=None, repr=False)
+    """By target."""
+
+    @property
+    def learnt(self) -> OperatorSummary | None:
+        """How well the last state is predicted."""
+        return (self.operators or {}).get(LEARNT_TARGET)
+
+    def level(self, name: str) -> float:
+        """A measure's value; for one of the start states, at the study's common n."""
+        return (
+            self.at_common_n[name]
+            if name in self.at_common_n
+            else self.geometry.measures[name].value
+        )
 
 
 @dataclass(frozen=True)
@@ -77,7 +122,7 @@ class Difference:
     """The same as a percentage of `first`, for dimensions."""
     effect_size: float | None = None
     """`value` over the pooled standard deviation of the chains, for per-chain measures."""
-    verdict: Verdict | None = None
+    verdict: Verdict = NO_VERDICT
     differs: bool | None = None
     """Whether the verdict found a difference; None without a test. False is no proof of none."""
     marks: str = ""
@@ -88,11 +133,10 @@ class Difference:
 
 @dataclass(frozen=True)
 class Flag:
-    """Something else that differs between two conditions, and the measures that it can move."""
+    """Something else that differs between two conditions. `FLAGS` has the meaning of each mark."""
 
     mark: str
     sentence: str
-    measures: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -111,15 +155,30 @@ class Pair:
     differences: dict[str, Difference]
     controls: dict[str, Difference]
 
+    @property
+    def everything(self) -> dict[str, Difference]:
+        return self.differences | self.controls
+
+
+def flagged(label: str, marks: str) -> str:
+    return f"{label} [{marks}]" if marks else label
+
+
+def marks_on(pairs: Iterable[Pair], *measures: str) -> str:
+    """The flags that any of the pairs raises on the given measures, or else on any."""
+    found = (d for p in pairs for name, d in p.everything.items() if name in (measures or [name]))
+    present = "".join(each.marks for each in found)
+    return "".join(mark for mark in FLAGS if mark in present)
+
 
 @dataclass(frozen=True)
 class RankCorrelation:
     spearman: float
     p: float
     """Two-sided, from moving the gains among whole tasks and whole models."""
-    p_corrected: float
+    p_corrected: float = math.nan
     """The same, allowing for the number of measures."""
-    verdict: Verdict
+    verdict: Verdict = NO_VERDICT
 
 
 @dataclass(frozen=True)
@@ -133,10 +192,24 @@ class Learnability:
 
 
 @dataclass(frozen=True, repr=False)
-class Study:
-    """`study.pairs[0].differences["alignment"]` is the first two conditions' difference."""
+class Study(Result):
+    """What `compare` found. `print` words it, a notebook shows its tables, `plot()` its figures.
 
-    options: Mapping[str, Any]
+    Attributes:
+      conditions: each model on each task, with its `geometry`, `correctness` and `operators`.
+      pairs: `study.pairs[0].differences["alignment"]` is the first two conditions' difference.
+      common_n: the prompts behind every condition's measures of the start states.
+      learnability: whether geometry goes with the operators' gain.
+
+    Example:
+        study = Study.read("runs/both")
+        for name, difference in study.pairs[0].differences.items():
+            print(difference.sentence)
+    """
+
+    stage = "study"
+
+    options: Mapping[str, float]
     models: list[str]
     tasks: list[str]
     common_n: int
@@ -144,36 +217,59 @@ class Study:
     conditions: list[Condition]
     pairs: list[Pair]
     learnability: Learnability
+    published: Mapping[str, Any]
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per pair and measure. `estimate`, `low` and `high` are at `half_n`, if any."""
+    @classmethod
+    def upgraded(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """One from before verdicts were calibrated keeps its numbers, and loses its conclusions."""
+        if "loop_share" in saved["conditions"][0]:
+            return saved
+        saved["notes"], saved["learnability"]["sentences"] = [_OUTDATED], []
+        for each in saved["conditions"]:
+            for target in (each["operators"] or {}).values():
+                target["sentences"] = []
+        for pair in saved["pairs"]:
+            for found in (pair["differences"] | pair["controls"]).values():
+                found |= {"differs": None, "sentence": _OUTDATED}
+        return saved
+
+    def to_frame(self) -> DataFrame:
+        """The differences as a table.
+
+        Returns:
+          One row per pair and measure. `estimate`, `low` and `high` are at `half_n`, if any.
+
+        Example:
+            study.to_frame().query("outcome == 'found'")
+        """
         import pandas as pd
 
         rows = [
             {
-                "first_condition": self.conditions[pair.first].name,
-                "second_condition": self.conditions[pair.second].name,
+                **dict(zip(("first_condition", "second_condition"), self.names(pair), strict=True)),
                 "kind": pair.kind,
                 "measure": name,
                 **{key: getattr(found, key) for key in ("first", "second", "value", "n")},
                 **{key: getattr(found.interval, key, None) for key in ("estimate", "low", "high")},
-                **{
-                    key: getattr(found, key)
-                    for key in ("half_n", "effect_size", "differs", "marks")
-                },
-                **{key: getattr(found.verdict, key, None) for key in ("outcome", "p", "ruled_out")},
+                **{key: vars(found)[key] for key in ("half_n", "effect_size", "differs", "marks")},
+                **{key: getattr(found.verdict, key) for key in ("outcome", "p", "ruled_out")},
             }
             for pair in self.pairs
-            for name, found in (pair.differences | pair.controls).items()
+            for name, found in pair.everything.items()
         ]
         return pd.DataFrame(rows)
 
-    def __repr__(self) -> str:
-        lines = [f"Study (conditions: {len(self.conditions)}, pairs: {len(self.pairs)})"]
+    def names(self, pair: Pair) -> tuple[str, str]:
+        """Those of its first and second condition."""
+        return self.conditions[pair.first].name, self.conditions[pair.second].name
+
+    def headlines(self) -> list[str]:
+        return [f"{len(self.conditions)} condition(s), {len(self.pairs)} pair(s)", *self.notes[:1]]
+
+    def __str__(self) -> str:
+        lines = [f"Study: {self.headlines()[0]}"]
         for pair in self.pairs:
-            first, second = (self.conditions[place].name for place in (pair.first, pair.second))
-            lines.append(f"{first} → {second}, {pair.n:,} prompts each")
-            for found in (pair.differences | pair.controls).values():
-                lines.append(f"  {found.sentence}" + (f" [{found.marks}]" if found.marks else ""))
+            lines.append(f"{' → '.join(self.names(pair))}, {pair.n:,} prompts each")
+            lines += [f"  {flagged(d.sentence, d.marks)}" for d in pair.everything.values()]
             lines += [f"  [{flag.mark}] {flag.sentence}" for flag in pair.flags]
         return "\n".join([*lines, *self.learnability.sentences, *self.notes])

@@ -6,24 +6,25 @@ from itertools import combinations
 
 import numpy as np
 
-from jaxgeom.analysis.comparison.differences import differences
+from jaxgeom.analysis.comparison import published
+from jaxgeom.analysis.comparison.chains import ConditionChains
+from jaxgeom.analysis.comparison.differences import of_like_paths, of_paths, of_starts
 from jaxgeom.analysis.comparison.flags import flags
 from jaxgeom.analysis.comparison.learnability import learnability
 from jaxgeom.analysis.comparison.matching import match
-from jaxgeom.analysis.comparison.result import Condition, Difference, Pair, Study
-from jaxgeom.analysis.comparison.sides import Side
+from jaxgeom.analysis.comparison.result import TITLES, Condition, Difference, Pair, Study
 from jaxgeom.analysis.geometry import phases
 from jaxgeom.statistics.intervals import split_interval
 from jaxgeom.statistics.verdict import ALPHA
 
 
-def compare_sides(sides: Sequence[Side]) -> Study:
+def compare_conditions(sides: Sequence[ConditionChains]) -> Study:
     options = sides[0].options
     pairs = [_pair(sides, *places) for places in _pairings([side.condition for side in sides])]
     # A run that has barely begun would leave the others nothing to be measured on.
     sizes = [len(side.start_rows) for side in sides]
     common_n = min((size for size in sizes if size > options.most_clusters), default=max(sizes))
-    conditions = [_at(side, common_n) for side in sides]
+    conditions = [_at_common_n(side, common_n) for side in sides]
     return Study(
         options={name: getattr(options, name) for name in ("k", "variance", "seed")},
         models=list(dict.fromkeys(each.model for each in conditions)),
@@ -33,6 +34,7 @@ def compare_sides(sides: Sequence[Side]) -> Study:
         conditions=conditions,
         pairs=pairs,
         learnability=learnability(conditions, options.seed),
+        published=published.RECORD,
     )
 
 
@@ -51,22 +53,23 @@ def _pairings(conditions: Sequence[Condition]) -> list[tuple[int, int, str]]:
     return found
 
 
-def _pair(everyone: Sequence[Side], first: int, second: int, kind: str) -> Pair:
-    sides = everyone[first], everyone[second]
-    matching = match(sides)
-    raised = list(flags(sides, matching))
+def _pair(everyone: Sequence[ConditionChains], first: int, second: int, kind: str) -> Pair:
+    matching = match((everyone[first], everyone[second]))
+    raised = list(flags(matching))
 
     def marked(found: dict[str, Difference]) -> dict[str, Difference]:
         return {
-            name: replace(each, marks="".join(f.mark for f in raised if name in f.measures))
+            name: replace(each, marks="".join(f.mark for f in raised if f.mark in each.marks))
             for name, each in found.items()
         }
 
-    found, controls = map(marked, differences(sides, matching))
+    measured = of_starts(matching) | of_paths(matching)
+    ordered = {name: measured[name] for name in TITLES if name in measured} | measured
+    found, controls = marked(ordered), marked(of_like_paths(matching))
     return Pair(first, second, kind, matching.prompts, matching.shared, raised, found, controls)
 
 
-def _at(side: Side, n: int) -> Condition:
+def _at_common_n(side: ConditionChains, n: int) -> Condition:
     rows = side.start_rows[: n if len(side.start_rows) >= n else 0]
     values, halves = side.start_values(rows)
     return replace(
@@ -76,7 +79,7 @@ def _at(side: Side, n: int) -> Condition:
     )
 
 
-def _notes(sides: Sequence[Side], pairs: Sequence[Pair], common_n: int) -> list[str]:
+def _notes(sides: Sequence[ConditionChains], pairs: Sequence[Pair], common_n: int) -> list[str]:
     if not pairs:
         return ["There is one condition, so nothing to take a difference of; give two or more."]
     notes = []
@@ -91,11 +94,12 @@ def _notes(sides: Sequence[Side], pairs: Sequence[Pair], common_n: int) -> list[
             f"Too few distinct start states to stand beside the others' {common_n:,}: "
             f"{', '.join(small)}."
         )
-    if any(
-        pair.shared < pair.n
-        and not (sides[pair.first].has_prompts and sides[pair.second].has_prompts)
-        for pair in pairs
-    ):
+    compared = {name for pair in pairs for name in pair.differences}
+    rows = (row for side in sides for row in side.measures.values())
+    if alone := dict.fromkeys(row.title for row in rows if row.name not in compared):
+        notes.append(f"Not compared, since no pair has them on both sides: {', '.join(alone)}.")
+    unpaired = (sides[place] for p in pairs if p.shared < p.n for place in (p.first, p.second))
+    if not all(side.has_prompts for side in unpaired):
         notes.append(
             "Chains without `prompts` were compared unpaired, since their start states do not show "
             "that they answer the same prompts."

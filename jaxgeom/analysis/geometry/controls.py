@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.gaussian import BesideGaussian
-from jaxgeom.analysis.geometry.result import Control, Geometry
+from jaxgeom.analysis.geometry.result import Control, Geometry, is_near_bound
 from jaxgeom.analysis.geometry.starts import FEWEST_TO_HALVE, Halves
 from jaxgeom.analysis.geometry.summaries import SUMMARIES
 from jaxgeom.analysis.geometry.table import MEASURES, PREFIXES
@@ -23,8 +23,6 @@ from jaxgeom.statistics.verdict import (
     too_little_data,
 )
 
-# Share of its upper bound at which d95 says more about the sample size than about the model.
-NEAR_BOUND = 0.5
 FLOAT32_ROUNDING = 1e-6
 PERMUTATIONS = 499
 EQUAL_SUBSETS = 100
@@ -226,10 +224,6 @@ def one_gaussian(measure: str, found: BesideGaussian | None, fewest: int) -> Con
     evidence = Evidence(effect, permutation_p(found.value, found.clouds))
     sides = (f"{subject} at n={found.n:,}", found.value), (reference, found.clouds.mean())
     return _tested(name, evidence, *sides, spec, source="One Gaussian cloud")
-
-
-def is_near_bound(d95: float, bound: float, width: int) -> bool:
-    return bool(bound < width and d95 >= NEAR_BOUND * bound)
 
 
 def loop_notes(columns: Columns) -> list[str]:

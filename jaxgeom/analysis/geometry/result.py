@@ -13,12 +13,18 @@ from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 from jaxgeom.store.records import unsaved
 
+# Share of its upper bound at which d95 says more about the sample size than about the model.
+NEAR_BOUND = 0.5
 _OF_ALL_CHAINS = {
     "d_mle": "Intrinsic dimension (d_mle)",
     "d95_global": "Global d95",
     "gl_ratio": "G/L ratio",
     "silhouette": "Best silhouette",
 }
+
+
+def is_near_bound(d95: float, bound: float, width: int) -> bool:
+    return bool(bound < width and d95 >= NEAR_BOUND * bound)
 
 
 @dataclass(frozen=True)

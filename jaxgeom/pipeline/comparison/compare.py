@@ -1,102 +1,112 @@
 """`compare`: runs or arrays side by side, saved as a study for the report."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from rich.console import Console
-from rich.markup import escape
-
 from jaxgeom.analysis.comparison.result import Study
-from jaxgeom.analysis.comparison.study import compare_sides
+from jaxgeom.analysis.comparison.study import compare_conditions
 from jaxgeom.analysis.geometry.result import Options
+from jaxgeom.analysis.geometry.user import Functions
 from jaxgeom.compilation import use_compilation_cache
-from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.comparison.conditions import (
-    Opened,
-    Source,
-    distinct_names,
-    labelled,
-    open_source,
-    read_side,
-)
-from jaxgeom.report.geometry import published
+from jaxgeom.errors import JaxgeomError, notices
+from jaxgeom.pipeline.comparison import conditions
+from jaxgeom.pipeline.comparison.conditions import Opened, Source
 from jaxgeom.store.chain_tables import MEASURING
 from jaxgeom.store.manifest import refuse_a_run
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import Standing, claim
 from jaxgeom.store.records import plain
-from jaxgeom.store.results import write_result
 from jaxgeom.store.run import Run
 
-_PUBLISHED = {
-    "source": "Anderson, The Geometry of Thought: as printed there, not measured here",
-    "models": published.MODELS,
-    "values": published.PUBLISHED,
-    "alignment_change": published.ALIGNMENT_CHANGE,
-}
+Sources = Iterable[Source] | Mapping[str, Source]
 
 
 def compare(
-    sources: Iterable[Source] | Mapping[str, Source],
+    sources: Sources,
     out: str | Path | None = None,
     *,
+    measures: Functions | None = None,
     k: int = 10,
     variance: float = 0.95,
     seed: int = 0,
 ) -> Study:
     """Differences of geometry at equal n, with paired 95% intervals, controls and flags.
 
+    Every per-chain measure that both sides of a pair have is compared, your own too.
+
     Args:
       sources: runs, array files, folders that `analyze` wrote, `Trajectories` or `Geometry`
         results, smallest model first; a mapping also names them. They are only read: a run's
         saved geometry is used if it is up to date, and otherwise measured again.
       out: where to save results/study.json, from which `write_report` makes the page.
+      measures: more of your own, by name, as for `measure_geometry`. They are taken of every
+        source that has its states; a result without states must have them already.
+      k: the number of neighbours for d_mle.
+      variance: the share of the variance that d95 counts components for.
+      seed: of the shuffles and resamples.
+
+    Returns:
+      A `Study`. Each of its `pairs` has `differences`, second minus first, by measure.
+
+    Example:
+      reach = lambda states: np.linalg.norm(states - states[0], axis=1).max()
+      study = jaxgeom.compare(["runs/small", "runs/large"], measures={"reach": reach})
+      print(study.pairs[0].differences["reach"].sentence)
     """
-    return compare_into(
-        sources, None if out is None else Path(out), Options(True, k, variance, seed)
-    )
+    folder = None if out is None else Path(out)
+    return compare_into(sources, folder, Options(True, k, variance, seed), measures or {})
 
 
 def compare_into(
-    sources: Iterable[Source] | Mapping[str, Source],
+    sources: Sources,
     folder: Path | None,
     options: Options,
+    measures: Functions,
     *,
     may_drop: bool = False,
 ) -> Study:
     """Unless it `may_drop` some, they must include all that the folder's study has compared."""
     use_compilation_cache()
     given = _named(sources)
-    opened = {name: open_source(source) for name, source in given.items()}
+    opened = {
+        k: conditions.open_source(k, source, options, measures) for k, source in given.items()
+    }
     origin = Origin(
         tuple(_input(name, given[name], opened[name]) for name in given), plain(options)
     )
     if folder:
         refuse_a_run(folder, "comparison")
-    with (
-        claim(folder, ["study"], None if may_drop else origin) if folder else nullcontext(),
-        Console(stderr=True).status("") as status,
-    ):
+    with claim(folder, ["study"], None if may_drop else origin) if folder else nullcontext():
         sides = []
         for name, source in opened.items():
-            status.update(f"Measuring {escape(name)}")
-            sides.append(read_side(name, source, options, folder))
-        status.update("Comparing")
-        study = compare_sides(labelled(sides))
-        study = replace(study, notes=[*study.notes, *_stale_notes(opened)])
+            notices.info(f"Measuring {name}")
+            place = _place(given[name], folder or Path())
+            sides.append(conditions.read_condition(name, source, place, options, measures))
+        study = compare_conditions(conditions.labelled(sides))
+        table = study.to_frame() if study.pairs else None
+        study = replace(study, notes=[*study.notes, *_stale_notes(opened)], table=table)
         if folder:
-            table = study.to_frame() if study.pairs else None
-            write_result(folder, "study", vars(study) | {"published": _PUBLISHED}, table, origin)
+            study.save(folder, origin)
     return study
 
 
+def _path(source: Source) -> Path | None:
+    path = source.path if isinstance(source, Run) and not source.is_slice else source
+    return Path(path).resolve() if isinstance(path, str | Path) else None
+
+
+def _place(source: Source, study: Path) -> str | None:
+    """Of its folder, from the study's."""
+    path = _path(source)
+    return os.path.relpath(path, study.resolve()) if path and path.is_dir() else None
+
+
 def _input(name: str, given: Source, opened: Opened) -> Input:
-    source = opened if isinstance(opened, Run) else given
-    if isinstance(source, Run | str | Path):
-        return replace(Input.of(source), name=name)
-    return Input("memory", name)
+    source = opened if isinstance(opened, Run) else _path(given)
+    return replace(Input.of(source), name=name) if source else Input("memory", name)
 
 
 def _stale_notes(opened: Mapping[str, Opened]) -> Iterator[str]:
@@ -107,7 +117,7 @@ def _stale_notes(opened: Mapping[str, Opened]) -> Iterator[str]:
             yield f"{name}: {note}"
 
 
-def _named(sources: Iterable[Source] | Mapping[str, Source]) -> dict[str, Source]:
+def _named(sources: Sources) -> dict[str, Source]:
     if isinstance(sources, Source) or not isinstance(sources, Iterable):
         raise JaxgeomError(
             "Give what is to be compared as one list: compare([first, second], out)."
@@ -116,12 +126,8 @@ def _named(sources: Iterable[Source] | Mapping[str, Source]) -> dict[str, Source
         named = {str(name): source for name, source in sources.items()}
     else:
         listed = list(sources)
-        paths = [source.path if isinstance(source, Run) else source for source in listed]
-        names = [
-            Path(path).resolve() if isinstance(path, str | Path) else f"set {place}"
-            for place, path in enumerate(paths, 1)
-        ]
-        named = dict(zip(distinct_names(names), listed, strict=True))
+        names = [_path(source) or f"set {place}" for place, source in enumerate(listed, 1)]
+        named = dict(zip(conditions.distinct_names(names), listed, strict=True))
     if not named:
         raise JaxgeomError("There is nothing to compare; give two or more runs.")
     return named

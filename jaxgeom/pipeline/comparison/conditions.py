@@ -1,96 +1,110 @@
 """Whatever can be compared, read into one form. Nothing is written, so runs may be read-only."""
 
-import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxgeom.analysis.accuracy import accuracy_interval
+from jaxgeom.analysis.comparison.chains import ConditionChains
 from jaxgeom.analysis.comparison.learnability import operator_summary
-from jaxgeom.analysis.comparison.result import Condition
-from jaxgeom.analysis.comparison.sides import Side
+from jaxgeom.analysis.comparison.published import DOMAINS
+from jaxgeom.analysis.comparison.result import Condition, OperatorSummary
 from jaxgeom.analysis.geometry.measure import measure_geometry
 from jaxgeom.analysis.geometry.result import Geometry, Options
-from jaxgeom.analysis.operators.result import TargetResult
+from jaxgeom.analysis.geometry.table import MEASURES, all_rows
+from jaxgeom.analysis.geometry.user import Functions, user_columns, with_columns
+from jaxgeom.analysis.operators.result import OperatorResults
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.errors import DamagedFile, JaxgeomError
-from jaxgeom.pipeline.correctness.columns import correctness_of
+from jaxgeom.pipeline.correctness.columns import correctness_of, stage_columns
 from jaxgeom.pipeline.geometry.analyze import geometry_origin
-from jaxgeom.report.geometry.published import DOMAINS
 from jaxgeom.store.chain_tables import saved_tables
 from jaxgeom.store.endpoints import read_endpoints
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.provenance import Standing, saved_origin
-from jaxgeom.store.records import plain, typed
-from jaxgeom.store.results import has_result, read_per_example, read_result
+from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 Source = str | Path | Run | Trajectories | Geometry
-Opened = Path | Run | Trajectories | Geometry
-"""A path is a folder of results without a run."""
+Opened = Run | Trajectories | Geometry
 
 
-class Measured(NamedTuple):
-    summary: dict[str, Any]
-    table: "pd.DataFrame"
-    endpoints: tuple[np.ndarray, np.ndarray]
-
-
-def open_source(source: Source) -> Opened:
+def open_source(name: str, source: Source, options: Options, measures: Functions) -> Opened:
     """Everything that can be refused is, before anything is measured."""
     if isinstance(source, str | Path):
-        path = Path(source)
-        if not path.is_dir():
-            return Trajectories.open(path)
-        if not (path / MANIFEST).exists() and has_result(path, "geometry"):
-            return path
-        source = Run.open(path)
-    if not isinstance(source, Run | Trajectories | Geometry):
+        if not Path(source).is_dir():
+            return Trajectories.open(source)
+        if Path(source, MANIFEST).exists() or not has_result(source, "geometry"):
+            source = Run(source)
+        else:
+            saved = Geometry.read(source)
+            source = replace(saved, endpoints=read_endpoints(Path(source), saved.endpoints_crc32))
+    if not isinstance(source, Opened):
         raise JaxgeomError(
             f"Cannot compare a {type(source).__name__}; give run folders or array files, or wrap "
             "arrays with Trajectories.from_arrays."
         )
+    if isinstance(source, Geometry):
+        _require_measured_alike(name, source, options, measures)
     if isinstance(source, Run) and not len(source):
         raise JaxgeomError(f"{source.path} holds no chains yet; collect some, or leave it out.")
-    return source
+    return Trajectories.from_run(source) if isinstance(source, Run) and source.is_slice else source
 
 
-def read_side(name: str, source: Opened, options: Options, out: Path | None) -> Side:
-    summary, table, endpoints = _measured(name, source, options)
-    columns = {str(column): values.to_numpy() for column, values in table.items()}
-    folder = (
-        source.path if isinstance(source, Run) else source if isinstance(source, Path) else None
-    )
-    graded = "correct" in table and table["correct"].notna().any()
-    prompts = columns.get("draw", columns["prompt_key"])
+def _require_measured_alike(
+    name: str, found: Geometry, options: Options, measures: Functions
+) -> None:
+    """A result has no states from which to take what it lacks."""
+    k, variance = found.options.k, found.options.variance
+    if (k, variance) != (options.k, options.variance):
+        raise JaxgeomError(
+            f"{name} was measured with k = {k} and variance {variance}; compare with those, or "
+            f"measure it again with {options.k} and {options.variance}."
+        )
+    if missing := [each for each in measures if each not in found.user_measures]:
+        raise JaxgeomError(
+            f"{name} is a result without {missing}; give its states, or add them in `analyze`."
+        )
+
+
+def read_condition(
+    name: str, source: Opened, folder: str | None, options: Options, measures: Functions
+) -> ConditionChains:
+    geometry = replace(_geometry(source, options, measures), source=name)
+    run, table = source if isinstance(source, Run) else None, geometry.table
+    others = saved_tables(run, skip="geometry") if run else {}
+    correctness = correctness_of(run, others | {"geometry": table}, geometry.user_measures)
     condition = Condition(
         name=name,
         model=name,
         task="states",
-        path=os.path.relpath(folder.resolve(), (out or Path()).resolve()) if folder else None,
+        path=folder,
         chains=len(table),
         cut_share=(table["stop_reason"] == "length").mean() if "stop_reason" in table else None,
         median_states=float(table["states"].median()),
-        accuracy=accuracy_interval(columns["correct"], prompts) if graded else None,
-        geometry=summary,
+        accuracy=correctness.accuracy if correctness else None,
+        geometry=geometry,
         loop_share=table["looping"].mean() if "looping" in table else None,
+        correctness=correctness,
     )
-    if isinstance(source, Run):
-        condition = _of_run(condition, source, table)
-        columns["prompt"] = np.array([record.prompt for record in source.records], object)
+    # Older results know neither of copies nor of an order.
+    columns = {"order": np.arange(len(table)), "draw": table["prompt_key"].to_numpy()}
+    columns |= {str(column): values.to_numpy() for column, values in table.items()}
+    rows = geometry.rows
+    for key, (stage, title, values) in stage_columns(run, others).items():
+        columns[key], rows[key] = values, replace(all_rows([key])[key], title=f"{title} ({stage})")
+    if run:
+        condition = _of_run(condition, run)
+        columns["prompt"] = np.array([record.prompt for record in run.records], object)
     numbered = (columns["prompt_key"].astype(str) == np.arange(len(table)).astype(str)).all()
     has_prompts = "example" in table or not numbered
     if isinstance(source, Trajectories):
         has_prompts = source.prompts_given
-    return Side(condition, columns, *endpoints, has_prompts, options)
+    return ConditionChains(condition, columns, rows, *geometry.endpoints, has_prompts, options)
 
 
 def distinct_names(names: Sequence[str | Path]) -> list[str]:
@@ -106,7 +120,7 @@ def distinct_names(names: Sequence[str | Path]) -> list[str]:
     return short
 
 
-def labelled(sides: Sequence[Side]) -> list[Side]:
+def labelled(sides: Sequence[ConditionChains]) -> list[ConditionChains]:
     """Runs go by their model's short name; by their own where that and the task are not enough."""
     models = list(dict.fromkeys(side.condition.model for side in sides))
     short = dict(zip(models, distinct_names(models), strict=True))
@@ -119,46 +133,37 @@ def labelled(sides: Sequence[Side]) -> list[Side]:
     return [replace(s, condition=replace(s.condition, model=label(s.condition))) for s in sides]
 
 
-def saved_geometry(run: Run, options: Options) -> Measured | None:
-    """None unless this version measured the run, as it is now, with these options."""
-    if saved_origin(run.path, "geometry", run) != geometry_origin(run, options):
-        return None
-    try:
-        summary, table = read_result(run.path, "geometry"), read_per_example(run.path, "geometry")
-    except DamagedFile:
-        return None
-    return Measured(summary, table, (run.anchors("start"), run.anchors("end")))
+def saved_geometry(run: Run, options: Options | None = None) -> Geometry | None:
+    """That of the run as it is now; given `options`, only if this version measured it with them."""
+    with suppress(DamagedFile):
+        if "geometry" in Standing(run.path, run).current:
+            saved, origin = Geometry.read(run.path), saved_origin(run.path, "geometry", run)
+            has_every_row = MEASURES.keys() <= set(saved.table)
+            if not options or (has_every_row and origin == geometry_origin(run, options)):
+                return saved
+    return None
 
 
-def _measured(name: str, source: Opened, options: Options) -> Measured:
-    if isinstance(source, Run) and (saved := saved_geometry(source, options)):
-        return saved
-    if isinstance(source, Run | Trajectories):
-        source = measure_geometry(source, k=options.k, variance=options.variance, seed=options.seed)
+def _geometry(source: Opened, options: Options, measures: Functions) -> Geometry:
+    """A function that is given is run again, since a saved measure of its name may be another."""
     if isinstance(source, Geometry):
-        summary = plain(source) | {"source": name}
-        found = Measured(summary, source.to_frame(), source.endpoints)
-    else:
-        summary = read_result(source, "geometry")
-        endpoints = read_endpoints(source, summary.get("endpoints_crc32"))
-        found = Measured(summary, read_per_example(source, "geometry"), endpoints)
-    k, variance = (summary["options"][key] for key in ("k", "variance"))
-    if (k, variance) != (options.k, options.variance):
-        raise JaxgeomError(
-            f"{name} was measured with k = {k} and variance {variance}; compare with those, or "
-            f"measure it again with {options.k} and {options.variance}."
-        )
-    return found
+        return source
+    chains = Trajectories.from_run(source) if isinstance(source, Run) else source
+    columns = user_columns(chains, measures)
+    if isinstance(source, Run) and (saved := saved_geometry(source, options)):
+        ends = source.anchors("start"), source.anchors("end")
+        return with_columns(replace(saved, endpoints=ends), columns)
+    if isinstance(source, Run) and (saved := saved_geometry(source)):
+        columns = {name: saved.table[name].to_numpy() for name in saved.user_measures} | columns
+    found = measure_geometry(chains, k=options.k, variance=options.variance, seed=options.seed)
+    return with_columns(found, columns)
 
 
-def _of_run(condition: Condition, run: Run, geometry: "pd.DataFrame") -> Condition:
+def _of_run(condition: Condition, run: Run) -> Condition:
     identity, task = run.manifest["identity"], run.manifest["task_title"]
     if identity["task"] == "prompts":
         task = Path(run.manifest["data_source"]).name.partition(".")[0] or task
-    decoding = "greedy"
-    if identity["temperature"]:
-        decoding = f"{identity['samples']} sample(s) at temperature {identity['temperature']:g}"
-    tables = saved_tables(run, skip="geometry") | {"geometry": geometry}
+    sampled = f"{identity['samples']} sample(s) at temperature {identity['temperature']:g}"
     graded = [record for record in run.records if record.correct is not None]
     return replace(
         condition,
@@ -167,20 +172,18 @@ def _of_run(condition: Condition, run: Run, geometry: "pd.DataFrame") -> Conditi
         domain=DOMAINS.get(identity["task"]),
         planned=identity["examples"] * identity["samples"],
         max_new_tokens=identity["max_new_tokens"],
-        decoding=decoding,
+        decoding=sampled if identity["temperature"] else "greedy",
         forced_share=fmean(record.answer_forced for record in graded) if graded else None,
         unanswered_share=fmean(record.answer is None for record in graded) if graded else None,
-        correctness=plain(correctness_of(run, tables)),
-        operators=_operators(run),
+        operators=_operators(run) or None,
     )
 
 
-def _operators(run: Run) -> Mapping[str, Any] | None:
+def _operators(run: Run) -> dict[str, OperatorSummary]:
     if not has_result(run.path, "operators") or "operators" in Standing(run.path, run).stale:
-        return None
-    prompts, found = np.array([record.prompt_hash for record in run.records]), {}
-    for target, comparison in read_result(run.path, "operators")["targets"].items():
-        tested = read_per_example(run.path, "operators")
-        summary = operator_summary(comparison, tested[tested["target"] == target], prompts)
-        found[target] = plain(summary) | {"sentences": typed(comparison, TargetResult).findings()}
-    return found or None
+        return {}
+    saved, prompts = OperatorResults.read(run.path), np.array([r.prompt_hash for r in run.records])
+    return {
+        name: operator_summary(target, saved.table[saved.table["target"] == name], prompts)
+        for name, target in saved.targets.items()
+    }

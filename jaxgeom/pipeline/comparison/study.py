@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from rich.console import Console
-
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.errors import notices
 from jaxgeom.pipeline.collection.collect import collect_run
@@ -41,10 +39,9 @@ def run_study(plan: StudyPlan, out: Path) -> None:
                 elif "correctness" not in Standing(folder, run).current:
                     save_correctness(run, folder)
                 if plan.operators:
-                    with Console(stderr=True).status("Training the operators"):
-                        train_operators(folder)
+                    train_operators(folder)
                 write_report(folder)
-        compare_into(runs.keys(), out, Options(), may_drop=True)
+        compare_into(runs.keys(), out, Options(), {}, may_drop=True)
 
 
 def _is_finished(settings: Collection, folder: Path) -> bool:

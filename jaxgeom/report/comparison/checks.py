@@ -1,19 +1,23 @@
 """A study's controls, and whether its geometry predicts correctness or learnability.
 
-Each function takes the saved conditions by their labels.
+Each function takes the conditions by their labels.
 """
 
 from collections import Counter
+from collections.abc import Mapping
 
-from jaxgeom.analysis.comparison.learnability import MEASURES, TARGET
+import numpy as np
+
+from jaxgeom.analysis.comparison.result import TITLES, Condition, Learnability
 from jaxgeom.analysis.correctness import BASELINE, Predictor
+from jaxgeom.analysis.geometry.result import Control
 from jaxgeom.analysis.operators.result import NAMES, TARGET_TITLES
 from jaxgeom.report.blocks import Number, Table, Text
 from jaxgeom.report.correctness import section as stage
-from jaxgeom.report.wording import Saved, interval, number
-from jaxgeom.statistics.verdict import Verdict
-from jaxgeom.store.records import typed
+from jaxgeom.report.wording import interval, number
+from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 
+Named = Mapping[str, Condition]
 # name: (column, what is measured, what it is set against, format)
 CONTROLS = {
     "coherence_shuffled": ("Shuffled", "Coherence", "of the same states in shuffled order", ".2f"),
@@ -38,49 +42,52 @@ CONTROLS = {
 }
 
 
-def reproduced(named: Saved) -> str:
+def percent(share: float | None) -> Number | None:
+    return None if share is None else number(100 * share, ".0f")
+
+
+def reproduced(named: Named) -> str:
     """What must be known before the values are read."""
-    found = [each["geometry"]["controls"] for each in named.values()]
+    leads = Counter(
+        n for each in named.values() for n, c in each.geometry.controls.items() if c.lead
+    )
     return "".join(
-        f"In {count} of {len(named)} condition(s) a control reproduces nearly all of "
+        f"In {leads[name]} of {len(named)} condition(s) a control reproduces nearly all of "
         f"{_inside(what)}: it is about the same as that {control}. "
         for name, (_, what, control, _) in CONTROLS.items()
-        if (count := sum(bool(each.get(name, {}).get("lead")) for each in found))
+        if leads[name]
     )
 
 
-def controls(named: Saved) -> list[Text | Table]:
-    found = {label: each["geometry"]["controls"] for label, each in named.items()}
-    shown = {name: x for name, x in CONTROLS.items() if any(name in c for c in found.values())}
-    cells = {
-        column: [_against(each.get(name), spec) for each in found.values()]
-        for name, (column, *_, spec) in shown.items()
-    }
-    cells = {column: values for column, values in cells.items() if any(values)}
-    rows = [*zip(found, *cells.values(), strict=True)]
+def controls(named: Named) -> list[Text | Table]:
+    cells, tallies = {}, []
+    for name, (column, what, control, spec) in CONTROLS.items():
+        found = [each.geometry.controls.get(name) for each in named.values()]
+        if any(values := [_against(each, spec) for each in found]):
+            cells[column] = values
+        if verdicts := [each.verdict for each in found if each]:
+            tallies.append(_tally(what, f"that {control}", verdicts, len(named), spec))
+    rows = [*zip(named, *cells.values(), strict=True)]
     caption = "Controls: each result / its control, with * where a difference was found"
-    blocks: list[Text | Table] = [Table(caption, ("Condition", *cells), rows, "controls")]
-    for name, (_, what, control, spec) in shown.items():
-        verdicts = [Verdict.read(c[name].get("verdict")) for c in found.values() if name in c]
-        blocks.append(Text(tally(what, f"that {control}", verdicts, len(named), spec)))
-    sentences = [
-        [label, sentence]
-        for label, each in named.items()
-        for sentence in (
-            *(c["sentence"] for c in found[label].values() if "verdict" in c),
-            *each["geometry"]["notes"],
-        )
-    ]
-    return [*blocks, _findings("The controls of each condition", sentences, "control-sentences")]
+    sentences = []
+    for label, each in named.items():
+        judged = (c for c in each.geometry.controls.values() if not c.verdict.outdated)
+        sentences += [
+            [label, text] for text in (*(c.sentence for c in judged), *each.geometry.notes)
+        ]
+    findings = _findings("The controls of each condition", sentences, "control-sentences")
+    return [Table(caption, ("Condition", *cells), rows, "controls"), *tallies, findings]
 
 
-def answers(named: Saved) -> list[Table]:
-    shares = ("forced_share", "unanswered_share")
+def answers(named: Named) -> list[Table]:
     rows = [
-        [label, interval(each["accuracy"], ".0f", 100)]
-        + [number(100 * each[share], ".0f") for share in shares]
-        for label, each in named.items()
-        if each["forced_share"] is not None
+        [
+            label,
+            interval(c.accuracy, ".0f", 100),
+            *map(percent, (c.forced_share, c.unanswered_share)),
+        ]
+        for label, c in named.items()
+        if c.forced_share is not None
     ]
     caption = (
         "Answers. A forced one was decoded after the chain, by appending the delimiter; a reply "
@@ -90,44 +97,38 @@ def answers(named: Saved) -> list[Table]:
     return [Table(caption, columns, rows, "answers")] if rows else []
 
 
-def correctness(named: Saved) -> list[Text | Table]:
-    graded = {label: each["correctness"] for label, each in named.items() if each["correctness"]}
-    tested = {label: each["measures"] for label, each in graded.items() if each["measures"]}
-    unforced = {label: each.get("unforced") or each for label, each in graded.items()}
-    own = {label: each["measures"] for label, each in unforced.items() if each["measures"]}
+def correctness(named: Named) -> list[Text | Table]:
+    graded = {label: each.correctness for label, each in named.items() if each.correctness}
+    tested = {label: each.measures for label, each in graded.items() if each.measures}
+    own = {label: m for label, each in graded.items() if (m := (each.unforced or each).measures)}
     blocks: list[Text | Table] = []
     if tested:
         blocks += _best_predictors(tested, "", "correctness")
         if own and own != tested:
             scope = ", among the chains that answered by themselves"
             blocks += _best_predictors(own, scope, "correctness-unforced")
-        every = [
-            [label, *stage.row(typed(m, Predictor))]
-            for label, each in tested.items()
-            for m in each.values()
-        ]
-        columns_of_all = ("Condition", *stage.COLUMNS)
+        every = [[label, *stage.row(m)] for label, each in tested.items() for m in each.values()]
+        columns = ("Condition", *stage.COLUMNS)
         caption = "AUROC for correctness of every measure; above 0.5 means higher on correct chains"
-        blocks.append(Table(caption, columns_of_all, every, "correctness-measures", detail=True))
-    if reasons := [f"{k} ({x['not_measurable']})" for k, x in graded.items() if k not in tested]:
+        blocks.append(Table(caption, columns, every, "correctness-measures", detail=True))
+    if reasons := [f"{k} ({x.not_measurable})" for k, x in graded.items() if k not in tested]:
         blocks.append(Text(f"Correctness was not tested in {'; '.join(reasons)}."))
-    if few := [label for label in tested if label not in own]:
+    if few := "; ".join(label for label in tested if label not in own):
         blocks.append(
-            Text(
-                f"Too few chains answered by themselves for a verdict on them in {'; '.join(few)}."
-            )
+            Text(f"Too few chains answered by themselves for a verdict on them in {few}.")
         )
     return blocks
 
 
-def learnability(named: Saved, found: Saved, has_verdicts: bool) -> list[Text | Table]:
-    ends = {label: (each["operators"] or {}).get(TARGET) for label, each in named.items()}
+def learnability(named: Named, found: Learnability) -> list[Text | Table]:
     rows = [
-        [
-            *(label, each["geometry"]["phase"], number(each["at_common_n"]["compactness"], ".2f")),
-            *(end and NAMES[end["predictor"]], end and interval(end["gain"], ".0f", 100)),
-        ]
-        for (label, each), end in zip(named.items(), ends.values(), strict=True)
+        [label, each.geometry.phase, number(each.level("compactness"), ".2f")]
+        + (
+            [NAMES[end.predictor], interval(end.gain, ".0f", 100)]
+            if (end := each.learnt)
+            else [None] * 2
+        )
+        for label, each in named.items()
     ]
     caption = (
         "Phase (a description, not a test) and compactness, beside the share of the mean's error "
@@ -135,89 +136,71 @@ def learnability(named: Saved, found: Saved, has_verdicts: bool) -> list[Text | 
     )
     columns = ("Condition", "Phase", "Compactness", "Predictor", "Gain %")
     blocks: list[Text | Table] = [Table(caption, columns, rows, "learnability")]
-    blocks += map(Text, found["sentences"] if has_verdicts else [])
-    if found["correlations"]:
-        tests = [
-            [
-                MEASURES[name],
-                *(number(test.get(key), ".3f") for key in ("spearman", "p", "p_corrected")),
-                Verdict.read(test.get("verdict")).brief(".2f", ("rises with it", "falls with it")),
-            ]
-            for name, test in found["correlations"].items()
+    blocks += map(Text, found.sentences)
+    tests = [
+        [
+            TITLES[name],
+            *(number(value, ".3f") for value in (test.spearman, test.p, test.p_corrected)),
+            test.verdict.brief(".2f", ("rises with it", "falls with it")),
         ]
+        for name, test in found.correlations.items()
+    ]
+    if tests:
         titles = ("Measure", "Spearman's ρ", "p", "p, corrected", "The gain")
         caption = "Rank correlation of the gain with geometry, over conditions"
         blocks.append(Table(caption, titles, tests, "learnability-correlations", detail=True))
-    return blocks + (_operator_controls(named) if any(ends.values()) else [])
+    return blocks + _operator_controls(named)
 
 
-def _operator_controls(named: Saved) -> list[Text | Table]:
-    trained = [
-        (label, target, found)
-        for label, each in named.items()
-        for target, found in (each["operators"] or {}).items()
-    ]
-    ends = {label: found for label, target, found in trained if target == TARGET}
-    probes = {label: end["probes"]["own"] for label, end in ends.items() if "own" in end["probes"]}
-    lifts = {
-        "lift_over_majority": ("own.majority", "the majority token"),
-        "lift_over_inputs": ("own.inputs", "a probe on its inputs"),
-    }
-    rows = [
-        [
-            *(label, NAMES[end["operator"]]),
-            *(number(end[name]["estimate"], ".2f") for name in ("cosine", "mean_cosine")),
-            *(
-                interval(probes.get(label, {}).get(name), ".0f", 100)
-                for name in ("accuracy", *lifts)
-            ),
-        ]
-        for label, end in ends.items()
-    ]
+def _operator_controls(named: Named) -> list[Text | Table]:
+    if not (ends := {label: each.learnt for label, each in named.items() if each.learnt}):
+        return []
+    rows = []
+    for label, end in ends.items():
+        own = end.probes.get("own")
+        probe = (own.accuracy, own.lift_over_majority, own.lift_over_inputs) if own else (None,) * 3
+        cosines = (number(each.estimate, ".2f") for each in (end.cosine, end.mean_cosine))
+        rows.append(
+            [label, NAMES[end.operator], *cosines, *(interval(x, ".0f", 100) for x in probe)]
+        )
     caption = (
         "The best operator's cosine to the last state beside that of the mean, and how often a "
         "probe reads the model's own answer from its prediction, with two lifts in points"
     )
-    columns = (
-        "Condition",
-        "Operator",
-        "Cosine",
-        "Mean's",
-        "Probe %",
-        "Over majority",
-        "Over inputs",
-    )
-    blocks: list[Text | Table] = [Table(caption, columns, rows, "operators")]
-    tallies = [("cosine", "The operator's cosine", "the mean")]
-    tallies += [(key, "The probe's accuracy", control) for key, control in lifts.values()]
-    for key, what, control in tallies:
-        verdicts = [Verdict.read(end.get("verdicts", {}).get(key)) for end in ends.values()]
-        blocks.append(Text(tally(what, f"that of {control}", verdicts, len(named), ".3f")))
+    columns = ("Operator", "Cosine", "Mean's", "Probe %", "Over majority", "Over inputs")
+    blocks: list[Text | Table] = [Table(caption, ("Condition", *columns), rows, "operators")]
+    for key, what, control in (
+        ("cosine", "The operator's cosine", "the mean"),
+        ("own.majority", "The probe's accuracy", "the majority token"),
+        ("own.inputs", "The probe's accuracy", "a probe on its inputs"),
+    ):
+        verdicts = [end.verdicts.get(key, NO_VERDICT) for end in ends.values()]
+        blocks.append(_tally(what, f"that of {control}", verdicts, len(named), ".3f"))
     sentences = [
         [f"{label}, the {TARGET_TITLES[target]}", sentence]
-        for label, target, found in trained
-        for sentence in (found["sentences"] if "verdicts" in found else [])
+        for label, each in named.items()
+        for target, found in (each.operators or {}).items()
+        for sentence in found.sentences
     ]
     return [*blocks, _findings("The operators of each condition", sentences, "operator-sentences")]
 
 
-def _against(control: Saved | None, spec: str) -> Number | None:
-    if not control or None in (control["value"], control["control"]):
+def _against(found: Control | None, spec: str) -> Number | None:
+    if not found or np.isnan(found.value - found.control):
         return None
-    found = Verdict.read(control.get("verdict")).found
-    text = f"{control['value']:{spec}} / {control['control']:{spec}}{'*' * found}"
-    return Number(text, control["value"], control=control["control"], differs=found)
+    text = f"{found.value:{spec}} / {found.control:{spec}}{'*' * found.verdict.found}"
+    return Number(text, found.value, control=found.control, differs=found.verdict.found)
 
 
 def _inside(subject: str) -> str:
     return subject[:1].lower() + subject[1:]
 
 
-def tally(what: str, control: str, verdicts: list[Verdict], conditions: int, spec: str) -> str:
+def _tally(what: str, control: str, verdicts: list[Verdict], conditions: int, spec: str) -> Text:
     """One sentence on all conditions, from the verdicts of those that have one."""
     tested = [each for each in verdicts if each.tested]
     if not tested:
-        return f"There is no verdict on {_inside(what)} against {control} in any condition."
+        return Text(f"There is no verdict on {_inside(what)} against {control} in any condition.")
     counts = Counter(each.brief() for each in tested if each.found)
     parts = [f"{word} in {count}" for word, count in counts.most_common()]
     if bounds := [each.ruled_out for each in tested if not each.found]:
@@ -226,36 +209,36 @@ def tally(what: str, control: str, verdicts: list[Verdict], conditions: int, spe
         )
     if untested := conditions - len(tested):
         parts.append(f"no verdict in {untested}")
-    return f"{what} against {control}, over {conditions} condition(s): {', '.join(parts)}."
+    return Text(f"{what} against {control}, over {conditions} condition(s): {', '.join(parts)}.")
 
 
-def _best_predictors(tested: Saved, scope: str, name: str) -> list[Text | Table]:
+def _best_predictors(
+    tested: Mapping[str, Mapping[str, Predictor]], scope: str, name: str
+) -> list[Text | Table]:
     """`tested` has each condition's measures."""
-    rows: list[list[object]] = []
-    verdicts = []
+    rows, found = [], []
     for label, measures in tested.items():
-        baselines = [m for m in measures.values() if m["stage"] == BASELINE]
+        baselines = [interval(m.auroc, ".2f") for m in measures.values() if m.stage == BASELINE]
         others = [
-            m for m in measures.values() if m["stage"] != BASELINE and m["predicts"] is not None
+            m for m in measures.values() if m.stage != BASELINE and np.isfinite(m.fixed_length.low)
         ]
         best = max(
             others,
-            key=lambda m: (m["predicts"], abs(m["fixed_length"]["estimate"] - 0.5)),
+            key=lambda m: (m.verdict.found, abs(m.fixed_length.estimate - 0.5)),
             default=None,
         )
-        cells = [best["title"], *stage.judged(typed(best, Predictor))] if best else [None] * 3
-        rows.append([label, *(interval(m["auroc"], ".2f") for m in baselines), *cells])
-        verdicts += [Verdict.read(best["verdict"])] if best and "verdict" in best else []
+        cells = [best.title, *stage.judged(best)] if best else [None] * 3
+        rows.append([label, *[*baselines, None][:2], *cells])
+        found += [best.verdict.found] if best and best.verdict.tested else []
     caption = (
         f"AUROC for correctness of two baselines, and of the best measure at fixed length{scope}"
     )
     columns = ("Condition", "Length", "Log-probability", "Best measure", "Its AUROC", "Verdict")
     sentence = (
         f"With length held fixed and allowing for their number{scope}, a measure that goes with "
-        f"correctness was found in {sum(each.found for each in verdicts)} of the {len(verdicts)} "
-        "conditions tested."
+        f"correctness was found in {sum(found)} of the {len(found)} conditions tested."
     )
-    return [Table(caption, columns, rows, name), *([Text(sentence)] if verdicts else [])]
+    return [Table(caption, columns, rows, name), *([Text(sentence)] if found else [])]
 
 
 def _findings(caption: str, rows: list[list[str]], name: str) -> Table:

@@ -1,28 +1,33 @@
 """A study and the paper's own in one form, models by tasks, so that one panel draws either."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, cycle, pairwise, takewhile
 from typing import NamedTuple
 
-from matplotlib.colors import to_rgb
-
-from jaxgeom.analysis.comparison.flags import MEANINGS
+from jaxgeom.analysis.comparison import published
+from jaxgeom.analysis.comparison.result import (
+    FLAGS,
+    TITLES,
+    Condition,
+    Difference,
+    Pair,
+    Study,
+    flagged,
+    marks_on,
+)
 from jaxgeom.analysis.geometry import phases
 from jaxgeom.report.blocks import PALETTE, shortened
-from jaxgeom.report.geometry import published
-from jaxgeom.report.wording import Saved, ends
-from jaxgeom.statistics.verdict import Verdict
+from jaxgeom.report.wording import ends
+from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 
-_DOMAIN_COLOURS = {"Law": PALETTE[3], "Science": PALETTE[0], "Code": PALETTE[2], "Math": PALETTE[1]}
-_DOMAIN_MARKERS = {"Law": "o", "Science": "s", "Code": "^", "Math": "v"}
+LEVELS = tuple(name for name in TITLES if name not in ("clusters", "compactness"))
 _CONTROLS = {
     "coherence": "coherence_shuffled",
     "alignment": "alignment_random_pairs",
     "silhouette": "silhouette_gaussian",
 }
-_MEASURES = ("d_mle", "d95_global", "gl_ratio", "alignment", "coherence", "silhouette")
 _DERIVED = {
     "compactness": ("d95_global", phases.compactness),
     "inverse_gl": ("gl_ratio", lambda ratio: 1 / ratio if ratio > 0 else math.nan),
@@ -37,9 +42,12 @@ class Cell(NamedTuple):
     low: float = math.nan
     high: float = math.nan
     halved: bool = False
+    marks: str = ""
+    """The flags on it; for a level, those between its task's models."""
+    n: int | None = None
     control: float = math.nan
-    side: int | None = None
-    """1 above its control, -1 below, 0 if neither was detected; None if that was not tested."""
+    verdict: Verdict = NO_VERDICT
+    """On its difference from `control`."""
 
 
 class Task(NamedTuple):
@@ -48,16 +56,23 @@ class Task(NamedTuple):
     marker: str
 
 
+_DOMAINS = {
+    name: Task(name, PALETTE[colour], marker)
+    for name, colour, marker in (
+        ("Law", 3, "o"),
+        ("Science", 0, "s"),
+        ("Code", 2, "^"),
+        ("Math", 1, "v"),
+    )
+}
+
+
 class Change(NamedTuple):
-    """From one condition to another. All is by measure; d95 changes in percent."""
+    """From one condition to another, by measure. d95 changes in percent."""
 
     task: int
     label: str
     cells: Mapping[str, Cell]
-    marks: Mapping[str, str]
-    sizes: Mapping[str, int]
-    paired_share: float = math.nan
-    """Of the prompts: those that are set against the same problem."""
 
 
 @dataclass(frozen=True)
@@ -68,80 +83,67 @@ class Grid:
     cells: Mapping[tuple[int, int], Mapping[str, Cell]]
     """By task and model, then by measure. The grid may have holes."""
     changes: Sequence[Change]
-    flags: Mapping[tuple[int | None, str], str] = field(default_factory=dict)
-    """The marks on a measure between a task's models; under None, between tasks."""
-    is_published: bool = False
+    conditions: Mapping[tuple[int, int], Condition] = field(default_factory=dict)
+    """By task and model, in that order. The published grid has none."""
 
     def row(self, task: int, measure: str) -> dict[int, Cell]:
         """By model."""
         held = (model for model in range(len(self.models)) if (task, model) in self.cells)
         return {model: self.cells[task, model].get(measure, Cell()) for model in held}
 
-    def marks(self, task: int | None, *measures: str) -> str:
-        sources = (_DERIVED[name][0] if name in _DERIVED else name for name in measures)
-        return _merged(self.flags.get((task, name), "") for name in sources)
+    def marks(self, task: int, *measures: str) -> str:
+        present = "".join(c.marks for name in measures for c in self.row(task, name).values())
+        return "".join(mark for mark in FLAGS if mark in present)
 
-    def shade(self, task: int, model: int) -> tuple[float, ...]:
-        """The task's colour, paler for the earlier models."""
-        strength = 0.35 + 0.65 * model / (len(self.models) - 1) if len(self.models) > 1 else 1
-        return tuple(1 - strength * (1 - part) for part in to_rgb(self.tasks[task].colour))
-
-    def flag_notes(self, *measures: str) -> list[str]:
-        within = [self.marks(task, *measures) for task in range(len(self.tasks))]
-        # That two tasks have different prompts needs no saying.
-        between = self.marks(None, *measures).replace("P", "")
-        across = [f"Comparing tasks is flagged [{between}]."] if between else []
-        return flag_legend([*within, between]) + across
+    def name(self, task: int, *measures: str) -> str:
+        return flagged(self.tasks[task].name, self.marks(task, *measures))
 
 
-def flag_legend(marks: Iterable[str]) -> list[str]:
-    meanings = "; ".join(f"[{mark}] {MEANINGS[mark]}" for mark in _merged(marks))
+def flag_notes(study: Study, *measures: str) -> list[str]:
+    sources = [_DERIVED[name][0] if name in _DERIVED else name for name in measures]
+    within = marks_on((p for p in study.pairs if p.kind == "scale"), *sources)
+    # That two tasks have different prompts needs no saying.
+    between = marks_on((p for p in study.pairs if p.kind != "scale"), *sources).replace("P", "")
+    across = [f"Comparing tasks is flagged [{between}]."] if between else []
+    return flag_legend(within + between) + across
+
+
+def flag_legend(marks: str) -> list[str]:
+    meanings = "; ".join(f"[{mark}] {meaning}" for mark, meaning in FLAGS.items() if mark in marks)
     return [f"Flags: {meanings}."] if meanings else []
 
 
-def flagged(label: str, marks: str) -> str:
-    return f"{label} [{marks}]" if marks else label
+def scale_pairs(study: Study, task: str) -> list[Pair]:
+    return [p for p in study.pairs if p.kind == "scale" and study.conditions[p.first].task == task]
 
 
-def place_of(study: Saved, condition: Saved) -> tuple[int, int]:
-    return study["tasks"].index(condition["task"]), study["models"].index(condition["model"])
-
-
-def measured_grid(study: Saved) -> Grid:
-    family, models = _short_names(study["models"])
-    conditions = study["conditions"]
-    places = [place_of(study, each) for each in conditions]
-    tasks = list(_tasks({each["task"]: each["domain"] for each in conditions}, study["tasks"]))
+def measured_grid(study: Study) -> Grid:
+    family, models = short_names(study.models)
+    models = [shortened(model, 26) for model in models]
+    places = [(study.tasks.index(c.task), study.models.index(c.model)) for c in study.conditions]
+    conditions = dict(sorted(zip(places, study.conditions, strict=True)))
+    tasks = list(_tasks({each.task: each.domain for each in study.conditions}, study.tasks))
     cells = {
-        place: _with_derived({name: _cell(each, name) for name in _MEASURES})
-        for place, each in zip(places, conditions, strict=True)
+        place: _with_derived({name: _level(study, each, name) for name in LEVELS})
+        for place, each in conditions.items()
     }
-    flags: dict[tuple[int | None, str], str] = {}
-    for pair in study["pairs"]:
-        task = places[pair["first"]][0] if pair["kind"] == "scale" else None
-        for name, difference in (pair["differences"] | pair["controls"]).items():
-            flags[task, name] = _merged([flags.get((task, name), ""), difference["marks"]])
 
-    def change(pair: Saved) -> Change:
-        (task, model), (other_task, other) = places[pair["first"]], places[pair["second"]]
+    def change(pair: Pair) -> Change:
+        (task, model), (other_task, other) = places[pair.first], places[pair.second]
         label = " → ".join(shortened(models[each], 15) for each in (model, other))
         if task != other_task:
-            label = f"from {shortened(study['tasks'][task], 16)}"
-        found = pair["differences"] | pair["controls"]
-        changes = {name: _difference(each) for name, each in found.items()}
-        changes["d95_global"] = _percent(found["d95_global"])
-        marks = {name: each["marks"] for name, each in found.items()}
-        sizes = {name: each["n"] for name, each in found.items()}
-        return Change(other_task, label, changes, marks, sizes, pair["shared"] / max(pair["n"], 1))
+            label = f"from {shortened(study.tasks[task], 16)}"
+        found = {name: _change(d, name == "d95_global") for name, d in pair.everything.items()}
+        return Change(other_task, label, found)
 
-    title = f"Measured: {family}" if family else "Measured"
-    return Grid(title, models, tasks, cells, [change(pair) for pair in _drawn_pairs(study)], flags)
+    title = f"Measured: {shortened(family, 30)}" if family else "Measured"
+    return Grid(title, models, tasks, cells, [*map(change, drawn_pairs(study))], conditions)
 
 
-def published_grid(study: Saved) -> Grid:
+def published_grid(study: Study) -> Grid:
     """With its domains in the order of the study's tasks."""
-    ours = {each["task"]: each["domain"] for each in study["conditions"]}
-    domains = list(dict.fromkeys([*filter(None, map(ours.get, study["tasks"])), *_DOMAIN_COLOURS]))
+    ours = {each.task: each.domain for each in study.conditions}
+    domains = list(dict.fromkeys([*filter(None, map(ours.get, study.tasks)), *_DOMAINS]))
     values, cells, changes = published.PUBLISHED, {}, []
     for task, domain in enumerate(domains):
         for model in range(len(published.MODELS)):
@@ -153,25 +155,19 @@ def published_grid(study: Saved) -> Grid:
             "d95_global": Cell(100 * (large / small - 1)),
             "alignment": Cell(alignment[0], *alignment),
         }
-        changes.append(Change(task, " → ".join(published.MODELS), found, {}, {}))
-    tasks = [Task(name, _DOMAIN_COLOURS[name], _DOMAIN_MARKERS[name]) for name in domains]
-    return Grid("Published: Llama 3", published.MODELS, tasks, cells, changes, is_published=True)
+        changes.append(Change(task, " → ".join(published.MODELS), found))
+    tasks = [_DOMAINS[name] for name in domains]
+    return Grid("Published: Llama 3", published.MODELS, tasks, cells, changes)
 
 
-def _merged(marks: Iterable[str]) -> str:
-    present = "".join(marks)
-    return "".join(mark for mark in MEANINGS if mark in present)
-
-
-def _short_names(models: Sequence[str]) -> tuple[str, list[str]]:
+def short_names(models: Sequence[str]) -> tuple[str, Sequence[str]]:
     """What the names share, and what tells them apart: SmolLM2 Instruct; 135M and 360M."""
     words = [model.split("-") for model in models]
     head, tail = (_shared([each[::step] for each in words]) for step in (1, -1))
     middles = ["-".join(each[head : len(each) - tail]) for each in words]
     if min(map(len, middles)) < 2 or len(set(middles)) < len(middles):
-        return "", [shortened(model, 26) for model in models]
-    family = " ".join(words[0][:head] + words[0][len(words[0]) - tail :])
-    return shortened(family, 30), [shortened(middle, 26) for middle in middles]
+        return "", models
+    return " ".join(words[0][:head] + words[0][len(words[0]) - tail :]), middles
 
 
 def _shared(words: Sequence[Sequence[str]]) -> int:
@@ -181,56 +177,47 @@ def _shared(words: Sequence[Sequence[str]]) -> int:
 
 def _tasks(domains: Mapping[str, str | None], names: Sequence[str]) -> Iterator[Task]:
     """The first task of a domain looks as that domain does in the published panel."""
-    unused = [c for name, c in _DOMAIN_COLOURS.items() if name not in domains.values()]
+    unused = [each.colour for each in _DOMAINS.values() if each.name not in domains.values()]
     colours = cycle(chain(PALETTE[4:], unused))
     markers, seen = cycle("PX*hp<>"), set()
     for name in names:
         domain = domains[name]
         label = shortened(name, 24) + (f" ({domain})" if domain else "")
         if domain and domain not in seen:
-            yield Task(label, _DOMAIN_COLOURS[domain], _DOMAIN_MARKERS[domain])
+            yield _DOMAINS[domain]._replace(name=label)
         else:
             yield Task(label, next(colours), next(markers))
         seen.add(domain)
 
 
-def _known(value: float | None) -> float:
-    return math.nan if value is None else value
-
-
-def _cell(condition: Saved, name: str) -> Cell:
-    geometry, halved = condition["geometry"], name in condition["at_common_n"]
-    value, interval = geometry[name]["value"], geometry[name]["interval"]
-    if halved:
-        value, interval = condition["at_common_n"][name], condition["common_intervals"].get(name)
-    control = geometry["controls"].get(_CONTROLS.get(name), {})
-    verdict = Verdict.read(control.get("verdict"))
-    side = verdict.direction if verdict.tested else None
-    return Cell(_known(value), *ends(interval), halved, _known(control.get("control")), side)
+def _level(study: Study, condition: Condition, name: str) -> Cell:
+    geometry, halved = condition.geometry, name in condition.at_common_n
+    interval = condition.common_intervals.get(name) if halved else geometry.measures[name].interval
+    marks = marks_on(scale_pairs(study, condition.task), name)
+    cell = Cell(condition.level(name), *ends(interval), halved, marks)
+    control = geometry.controls.get(_CONTROLS.get(name, ""))
+    return cell._replace(control=control.control, verdict=control.verdict) if control else cell
 
 
 def _with_derived(cells: dict[str, Cell]) -> dict[str, Cell]:
     for name, (source, derive) in _DERIVED.items():
         value, estimate, high, low = map(derive, cells[source][:4])
-        cells[name] = Cell(value, estimate, low, high, cells[source].halved)
+        cells[name] = cells[source]._replace(value=value, estimate=estimate, low=low, high=high)
     return cells
 
 
-def _difference(saved: Saved) -> Cell:
-    return Cell(_known(saved["value"]), *ends(saved["interval"]), bool(saved["half_n"]))
+def _change(found: Difference, in_percent: bool) -> Cell:
+    value = 100 * found.value / (found.first or math.nan) if in_percent else found.value
+    interval = found.percent if in_percent else found.interval
+    return Cell(value, *ends(interval), bool(found.half_n), found.marks, found.n)
 
 
-def _percent(saved: Saved) -> Cell:
-    value = 100 * _known(saved["value"]) / (saved["first"] or math.nan)
-    return Cell(value, *ends(saved["percent"]), True)
-
-
-def _drawn_pairs(study: Saved) -> list[Saved]:
+def drawn_pairs(study: Study) -> list[Pair]:
     """Each model against the one before; with one model a task, each task against the first."""
-    by_places = {(pair["first"], pair["second"]): pair for pair in study["pairs"]}
+    by_places = {(pair.first, pair.second): pair for pair in study.pairs}
     steps = []
-    for task in study["tasks"]:
-        held = {c["model"]: k for k, c in enumerate(study["conditions"]) if c["task"] == task}
-        ordered = [held[model] for model in study["models"] if model in held]
+    for task in study.tasks:
+        held = {c.model: place for place, c in enumerate(study.conditions) if c.task == task}
+        ordered = [held[model] for model in study.models if model in held]
         steps += [by_places[step] for step in pairwise(ordered)]
-    return steps or [pair for pair in study["pairs"] if pair["first"] == 0]
+    return steps or [pair for pair in study.pairs if pair.first == 0]

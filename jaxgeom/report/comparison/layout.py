@@ -1,83 +1,74 @@
 """Figures of two panels: the study's values at the left, and the published ones at the right."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from jaxgeom.report.blocks import footnote, new_figure
+from jaxgeom.analysis.comparison.result import Study
+from jaxgeom.report.blocks import Plot, footnote, new_figure
 from jaxgeom.report.comparison import panels
-from jaxgeom.report.comparison.grid import Grid
-from jaxgeom.report.comparison.panels import Row
+from jaxgeom.report.comparison.grid import Grid, flag_notes
 
 WIDTH, ROW_HEIGHT = 9.0, 0.2
 APART = {"wspace": 0.05, "hspace": 0.05}
 
 
-class Sources(NamedTuple):
-    ours: Grid
-    paper: Grid
-    n: int
-    """Prompts behind every measure of the start states."""
+class Sheet:
+    """One figure in the making. Its notes become its small print."""
 
-    @property
-    def grids(self) -> tuple[Grid, Grid]:
-        return self.ours, self.paper
+    def __init__(self, study: Study, ours: Grid, paper: Grid) -> None:
+        self.study, self.n = study, study.common_n
+        self.grids = self.ours, self.paper = ours, paper
+        self.figure = new_figure(WIDTH)
+        self.notes: list[str] = []
 
-    def halves(self, sign: str = "Diamonds and their lines") -> str:
-        return (
+    def side_by_side(self, height: float, **layout: Any) -> list[tuple[Axes, Grid]]:
+        self.figure.set_figheight(height)
+        axes = self.figure.subplots(1, 2, gridspec_kw=APART, **layout)
+        for panel, grid in (both := list(zip(axes, self.grids, strict=True))):
+            panels.titled(panel, grid)
+        return both
+
+    def bars(
+        self,
+        rows: Callable[[Grid], list[panels.Row]],
+        specs: Sequence[str],
+        label: str,
+        *,
+        shared: bool = True,
+    ) -> list[Axes]:
+        room = max(len(rows(grid)) for grid in self.grids)
+        both = self.side_by_side(1.3 + ROW_HEIGHT * room, sharex=shared)
+        for (panel, grid), spec in zip(both, specs, strict=True):
+            panels.bars(panel, rows(grid), spec, room)
+            panel.set_xlabel(label)
+        return self.figure.axes
+
+    def slopes(self, measure: str, spec: str, *, shared: bool) -> list[Axes]:
+        height = 3.8 + 0.18 * max(len(grid.tasks) for grid in self.grids)
+        for panel, grid in self.side_by_side(height, sharey=shared):
+            panels.slopes(panel, grid, measure, spec)
+        self.legends_below(1)
+        self.note_halves("Dotted")
+        return self.figure.axes
+
+    def legends_below(self, columns: int) -> None:
+        """Under the panels, where they hide nothing."""
+        for panel in self.figure.axes:
+            labels = panel.xaxis.get_tightbbox()
+            assert labels is not None
+            drop = (panel.bbox.y0 - labels.y0) / panel.figure.dpi * 72 / 8
+            place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": drop + 0.3}
+            panel.legend(ncols=columns, fontsize=8, **place)
+
+    def note_halves(self, sign: str = "Diamonds and their lines") -> None:
+        self.notes.append(
             f"Levels are measured on n = {self.n:,} prompts. {sign}: the same on half as many, "
             "with its 95% interval; the gap between the two is the effect of n."
         )
 
-
-def side_by_side(sources: Sources, height: float, **layout: object) -> tuple[Figure, list[Axes]]:
-    figure = new_figure(WIDTH, height)
-    axes = list(figure.subplots(1, 2, gridspec_kw=APART, **layout))  # type: ignore[call-overload]
-    for panel, grid in zip(axes, sources.grids, strict=True):
-        panels.titled(panel, grid)
-    return figure, axes
-
-
-def bar_panels(
-    sources: Sources,
-    rows: Callable[[Grid], list[Row]],
-    specs: Sequence[str],
-    label: str,
-    shared: bool = True,
-) -> tuple[Figure, list[Axes]]:
-    both = [rows(grid) for grid in sources.grids]
-    room = max(map(len, both))
-    figure, axes = side_by_side(sources, 1.3 + ROW_HEIGHT * room, sharex=shared)
-    for panel, each, spec in zip(axes, both, specs, strict=True):
-        panels.bars(panel, each, spec, room)
-        panel.set_xlabel(label)
-    return figure, axes
-
-
-def legends_below(axes: Sequence[Axes], columns: int) -> None:
-    """Under the panels, where they hide nothing."""
-    for panel in axes:
-        labels = panel.xaxis.get_tightbbox()
-        assert labels is not None
-        drop = (panel.bbox.y0 - labels.y0) / panel.figure.dpi * 72 / 8
-        panel.legend(
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            borderaxespad=drop + 0.3,
-            ncols=columns,
-            fontsize=8,
-        )
-
-
-def slope_panels(
-    sources: Sources, measure: str, spec: str, shared: bool
-) -> tuple[Figure, list[Axes]]:
-    height = 3.8 + 0.18 * max(len(grid.tasks) for grid in sources.grids)
-    figure, axes = side_by_side(sources, height, sharey=shared)
-    for panel, grid in zip(axes, sources.grids, strict=True):
-        panels.slopes(panel, grid, measure, spec)
-    legends_below(axes, 1)
-    footnote(figure, sources.halves("Dotted"), *sources.ours.flag_notes(measure))
-    return figure, axes
+    def plot(self, name: str, caption: str, *flagged: str) -> Plot:
+        """The finished figure, with a legend of the flags on the measures in `flagged`."""
+        footnote(self.figure, *self.notes, *(flag_notes(self.study, *flagged) if flagged else ()))
+        return Plot(name, caption, self.figure)

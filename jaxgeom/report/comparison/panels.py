@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.transforms import blended_transform_factory
+from matplotlib.colors import to_rgb
 
+from jaxgeom.analysis.comparison.result import flagged
 from jaxgeom.report.blocks import PALETTE, shortened
-from jaxgeom.report.comparison.grid import Cell, Grid, flagged
+from jaxgeom.report.comparison.grid import Cell, Grid
 from jaxgeom.report.geometry.plots import phase_regions
 
 GREY, INK, PUBLISHED_GROUND = PALETTE[-1], "#222222", "#F0F0F0"
+_OFFSET: dict[str, Any] = {"va": "center", "textcoords": "offset points"}
 HEAT = colormaps["Blues"].with_extremes(bad="white")
 
 
@@ -28,8 +30,14 @@ class Row(NamedTuple):
 
 def titled(axes: Axes, grid: Grid, subject: str = "") -> None:
     axes.set_title(subject + grid.title, loc="left")
-    if grid.is_published:
+    if not grid.conditions:
         axes.set_facecolor(PUBLISHED_GROUND)
+
+
+def shade(grid: Grid, task: int, model: int) -> tuple[float, ...]:
+    """The task's colour, paler for the earlier models."""
+    strength = 0.35 + 0.65 * model / (len(grid.models) - 1) if len(grid.models) > 1 else 1
+    return tuple(1 - strength * (1 - part) for part in to_rgb(grid.tasks[task].colour))
 
 
 def shown(value: float, spec: str) -> str:
@@ -38,26 +46,25 @@ def shown(value: float, spec: str) -> str:
 
 def condition_rows(grid: Grid, measure: str) -> list[Row]:
     rows = []
-    for task, style in enumerate(grid.tasks):
-        rows.append(Row(flagged(style.name, grid.marks(task, measure))))
+    for task in range(len(grid.tasks)):
+        rows.append(Row(grid.name(task, measure)))
         cells = grid.row(task, measure)
-        rows += [Row(grid.models[m], cell, grid.shade(task, m)) for m, cell in cells.items()]
+        rows += [Row(grid.models[m], cell, shade(grid, task, m)) for m, cell in cells.items()]
     return rows
 
 
 def change_rows(grid: Grid, measure: str, controls: Mapping[str, str] | None = None) -> list[Row]:
     rows, last = [], None
-    for task, label, cells, marks, sizes, _ in grid.changes:
+    for task, label, cells in grid.changes:
         if task != last:
             rows.append(Row(grid.tasks[last := task].name))
-        colour = grid.tasks[task].colour
         for name, title in {measure: label, **(controls or {})}.items():
             if name not in cells:
                 rows.append(Row(""))  # so that both panels have their rows level
                 continue
-            title += f", n = {sizes[name]:,}" if sizes else ""
-            shade = colour if name == measure else "#C8C8C8"
-            rows.append(Row(flagged(title, marks.get(name, "")), cells[name], shade))
+            cell = cells[name]
+            title = flagged(title if cell.n is None else f"{title}, n = {cell.n:,}", cell.marks)
+            rows.append(Row(title, cell, grid.tasks[task].colour if name == measure else "#C8C8C8"))
     return rows
 
 
@@ -78,7 +85,7 @@ def label_models(axes: Axes, grid: Grid) -> None:
 
 def bars(axes: Axes, rows: Sequence[Row], spec: str, room: int) -> None:
     """With intervals and controls, and the values in a column at the right."""
-    beside = blended_transform_factory(axes.transAxes, axes.transData)
+    beside = axes.get_yaxis_transform()
     axes.use_sticky_edges = False
     for place, (_, cell, colour) in enumerate(rows):
         if cell:
@@ -98,10 +105,8 @@ def reference(axes: Axes, value: float, label: str, style: str = "--") -> None:
     axes.axvline(value, color="#555555", linestyle=style, linewidth=0.8)
     low, high = axes.get_xlim()
     side = -1 if value > low + 0.75 * (high - low) else 1
-    offset: dict[str, Any] = {"xytext": (3 * side, 0), "textcoords": "offset points"}
-    axes.annotate(
-        label, (value, 0), ha="left" if side > 0 else "right", va="center", size=7, **offset
-    )
+    edge = "left" if side > 0 else "right"
+    axes.annotate(label, (value, 0), (3 * side, 0), ha=edge, size=7, **_OFFSET)
 
 
 def slopes(axes: Axes, grid: Grid, measure: str, spec: str) -> None:
@@ -126,50 +131,44 @@ def slopes(axes: Axes, grid: Grid, measure: str, spec: str) -> None:
 
 def phase_plane(axes: Axes, grid: Grid, left: float, top: float) -> None:
     phase_regions(axes, left, top)
-    for task, (name, colour, marker) in enumerate(grid.tasks):
+    for task, (_, colour, marker) in enumerate(grid.tasks):
         across, up = grid.row(task, "alignment"), grid.row(task, "silhouette")
         points = {m: (across[m].value, up[m].value) for m in across}
         points = {model: point for model, point in points.items() if np.isfinite(point).all()}
         for model, (x, y) in points.items():
             axes.plot([across[model].low, across[model].high], [y, y], color=colour, linewidth=0.9)
             axes.plot([x, x], [up[model].low, up[model].high], ":", color=colour, linewidth=0.9)
-            axes.plot(x, y, marker, color=colour, mfc=grid.shade(task, model), ms=7, zorder=4)
-        path = list(points.values())
-        for start, end in pairwise(path):
+            axes.plot(x, y, marker, color=colour, mfc=shade(grid, task, model), ms=7, zorder=4)
+        for start, end in pairwise(points.values()):
             arrow = {"arrowstyle": "-|>", "color": colour, "shrinkA": 4, "shrinkB": 4, "lw": 1.3}
             axes.annotate("", end, start, arrowprops=arrow)
-        label = flagged(name, grid.marks(task, "alignment", "silhouette"))
-        if points or not grid.is_published:
-            label += "" if points else ": not measurable"
+        if points or grid.conditions:
+            label = grid.name(task, "alignment", "silhouette") + ": not measurable" * (not points)
             axes.plot([], [], marker, color=colour, label=label)
     axes.set(xlabel="Alignment", xlim=(left, 1.02))
 
 
-def heat(
-    axes: Axes, shares: np.ndarray, texts: Sequence[Sequence[tuple[str, str]]], room: int
-) -> None:
-    """Cells shaded from 0 to 1, each with a line of text and a smaller one under it."""
-    rows, columns = shares.shape
-    x, y = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
+def heat(axes: Axes, rows: Sequence[Sequence[tuple[Cell, str, float]]], room: int) -> None:
+    """Each cell comes with its format and its shade from 0 to 1. Its interval stands under it."""
+    shares = np.array([[share for *_, share in row] for row in rows])
+    y, x = (np.arange(size + 1) - 0.5 for size in shares.shape)
     axes.pcolormesh(x, y, shares, cmap=HEAT, vmin=0, vmax=1, edgecolors="white", linewidth=1.5)
-    for (row, column), share in np.ndenumerate(shares):
-        text, small = texts[row][column]
-        look: dict[str, Any] = {"ha": "center", "va": "center", "textcoords": "offset points"}
-        colour = "white" if share > 0.6 else "black"
-        axes.annotate(text, (column, row), (0, 3.5 * bool(small)), size=8, color=colour, **look)
-        axes.annotate(small, (column, row), (0, -6), size=6, color=colour, **look)
+    for row, column in np.ndindex(shares.shape):
+        cell, spec, share = rows[row][column]
+        text, small = shown(cell.value, spec), ""
+        if not math.isnan(cell.value):
+            text = flagged(
+                text + "†" * (cell.verdict.tested and not cell.verdict.found), cell.marks
+            )
+            span = f"{'½n: ' * cell.halved}{shown(cell.low, spec)}, {shown(cell.high, spec)}"
+            small = "" if math.isnan(cell.low) else span
+        look = _OFFSET | {"ha": "center", "color": "white" if share > 0.6 else "black"}
+        axes.annotate(text, (column, row), (0, 3.5 * bool(small)), size=8, **look)
+        axes.annotate(small, (column, row), (0, -6), size=6, **look)
     axes.set_ylim(room - 0.5, -0.5)
-    axes.spines["bottom"].set_position(("data", rows - 0.5))
+    axes.spines["bottom"].set_position(("data", len(rows) - 0.5))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-
-
-def heat_text(cell: Cell, spec: str, marks: str) -> tuple[str, str]:
-    span = f"{'½n: ' * cell.halved}{shown(cell.low, spec)}, {shown(cell.high, spec)}"
-    if math.isnan(cell.value):
-        return "n/a", ""
-    value = shown(cell.value, spec) + "†" * (cell.side == 0)
-    return flagged(value, marks), "" if math.isnan(cell.low) else span
 
 
 def radar(axes: Axes, grid: Grid, task: int, spokes: Mapping[str, tuple[str, float]]) -> None:
@@ -198,7 +197,7 @@ def radar(axes: Axes, grid: Grid, task: int, spokes: Mapping[str, tuple[str, flo
     axes.spines["polar"].set_color(GREY)
     axes.set(ylim=(0, 1), yticks=(0.25, 0.5, 0.75), yticklabels=())
     steps = " → ".join(shortened(grid.models[model], 30 // len(extremes)) for model in extremes)
-    source = "Published" if grid.is_published else "Measured"
+    source = "Measured" if grid.conditions else "Published"
     axes.set_title(f"{grid.tasks[task].name}\n{source}: {steps}", size=9)
-    if grid.is_published:
+    if not grid.conditions:
         axes.set_facecolor(PUBLISHED_GROUND)

@@ -1,37 +1,25 @@
 """The geometry paper's ten figures from a study's data, each beside the published values."""
 
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from jaxgeom.analysis.correctness import Correctness
+from jaxgeom.analysis.comparison.result import LEARNABILITY_MEASURES, TITLES, Pair, Study, marks_on
 from jaxgeom.analysis.geometry import phases
-from jaxgeom.report.blocks import Plot, footnote, new_figure, shortened
+from jaxgeom.report.blocks import Plot, shortened
 from jaxgeom.report.comparison import panels
 from jaxgeom.report.comparison.grid import (
     Cell,
-    Grid,
+    drawn_pairs,
     flag_legend,
     measured_grid,
-    place_of,
     published_grid,
 )
-from jaxgeom.report.comparison.layout import (
-    APART,
-    ROW_HEIGHT,
-    WIDTH,
-    Sources,
-    bar_panels,
-    legends_below,
-    side_by_side,
-    slope_panels,
-)
-from jaxgeom.report.comparison.learnability import learnability
+from jaxgeom.report.comparison.layout import APART, ROW_HEIGHT, Sheet
 from jaxgeom.report.comparison.panels import change_rows, condition_rows
-from jaxgeom.report.correctness import plots as correctness_plots
-from jaxgeom.store.records import typed
-from jaxgeom.store.results import read_result
+from jaxgeom.report.correctness import plots as correctness
+from jaxgeom.report.wording import ends
 
 INVARIANT_PERCENT = 5
 
@@ -50,101 +38,129 @@ _SPOKES = {
 }
 
 
-def plots(folder: Path) -> list[Plot]:
-    study = read_result(folder, "study")
-    sources = Sources(measured_grid(study), published_grid(study), study["common_n"])
+def plots(study: Study) -> list[Plot]:
+    ours, paper = measured_grid(study), published_grid(study)
     figures = (
-        *(_phases, _d95, _d95_slopes, _matrix, _gl_ratio),
-        *(_gl_slopes, _radar, _coherence, _effects, _d95_map),
+        *(_phases, _d95, _d95_slopes, _matrix, _gl_ratio, _gl_slopes),
+        *(_radar, _coherence, _effects, _d95_map, _correctness, _learnability),
     )
-    drawn = [draw(sources) for draw in figures]
-    drawn += [study_correctness(study, sources.ours), learnability(study, sources.ours)]
-    return [plot for plot in drawn if plot]
+    return [plot for draw in figures if (plot := draw(Sheet(study, ours, paper)))]
 
 
-def _phases(sources: Sources) -> Plot:
-    cells = [each for grid in sources.grids for each in grid.cells.values()]
+def _phases(sheet: Sheet) -> Plot:
+    cells = [each for grid in sheet.grids for each in grid.cells.values()]
     alignments = [each.get("alignment", Cell())[:4] for each in cells]
     silhouettes = [each.get("silhouette", Cell())[:4] for each in cells]
     left, top = np.nanmin(alignments) - 0.06, np.nanmax(silhouettes) + 0.07
-    figure, axes = side_by_side(sources, 4.6 + 0.09 * len(sources.ours.tasks), sharey=True)
-    for panel, grid in zip(axes, sources.grids, strict=True):
+    for panel, grid in sheet.side_by_side(4.6 + 0.09 * len(sheet.ours.tasks), sharey=True):
         panels.phase_plane(panel, grid, left, top)
         if len(grid.models) > 1:
-            first, last = (shortened(grid.models[end], 20) for end in (0, -1))
-            key = f"{first} (pale) → {last}"
+            key = " (pale) → ".join(shortened(grid.models[end], 20) for end in (0, -1))
             panel.text(0.99, 0.015, key, transform=panel.transAxes, ha="right", size=8)
-    axes[0].set(ylabel="Best silhouette", ylim=(min(0, np.nanmin(silhouettes)), top))
-    legends_below(axes, 2)
-    footnote(
-        figure,
-        f"Solid lines: 95% intervals of alignment. Silhouettes are of n = {sources.n:,} prompts, "
+    sheet.figure.axes[0].set(ylabel="Best silhouette", ylim=(min(0, np.nanmin(silhouettes)), top))
+    sheet.legends_below(2)
+    sheet.notes.append(
+        f"Solid lines: 95% intervals of alignment. Silhouettes are of n = {sheet.n:,} prompts, "
         "and dotted lines their 95% intervals on half as many. The phases are descriptive: the "
         "paper gives no thresholds, and these lie between its conditions; it prints "
-        "both coordinates for Law and Code only.",
-        *_phase_controls(sources.ours),
-        *sources.ours.flag_notes("alignment", "silhouette"),
+        "both coordinates for Law and Code only."
     )
-    caption = "Figure 1. The phase diagram. Arrows lead from each model to the next."
-    return Plot("01-phase-diagram", caption, figure)
-
-
-def _phase_controls(grid: Grid) -> list[str]:
-    cells, notes = grid.cells.values(), []
-    gaps = [abs(each["alignment"].value - each["alignment"].control) for each in cells]
+    ours = sheet.ours.cells.values()
+    gaps = [abs(each["alignment"].value - each["alignment"].control) for each in ours]
     if np.isfinite(gaps).any():
-        notes.append(
-            f"Random pairs of starts and ends move alignment by at most {np.nanmax(gaps):.3f}."
-        )
-    if sides := [side for each in cells if (side := each["silhouette"].side) is not None]:
-        notes.append(
-            f"{sides.count(1)} of {len(sides)} silhouettes were found above one Gaussian cloud's."
-        )
-    return notes
+        most = np.nanmax(gaps)
+        sheet.notes.append(f"Random pairs of starts and ends move alignment by at most {most:.3f}.")
+    verdicts = (each["silhouette"].verdict for each in ours)
+    if above := [each.direction > 0 for each in verdicts if each.tested]:
+        count = f"{sum(above)} of {len(above)}"
+        sheet.notes.append(f"{count} silhouettes were found above one Gaussian cloud's.")
+    caption = "Figure 1. The phase diagram. Arrows lead from each model to the next."
+    return sheet.plot("01-phase-diagram", caption, "alignment", "silhouette")
 
 
-def _d95(sources: Sources) -> Plot:
-    levels = [condition_rows(grid, "d95_global") for grid in sources.grids]
-    changes = [change_rows(grid, "d95_global") for grid in sources.grids]
+def _d95(sheet: Sheet) -> Plot:
+    levels = [condition_rows(grid, "d95_global") for grid in sheet.grids]
+    changes = [change_rows(grid, "d95_global") for grid in sheet.grids]
     heights = [max(map(len, rows)) for rows in ((levels, changes) if changes[0] else (levels,))]
-    figure = new_figure(WIDTH, 0.5 + sum(0.8 + ROW_HEIGHT * rows for rows in heights))
-    top, *bottom = figure.subplots(
+    sheet.figure.set_figheight(0.5 + sum(0.8 + ROW_HEIGHT * rows for rows in heights))
+    top, *bottom = sheet.figure.subplots(
         len(heights), 2, squeeze=False, height_ratios=heights, gridspec_kw=APART
     )
-    for axes, grid, rows in zip(top, sources.grids, levels, strict=True):
+    for axes, grid, rows in zip(top, sheet.grids, levels, strict=True):
         panels.titled(axes, grid, "A. " * bool(bottom))
         panels.bars(axes, rows, ".0f", heights[0])
         axes.set(xlabel="Global d95", xlim=(0, None))
-    if sources.n - 1 < 2 * top[0].get_xlim()[1]:
-        top[0].set_xlim(0, 1.03 * sources.n)
-        panels.reference(top[0], sources.n - 1, "bound, n − 1")
+    if sheet.n - 1 < 2 * top[0].get_xlim()[1]:
+        top[0].set_xlim(0, 1.03 * sheet.n)
+        panels.reference(top[0], sheet.n - 1, "bound, n − 1")
     for pair in bottom:
         pair[1].sharex(pair[0])
-        for axes, grid, rows in zip(pair, sources.grids, changes, strict=True):
+        for axes, grid, rows in zip(pair, sheet.grids, changes, strict=True):
             panels.titled(axes, grid, "B. ")
             panels.bars(axes, rows, "+.1f", heights[1])
             axes.axvspan(-INVARIANT_PERCENT, INVARIANT_PERCENT, color="#DDDDDD", zorder=0)
             axes.set_xlabel(f"Change of global d95, % (shaded: ±{INVARIANT_PERCENT}%)")
-    marks = [sources.ours.marks(task, "d95_global") for task in range(len(sources.ours.tasks))]
-    marks += [change.marks["d95_global"] for change in sources.ours.changes]
-    footnote(figure, sources.halves(), *flag_legend(marks))
+    sheet.note_halves()
+    sheet.notes += flag_legend("".join(r.cell.marks for r in levels[0] + changes[0] if r.cell))
     caption = (
         "Figure 2. Global d95 of the start states, and its change. d95 grows with the number of "
         "prompts, so set the changes, not the levels, against the paper's."
     )
-    return Plot("02-d95", caption, figure)
+    return sheet.plot("02-d95", caption)
 
 
-def _d95_slopes(sources: Sources) -> Plot:
-    figure, axes = slope_panels(sources, "d95_global", ".0f", shared=False)
-    for panel in axes:
+def _d95_slopes(sheet: Sheet) -> Plot:
+    for panel in sheet.slopes("d95_global", ".0f", shared=False):
         panel.set(ylabel="Global d95", ylim=(0, 1.05 * panel.get_ylim()[1]))
     caption = "Figure 3. Global d95 from model to model. A steep fall would be a crystallization."
-    return Plot("03-d95-slopes", caption, figure)
+    return sheet.plot("03-d95-slopes", caption, "d95_global")
 
 
-def _gl_slopes(sources: Sources) -> Plot:
-    figure, axes = slope_panels(sources, "gl_ratio", ".2f", shared=True)
+def _matrix(sheet: Sheet) -> Plot:
+    room = max(len(grid.cells) for grid in sheet.grids)
+    for panel, grid in sheet.side_by_side(2.0 + 0.38 * room, width_ratios=(2, 1)):
+        rows = [
+            [
+                (cell, spec if grid.conditions else ".2f", (cell.value - pale) / (dark - pale))
+                for name, (_, spec, pale, dark) in _MATRIX.items()
+                for cell in [cells.get(name, Cell())]
+            ]
+            for cells in grid.cells.values()
+        ]
+        panels.heat(panel, rows, room)
+        names = [f"{grid.tasks[task].name}\n{grid.models[model]}" for task, model in grid.cells]
+        panel.set_yticks(range(len(names)), names, size=8)
+        titles = [title for title, *_ in _MATRIX.values()]
+        panel.set_xticks(range(len(titles)), titles, size=8, rotation=35, ha="right")
+    scales = ", ".join(f"{title} {pale:g} to {dark:g}" for title, _, pale, dark in _MATRIX.values())
+    sheet.notes.append(
+        f"Pale to dark, in both panels: {scales}. Small print: 95% intervals; ½n marks those on "
+        f"half of the {sheet.n:,} prompts. n/a is not measurable, or not published. "
+        "†: a difference from its control (random pairs, one Gaussian cloud or shuffled order) was "
+        "not detected."
+    )
+    caption = (
+        f"Figure 4. Six measures of every condition. Compactness is 1 − d95/"
+        f"{phases.COMPACTNESS_SCALE}, so few prompts make any run look compact."
+    )
+    return sheet.plot("04-metric-matrix", caption, *_MATRIX)
+
+
+def _gl_ratio(sheet: Sheet) -> Plot:
+    rows = partial(condition_rows, measure="gl_ratio")
+    for panel in sheet.bars(rows, (".2f", ".2f"), "G/L ratio", shared=False):
+        panel.set_xlim(0, max(1.1, panel.get_xlim()[1]))
+        panels.reference(panel, 1, "global = local")
+    sheet.note_halves()
+    caption = (
+        "Figure 5. Global over local d95. The first grows with the number of prompts and the "
+        "second with the length of the chains, so the ratio reflects both."
+    )
+    return sheet.plot("05-gl-ratio", caption, "gl_ratio")
+
+
+def _gl_slopes(sheet: Sheet) -> Plot:
+    axes = sheet.slopes("gl_ratio", ".2f", shared=True)
     axes[0].set(ylabel="G/L ratio (dashed: 1)", yscale="log")
     axes[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes[0].yaxis.set_major_formatter("{x:g}")
@@ -155,159 +171,133 @@ def _gl_slopes(sources: Sources) -> Plot:
         "Figure 6. The G/L ratio from model to model, on a logarithmic axis. The paper reads a "
         "fall to 1 as untangling."
     )
-    return Plot("06-gl-slopes", caption, figure)
+    return sheet.plot("06-gl-slopes", caption, "gl_ratio")
 
 
-def _matrix(sources: Sources) -> Plot:
-    rows = max(len(grid.cells) for grid in sources.grids)
-    figure, axes = side_by_side(sources, 2.0 + 0.38 * rows, width_ratios=(2, 1))
-    for panel, grid in zip(axes, sources.grids, strict=True):
-        places = sorted(grid.cells)
-        shares = np.full((len(places), len(_MATRIX)), np.nan)
-        texts: list[list[tuple[str, str]]] = [[] for _ in places]
-        for row, place in enumerate(places):
-            for column, (name, (_, spec, pale, dark)) in enumerate(_MATRIX.items()):
-                cell = grid.cells[place].get(name, Cell())
-                shares[row, column] = (cell.value - pale) / (dark - pale)
-                spec = ".2f" if grid.is_published else spec
-                texts[row].append(panels.heat_text(cell, spec, grid.marks(place[0], name)))
-        panels.heat(panel, shares, texts, rows)
-        names = [f"{grid.tasks[task].name}\n{grid.models[model]}" for task, model in places]
-        panel.set_yticks(range(len(places)), names, size=8)
-        titles = [title for title, *_ in _MATRIX.values()]
-        panel.set_xticks(range(len(titles)), titles, size=8, rotation=35, ha="right")
-    scales = ", ".join(f"{title} {pale:g} to {dark:g}" for title, _, pale, dark in _MATRIX.values())
-    footnote(
-        figure,
-        f"Pale to dark, in both panels: {scales}. Small print: 95% intervals; ½n marks those on "
-        f"half of the {sources.n:,} prompts. n/a is not measurable, or not published. "
-        "†: a difference from its control (random pairs, one Gaussian cloud or shuffled order) was "
-        "not detected.",
-        *sources.ours.flag_notes(*_MATRIX),
-    )
-    caption = (
-        f"Figure 4. Six measures of every condition. Compactness is 1 − d95/"
-        f"{phases.COMPACTNESS_SCALE}, so few prompts make any run look compact."
-    )
-    return Plot("04-metric-matrix", caption, figure)
-
-
-def _gl_ratio(sources: Sources) -> Plot:
-    figure, axes = bar_panels(
-        sources, lambda g: condition_rows(g, "gl_ratio"), (".2f", ".2f"), "G/L ratio", shared=False
-    )
-    for panel in axes:
-        panel.set_xlim(0, max(1.1, panel.get_xlim()[1]))
-        panels.reference(panel, 1, "global = local")
-    footnote(figure, sources.halves(), *sources.ours.flag_notes("gl_ratio"))
-    caption = (
-        "Figure 5. Global over local d95. The first grows with the number of prompts and the "
-        "second with the length of the chains, so the ratio reflects both."
-    )
-    return Plot("05-gl-ratio", caption, figure)
-
-
-def _radar(sources: Sources) -> Plot:
-    def is_printed(task: int) -> bool:
-        return all(name in sources.paper.cells[task, 0] for name in _SPOKES)
-
-    shown = [(sources.ours, task) for task in range(len(sources.ours.tasks))]
-    shown += [(sources.paper, task) for task in range(len(sources.paper.tasks)) if is_printed(task)]
+def _radar(sheet: Sheet) -> Plot:
+    shown = [
+        (grid, task)
+        for grid in sheet.grids
+        for task in range(len(grid.tasks))
+        if grid.conditions or set(_SPOKES) <= set(grid.cells[task, 0])
+    ]
     rows = -(-len(shown) // 3)
-    figure = new_figure(WIDTH, 0.7 + 2.1 * rows)
+    sheet.figure.set_figheight(0.7 + 2.1 * rows)
     for place, (grid, task) in enumerate(shown, 1):
-        panels.radar(figure.add_subplot(rows, 3, place, projection="polar"), grid, task, _SPOKES)
-    footnote(
-        figure,
+        panels.radar(sheet.figure.add_subplot(rows, 3, place, polar=True), grid, task, _SPOKES)
+    sheet.notes.append(
         "Solid: the last model; dashed: those before. The centre is 0 and the rim 1, but 0.5 for "
-        f"the silhouette; values beyond are drawn at the limit. Measured on n = {sources.n:,}.",
-        *sources.ours.flag_notes(*_SPOKES),
+        f"the silhouette; values beyond are drawn at the limit. Measured on n = {sheet.n:,}."
     )
     caption = (
         "Figure 7. Each task's fingerprint. The paper draws Law's, which grows along every spoke. "
         "Figure 4 has the intervals."
     )
-    return Plot("07-radar", caption, figure)
+    return sheet.plot("07-radar", caption, *_SPOKES)
 
 
-def _coherence(sources: Sources) -> Plot:
-    figure, axes = bar_panels(
-        sources, lambda g: condition_rows(g, "coherence"), (".3f", ".2f"), "Coherence"
-    )
-    for panel in axes:
+def _coherence(sheet: Sheet) -> Plot:
+    for panel in sheet.bars(lambda g: condition_rows(g, "coherence"), (".3f", ".2f"), "Coherence"):
         panels.reference(panel, -0.5, "independent noise")
-    footnote(
-        figure,
-        "Lines: 95% intervals. Crosses: the control, the same states in shuffled order.",
-        *sources.ours.flag_notes("coherence"),
+    sheet.notes.append(
+        "Lines: 95% intervals. Crosses: the control, the same states in shuffled order."
     )
     caption = (
         "Figure 8. Coherence, the mean cosine of successive steps. The paper reads −0.4 as a "
         "universal oscillation; states without any order give −0.5."
     )
-    return Plot("08-coherence", caption, figure)
+    return sheet.plot("08-coherence", caption, "coherence")
 
 
-def _effects(sources: Sources) -> Plot | None:
-    if not sources.ours.changes:
+def _effects(sheet: Sheet) -> Plot | None:
+    if not (pairs := drawn_pairs(sheet.study)):
         return None
     like = {"alignment_finished": "both finished", "alignment_cut": "both cut"}
-    if any("alignment_no_loop" in change.cells for change in sources.ours.changes):
+    if any("alignment_no_loop" in pair.controls for pair in pairs):
         like["alignment_no_loop"] = "neither loops"
-    figure, _ = bar_panels(
-        sources,
-        lambda grid: change_rows(grid, "alignment", like),
-        ("+.3f", "+.2f"),
-        "Change of alignment",
-    )
-    footnote(
-        figure,
-        f"Lines: 95% intervals, ours {_pairing(sources.ours)}. Grey: the controls, only the "
+    sheet.bars(lambda g: change_rows(g, "alignment", like), ("+.3f", "+.2f"), "Change of alignment")
+    sheet.notes += [
+        f"Lines: 95% intervals, ours {_pairing(pairs)}. Grey: the controls, only the "
         "pairs in which both chains ended alike; too few of them give no interval.",
-        *flag_legend(change.marks["alignment"] for change in sources.ours.changes),
-    )
+        *flag_legend(marks_on(pairs, "alignment")),
+    ]
     caption = (
         "Figure 9. The change of alignment. One that vanishes in the controls comes from how the "
         "chains ended."
     )
-    return Plot("09-effect-sizes", caption, figure)
+    return sheet.plot("09-effect-sizes", caption)
 
 
-def _pairing(grid: Grid) -> str:
-    shares = {change.paired_share for change in grid.changes}
-    if shares == {0}:
+def _pairing(pairs: list[Pair]) -> str:
+    if not any(pair.shared for pair in pairs):
         return "between unpaired prompts"
-    return "paired by prompt" + ("" if shares == {1} else " where both sides have the same one")
+    partly = any(pair.shared < pair.n for pair in pairs)
+    return "paired by prompt" + " where both sides have the same one" * partly
 
 
-def _d95_map(sources: Sources) -> Plot:
-    rows = max(len(grid.tasks) for grid in sources.grids)
-    widths = [max(2, len(grid.models)) for grid in sources.grids]
-    figure, axes = side_by_side(sources, 1.4 + 0.5 * rows, width_ratios=widths)
-    for panel, grid in zip(axes, sources.grids, strict=True):
+def _d95_map(sheet: Sheet) -> Plot:
+    room = max(len(grid.tasks) for grid in sheet.grids)
+    widths = [max(2, len(grid.models)) for grid in sheet.grids]
+    for panel, grid in sheet.side_by_side(1.4 + 0.5 * room, width_ratios=widths):
         tasks, models = range(len(grid.tasks)), range(len(grid.models))
         cells = [[grid.row(t, "d95_global").get(m, Cell()) for m in models] for t in tasks]
-        values = np.array([[cell.value for cell in row] for row in cells])
-        largest = np.nanmax(values, initial=1)
-        texts = [[panels.heat_text(cell, ".0f", "") for cell in row] for row in cells]
-        panels.heat(panel, values / largest, texts, rows)
-        names = [row.label for row in condition_rows(grid, "d95_global") if not row.cell]
-        panel.set_yticks(tasks, names)
+        largest = np.nanmax([cell.value for row in cells for cell in row], initial=1)
+        rows = [[(c._replace(marks=""), ".0f", c.value / largest) for c in row] for row in cells]
+        panels.heat(panel, rows, room)
+        panel.set_yticks(tasks, [grid.name(task, "d95_global") for task in tasks])
         panels.label_models(panel, grid)
-    footnote(
-        figure,
+    sheet.notes.append(
         "The darkest is a panel's largest value, and white would be 0. Small print: "
-        f"95% intervals on half of the {sources.n:,} prompts.",
-        *sources.ours.flag_notes("d95_global"),
+        f"95% intervals on half of the {sheet.n:,} prompts."
     )
-    return Plot("10-d95-heat-map", "Figure 10. Global d95 by task and model.", figure)
+    return sheet.plot("10-d95-heat-map", "Figure 10. Global d95 by task and model.", "d95_global")
 
 
-def study_correctness(study: dict, grid: Grid) -> Plot | None:
-    results = {}
-    for each in sorted(study["conditions"], key=lambda each: place_of(study, each)):
-        (task, model), saved = place_of(study, each), each["correctness"]
-        title = f"{grid.tasks[task].name}\n{grid.models[model]}\n"
-        results[title] = saved and typed(saved, Correctness)
-    figure = correctness_plots.figure(results)
-    return Plot("correctness", correctness_plots.CAPTION, figure) if figure else None
+def _correctness(sheet: Sheet) -> Plot | None:
+    results = {
+        f"{sheet.ours.tasks[task].name}\n{sheet.ours.models[model]}\n": each.correctness
+        for (task, model), each in sheet.ours.conditions.items()
+    }
+    figure = correctness.figure(results)
+    return Plot("correctness", correctness.CAPTION, figure) if figure else None
+
+
+def _learnability(sheet: Sheet) -> Plot | None:
+    grid, found = sheet.ours, sheet.study.learnability
+    ends_of = {place: each.learnt for place, each in grid.conditions.items()}
+    gains = {place: end.gain for place, end in ends_of.items() if end and np.isfinite(end.gain.low)}
+    if not gains:
+        return None
+    sheet.figure.set_figheight(5.4 + 0.08 * len(gains))
+    axes = sheet.figure.subplots(2, 3, sharey=True)
+    for panel, name in zip(axes.ravel(), LEARNABILITY_MEASURES, strict=True):
+        for (task, model), interval in gains.items():
+            each, (label, colour, marker) = grid.conditions[task, model], grid.tasks[task]
+            label += f", {grid.models[model]}: {each.geometry.phase or 'no phase'}"
+            x, fill = each.level(name), panels.shade(grid, task, model)
+            gain, low, high = ends(interval, 100)
+            panel.plot([x, x], [low, high], color=colour, linewidth=0.9)
+            panel.plot(x, gain, marker, color=colour, mfc=fill, ms=6.5, zorder=3, label=label)
+        panel.axhline(0, color="#555555", linestyle="--", linewidth=0.8)
+        panel.set(xlabel=TITLES[name], xmargin=0.1)
+        panel.locator_params(axis="x", nbins=4)
+        if test := found.correlations.get(name):
+            said = f"p = {test.verdict.p:.2g}" if test.verdict.tested else test.verdict.brief()
+            panel.set_title(f"ρ = {panels.shown(test.spearman, '+.2f')}, {said}", size=9)
+    for panel in axes[:, 0]:
+        panel.set_ylabel("Gain over the mean (%)")
+    handles = axes[0, 0].get_legend_handles_labels()
+    sheet.figure.legend(*handles, loc="outside upper center", ncols=2, fontsize=8)
+    sheet.notes.append(
+        "Lines: 95% intervals over test prompts. Dashed: the control, predicting the mean."
+    )
+    if found.correlations:
+        sheet.notes.append(
+            f"ρ is Spearman's, over {len(gains)} conditions; p is from permuting whole tasks "
+            "and models, corrected for the number of measures."
+        )
+    caption = (
+        "Does it predict learnability? The share of the mean's error on the last state that the "
+        "best predictor removes, against each condition's geometry and phase."
+    )
+    return sheet.plot("learnability", caption)

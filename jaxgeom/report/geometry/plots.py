@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxgeom.analysis.comparison.published import PHASE_POINTS
 from jaxgeom.analysis.geometry import phases
 from jaxgeom.analysis.geometry.result import Geometry
 from jaxgeom.report.blocks import PALETTE, Plot, new_figure
-from jaxgeom.report.geometry.published import PHASE_POINTS
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,19 +6,30 @@ from types import SimpleNamespace
 import numpy as np
 
 from jaxgeom import Trajectories, kernels
-from jaxgeom.analysis.comparison.differences import of_paths, of_starts
-from jaxgeom.analysis.comparison.learnability import MEASURES, cosine_verdict, learnability
+from jaxgeom.analysis.comparison.chains import START_MEASURES, ConditionChains
+from jaxgeom.analysis.comparison.differences import of_like_paths, of_paths, of_starts
+from jaxgeom.analysis.comparison.learnability import cosine_verdict, learnability
 from jaxgeom.analysis.comparison.matching import match
-from jaxgeom.analysis.comparison.result import TITLES
-from jaxgeom.analysis.comparison.sides import START_MEASURES, Side
+from jaxgeom.analysis.comparison.result import LEARNABILITY_MEASURES
 from jaxgeom.analysis.geometry.chains import measure_chains
 from jaxgeom.analysis.geometry.result import Options
+from jaxgeom.analysis.geometry.table import all_rows
+from jaxgeom.statistics.intervals import Interval
 from tests.calibration import data
 from tests.calibration.suite import Case
 
 PROMPTS, WIDTH, STATES = 1200, 32, 20
 OF_STARTS = tuple(f"comparison.{name}" for name in START_MEASURES)
-OF_PATHS = tuple(f"comparison.{name}" for name in TITLES if name not in START_MEASURES)
+OF_PATHS = tuple(
+    f"comparison.{name}"
+    for name in (
+        *("d95_local", "alignment", "coherence", "other", "alignment_finished", "alignment_cut"),
+        *("alignment_no_loop", "coherence_no_loop", "d95_local_equal_length"),
+    )
+)
+# The user's measures: one with a long tail, and a yes or no that is mostly no.
+ROWS = {name: row for name, row in all_rows(["skewed", "rare"]).items() if row.of != "start"}
+OTHERS = [name for name, row in ROWS.items() if not row.of_paper]
 # With few prompts, the pairs that ended alike are too few to be tested.
 OF_ALL_PATHS = tuple(q for q in OF_PATHS if not q.endswith(("finished", "cut")))
 COSINE, LEARNABILITY = "comparison.operator_cosine", "comparison.learnability"
@@ -32,6 +43,9 @@ def measured(chains, samples=1):
         "usable": passed.usable,
         "prompt_key": np.char.add("prompt ", (np.arange(len(chains)) // samples).astype(str)),
     }
+    reach = np.linalg.norm(passed.ends - passed.starts, axis=1)
+    columns["skewed"] = np.exp((reach - reach.mean()) / reach.std())
+    columns["rare"] = (reach > np.quantile(reach, 0.9)).astype(float)
     return columns, passed.starts, passed.ends, samples
 
 
@@ -55,25 +69,31 @@ def real_pool():
     return measured(data.real_chains())
 
 
-def side(rng, source, prompts, seed):
+def side(rng, source, prompts, seed, measures):
     """Stop reasons and loops are marked at random."""
     columns, starts, ends, samples = source
     rows = (samples * prompts[:, None] + np.arange(samples)).ravel()
     columns = {name: values[rows] for name, values in columns.items()}
     columns["stop_reason"] = np.where(rng.random(len(rows)) < 0.4, "length", "stop")
     columns["looping"] = rng.random(len(rows)) < 0.1
-    return Side(None, columns, starts[rows], ends[rows], True, Options(seed=seed))
+    columns |= {"order": np.arange(len(rows)), "draw": columns["prompt_key"]}
+    return ConditionChains(
+        None, columns, measures, starts[rows], ends[rows], True, Options(seed=seed)
+    )
 
 
-def compared(rng, first, second=None, *, sizes, starts=True):
+def compared(rng, first, second=None, *, sizes, starts=True, others=OTHERS):
+    """Each of the `others` has a test of its own, so one of them stands for all."""
+    other = others[rng.spawn(1)[0].integers(len(others))]
+    measures = {name: row for name, row in ROWS.items() if row.of_paper or name == other}
     sources = first(), (second or first)()
     count = len(sources[0][1]) // sources[0][3]
     dealt = np.split(rng.permutation(count), np.cumsum(np.minimum(sizes, count // 2)))
     # One seed would take the larger side's share from the same corner of the pool every time.
     seed = int(rng.integers(2**31)) if sizes[0] != sizes[1] else 0
-    sides = tuple(side(rng, *each, seed) for each in zip(sources, dealt, strict=False))
+    sides = tuple(side(rng, *each, seed, measures) for each in zip(sources, dealt, strict=False))
     matching = match(sides)
-    found = of_paths(sides, matching) | (of_starts(sides, matching) if starts else {})
+    found = of_paths(matching) | of_like_paths(matching) | (of_starts(matching) if starts else {})
     return [each.verdict for each in found.values()]
 
 
@@ -82,6 +102,12 @@ def cosines(rng, prompts, samples=1, gain=0.0):
     keys = np.repeat(np.arange(prompts), samples)
     errors = rng.lognormal(-3, 1, (2, prompts))[:, keys] * rng.lognormal(0, 0.3, (2, len(keys)))
     return [cosine_verdict(errors[0] - errors[1] + gain, keys)]
+
+
+def trained(task, model, geometry, gain):
+    """What `learnability` reads of a condition."""
+    end = SimpleNamespace(gain=Interval(gain, 0, 1, 30), train=90, verdicts={})
+    return SimpleNamespace(task=task, model=model, level=geometry.get, learnt=end)
 
 
 def learnt(rng, tasks, models, relation=0.0):
@@ -95,14 +121,14 @@ def learnt(rng, tasks, models, relation=0.0):
         )
         return (parts[0] + 0.7 * parts[1] + 0.3 * parts[2]).ravel()
 
-    gains, geometry = trait(), {name: trait() for name in MEASURES}
+    gains, geometry = trait(), {name: trait() for name in LEARNABILITY_MEASURES}
     geometry["compactness"] += relation * gains
     conditions = [
-        SimpleNamespace(
-            task=f"task {place // models}",
-            model=f"model {place % models}",
-            at_common_n={name: values[place] for name, values in geometry.items()},
-            operators={"end": {"gain": {"estimate": gain, "low": 0}, "train": 90, "verdicts": {}}},
+        trained(
+            f"task {place // models}",
+            f"model {place % models}",
+            {name: values[place] for name, values in geometry.items()},
+            gain,
         )
         for place, gain in enumerate(gains)
     ]
@@ -155,6 +181,7 @@ CASES = [
             first=pool,
             second=partial(pool, walk=1.0, drift=25.0),
             sizes=(128, 128),
+            others=["directness"],
             starts=False,
         ),
         planted={question: -1 if "d95" in question else 1 for question in OF_PATHS},

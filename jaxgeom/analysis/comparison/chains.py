@@ -12,6 +12,7 @@ from jaxgeom.analysis.comparison.result import Condition
 from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.analysis.geometry.starts import measure_starts, random_orders
+from jaxgeom.analysis.geometry.table import ChainMeasure
 
 START_MEASURES = ("d_mle", "d95_global", "gl_ratio", "silhouette", "clusters")
 SPLITS = 32
@@ -20,15 +21,17 @@ SPLITS = 32
 class StartValues(NamedTuple):
     whole: dict[str, float]
     halves: dict[str, np.ndarray]
-    """[2 splits]: both halves of each split. Sides of one size are split alike."""
+    """[2 splits]: both halves of each split. Conditions of one size are split alike."""
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
-    """Per-chain values, each with one row per chain."""
+class ConditionChains:
+    """What a comparison needs of one condition. Every array has a row for each chain."""
 
     condition: Condition
     columns: Mapping[str, np.ndarray]
+    measures: Mapping[str, ChainMeasure]
+    """The columns that are per-chain measures."""
     starts: np.ndarray
     ends: np.ndarray
     has_prompts: bool
@@ -37,45 +40,35 @@ class Side:
     _measured: dict[bytes, StartValues] = field(default_factory=dict)
 
     @cached_property
-    def order(self) -> np.ndarray:
-        """Each chain's rank by a hash of its states. Older folders of results have only rows."""
-        return self.columns.get("order", np.arange(len(self.starts)))
-
-    @cached_property
-    def draw_of(self) -> np.ndarray:
-        return self.columns.get("draw", self.columns["prompt_key"])
-
-    @cached_property
-    def draws(self) -> list[list[int]]:
+    def by_prompt(self) -> list[list[int]]:
         """The usable chains of each prompt, with any exact copies of them.
 
-        The order is random, and the same on every side that has the same prompts.
+        The order is random, and the same in every condition that has the same prompts.
         """
-        keys = self.columns["prompt_key"]
 
         def place(row: int) -> tuple[bytes, int]:
-            prompt = keys[row] if self.has_prompts else ""
-            return hashlib.sha256(f"{self.options.seed} {prompt}".encode()).digest(), self.order[
-                row
-            ]
+            key = (
+                f"{self.options.seed} {self.columns['prompt_key'][row] if self.has_prompts else ''}"
+            )
+            return hashlib.sha256(key.encode()).digest(), self.columns["order"][row]
 
         found: dict[object, list[int]] = {}
         for row in sorted(np.flatnonzero(self.columns["usable"]).tolist(), key=place):
-            found.setdefault(self.draw_of[row], []).append(row)
+            found.setdefault(self.columns["draw"][row], []).append(row)
         return list(found.values())
 
     @cached_property
-    def firsts(self) -> np.ndarray:
-        return np.array([rows[0] for rows in self.draws], int)
+    def first_rows(self) -> np.ndarray:
+        return np.array([rows[0] for rows in self.by_prompt], int)
 
-    def of_draws(self, column: str) -> list[str]:
-        return list(map(str, self.columns[column][self.firsts]))
+    def of_prompts(self, column: str) -> list[str]:
+        return list(map(str, self.columns[column][self.first_rows]))
 
     @cached_property
     def start_rows(self) -> np.ndarray:
         """The chains that stand for their prompts in the start-state measures."""
-        distinct = {self.starts[row].tobytes(): row for row in reversed(self.firsts)}
-        return self.firsts[np.isin(self.firsts, list(distinct.values()))]
+        distinct = {self.starts[row].tobytes(): row for row in reversed(self.first_rows)}
+        return self.first_rows[np.isin(self.first_rows, list(distinct.values()))]
 
     @cached_property
     def moves(self) -> Displacements:
@@ -92,24 +85,20 @@ class Side:
             return StartValues(dict.fromkeys(START_MEASURES, np.nan), {})
         orders = random_orders(len(rows), SPLITS, self.options.seed)
         # In the order that seeds k-means, so that a whole run gives what `analyze` does.
-        ranked = np.argsort(self.order[rows])
+        ranked = np.argsort(self.columns["order"][rows])
         rows, places = rows[ranked], np.argsort(ranked)
         orders = places.astype(np.int32)[np.concatenate([orders, orders[:, ::-1]])]
         found = measure_starts(self.starts[rows], replace(self.options, controls=False), orders)
-        prompts = np.unique(self.draw_of, return_inverse=True)[1]
+        prompts = np.unique(self.columns["draw"], return_inverse=True)[1]
 
         def local_d95(chosen: np.ndarray) -> float:
             values = self.columns["d95_local"][np.isin(prompts, prompts[chosen])]
             return float(np.nanmedian(values)) if np.isfinite(values).any() else np.nan
 
         best = found.clustering if found.clustering and found.clustering.k > 0 else None
-        whole = {
-            "d_mle": float(np.median(found.pointwise_mle)),
-            "d95_global": found.d95,
-            "gl_ratio": found.d95 / local_d95(rows),
-            "silhouette": float(best.silhouette) if best else np.nan,
-            "clusters": float(best.k) if best else np.nan,
-        }
+        clustering = (best.silhouette, best.k) if best else (np.nan, np.nan)
+        values = np.median(found.pointwise_mle), found.d95, found.d95 / local_d95(rows), *clustering
+        whole = dict(zip(START_MEASURES, map(float, values), strict=True))
         if not (half := found.halves):
             return StartValues(whole, {})
         ratios = half.d95 / [local_d95(rows[chosen]) for chosen in half.rows]

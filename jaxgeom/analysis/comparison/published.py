@@ -50,3 +50,11 @@ PHASE_POINTS = {
     for size, model in enumerate(MODELS)
 }
 """Alignment and silhouette, of the only conditions for which it prints both."""
+
+RECORD = {
+    "source": "Anderson, The Geometry of Thought: as printed there, not measured here",
+    "models": MODELS,
+    "values": PUBLISHED,
+    "alignment_change": ALIGNMENT_CHANGE,
+}
+"""What a saved study carries of them."""
