@@ -30,7 +30,7 @@ def test_older_results_keep_their_numbers_and_ask_for_new_verdicts(make_run, tmp
     write_result(tmp_path, "study", saved)
     write_result(tmp_path, "correctness", saved["conditions"][0]["correctness"])
 
-    auroc = found.conditions[0].correctness["measures"]["geometry.coherence"]["auroc"]["estimate"]
+    auroc = found.conditions[0].correctness.measures["geometry.coherence"].auroc.estimate
     for section in study.SECTION, correctness.SECTION:
         blocks = section.tables(section.result.read(tmp_path))
         shown = str([each.cells() if isinstance(each, Table) else each.text for each in blocks])

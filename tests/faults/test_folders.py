@@ -73,7 +73,7 @@ def refused(folder, message):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(JaxgeomError, match=message):
         patch.setattr(geometry, "measure_geometry", None)
         patch.setattr(energy, "measure_energy", None)
-        patch.setattr(compare, "read_side", None)
+        patch.setattr(compare.conditions, "read_condition", None)
         yield
     assert contents(folder) == before
 
