@@ -69,6 +69,9 @@ class Completion:
     rewrites: tuple[Rewrite, ...] = ()
     layers: np.ndarray | None = None  # [T+1 layers d], or pooled [2 layers d], if they are kept
 
+    def __repr__(self) -> str:
+        return f"Completion({self.index}, states={self.states.shape}, {self.stop_reason!r})"
+
     def without_attention(self) -> "Completion":
         """Attention is by far its largest part, so this is the form to keep or to queue."""
         follow_up = self.follow_up and self.follow_up.without_attention()

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 import jaxgeom
 from jaxgeom.cli.app import app
+from jaxgeom.engine import Completion
 from jaxgeom.pipeline.collection.settings import Collection
 
 
@@ -64,6 +65,11 @@ def test_a_slice_is_a_run_of_those_chains(run):
     with pytest.raises(jaxgeom.JaxgeomError, match="give the whole run"):
         jaxgeom.measure_topology(run[:3])
     assert not (run.path / "results").exists()
+
+
+def test_a_completion_shows_no_arrays():
+    done = Completion(3, np.zeros(99, int), np.zeros((100, 8)), np.zeros(99), "stop")
+    assert repr(done) == "Completion(3, states=(100, 8), 'stop')"
 
 
 def test_a_run_shows_itself(run):

@@ -41,7 +41,8 @@ def engine_for(
 ) -> Engine:
     names = ("temperature", "seed", "batch_size", "device_memory")
     given = {name: getattr(settings, name) for name in names}
-    given["layers"] = Capture(settings.layers or (), settings.pool_layers)
+    if settings.layers is not None:
+        given["layers"] = Capture(settings.layers, settings.pool_layers)
     return Engine(decoder, stop_tokens, **given | options)
 
 
