@@ -113,8 +113,8 @@ def stored_bytes(
 def _decode(
     job: Job, requests: list[Request], writer: RunWriter | None, watcher: AttentionWatcher | None
 ) -> None:
-    watching: dict[str, Any] = {"attention": bool(watcher), "heads": watcher and watcher.heads}
-    new_engine = partial(job.engine, **watching, scratch=writer and writer.folder)
+    heads, scratch = watcher and watcher.heads, writer and writer.folder
+    new_engine = partial(job.engine, attention=bool(watcher), heads=heads, scratch=scratch)
     free = partial(free_beside_weights, cap_gb=job.workload.settings.device_memory)
     placed = best_placement(job.candidates, requests, free, new_engine)
     with hosts.all_or_none():
