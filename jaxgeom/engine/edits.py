@@ -41,7 +41,7 @@ def tabulate(
     # Rounded up, so that another number of requests seldom means another program.
     shape = max(map(len, distinct)), 2 ** (len(distinct) - 1).bit_length()
     numeric = (np.full(shape, -1, np.int32) for _ in Edit._fields[:-1])
-    table = Edit(*numeric, np.zeros((*shape, len(distinct[1][0].vector)), np.float32))
+    table = Edit._make([*numeric, np.zeros((*shape, len(distinct[1][0].vector)), np.float32)])
     for number, placed in enumerate(distinct):
         for depth, edit in enumerate(placed):
             for column, value in zip(table, edit, strict=True):

@@ -146,7 +146,7 @@ class Decoder(nnx.Module):
         length, outer = ids.shape[1], self.embedding_and_head
         positions = jnp.arange(ids.size) % length
         taps = Taps(self._tabulate(edits, positions), inputs=bool(numbers))
-        x, kept = outer.embed(jnp.clip(ids.ravel(), 0, self.config.vocab - 1)), []
+        x, kept = outer.embed(jnp.clip(ids.ravel(), 0, self.config.vocab - 1)), list[Any]()
         for number, layer in enumerate(self.layers):
             x, given = _run_layer(layer, x, taps, number, positions, length, self.mesh)
             kept.append(given if number in numbers else None)
