@@ -94,7 +94,14 @@ class Correctness(Result):
             vars(self)["sentences"] = [NO_VERDICT.sentence("these measures", "chance")]
 
     def to_frame(self) -> DataFrame:
-        """One row per measure."""
+        """The AUROCs and verdicts as a table.
+
+        Returns:
+          One row per measure, with such columns as `auroc_estimate` and `verdict_outcome`.
+
+        Example:
+          jaxgeom.measure_correctness("runs/demo").to_frame().query("predicts == True")
+        """
         import pandas as pd
 
         rows = [{"measure": name, **asdict(each)} for name, each in self.measures.items()]

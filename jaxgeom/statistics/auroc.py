@@ -13,7 +13,7 @@ _floats = partial(np.asarray, dtype=float)
 
 
 def ranked(values: np.ndarray) -> np.ndarray:
-    """Each column's ranks from 1, with ties averaged and NaN kept. scipy.stats is slow to import."""
+    """Each column's ranks from 1, ties averaged and NaN kept. scipy.stats is slow to import."""
     import pandas as pd
 
     return pd.DataFrame(values).rank().to_numpy(copy=True).reshape(values.shape)

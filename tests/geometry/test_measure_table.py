@@ -66,6 +66,8 @@ def test_a_row_and_a_users_function_reach_every_result(run):
         assert [each[keys[title]] for each in browser["chains"]] == pytest.approx(values, rel=1e-5)
     assert {f"geometry.{name}" for name in MEASURES} < set(scored)
     assert set(saved) - RESERVED == {AWKWARD}
+    compared = jaxgeom.compare({"a": run, "b": run}).pairs[0]
+    assert {*expected, "directness"} < {*compared.differences, *compared.controls}
     assert "</script><b>" not in page.read_text() + found._repr_html_()
     assert Geometry.read(run.path) == found and len(repr(found).splitlines()) < 6
 

@@ -109,6 +109,20 @@ def test_chains_without_a_tokenizer_or_without_text_are_browsed_too(
     assert page.is_hidden("#words") and page.text_content("#value-turn") == "–"
 
 
+def test_the_browser_shows_and_filters_by_the_users_labels(open_page, awkward, tmp_path):
+    states = np.random.default_rng(0).normal(size=(6, 5, 64))
+    labels = {awkward[0]: awkward * 2}
+    chains = jaxgeom.Trajectories.from_arrays(states, correct=[1, 0] * 3, labels=labels)
+    jaxgeom.analyze(chains, tmp_path, measures={"name": np.max}, controls=False)
+    page = open_page(jaxgeom.write_report(tmp_path).parent)
+    page.select_option("#filter", f"{awkward[0]}: {awkward[1]}")
+    page.select_option("#order", label="name")
+    assert page.text_content("#count") == "2 of 6 chains" and page.is_hidden("#words")
+    facts = dict(zip(*(page.locator(tag).all_text_contents() for tag in ("dt", "dd")), strict=True))
+    assert facts[awkward[0]] == awkward[1] and facts["Outcome"] == "wrong"
+    assert float(facts["name"]) == pytest.approx(states[1].max(), abs=1e-3)
+
+
 def test_texts_stay_text_in_the_page_and_the_tables(reported_run, texts):
     page = (reported_run.path / "report.html").read_text()
     assert re.findall("<script[^>]*>", page) == [

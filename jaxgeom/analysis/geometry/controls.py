@@ -1,6 +1,5 @@
 """Each result beside its control, and the verdict on whether they differ."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 
@@ -10,7 +9,7 @@ from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.gaussian import BesideGaussian
 from jaxgeom.analysis.geometry.result import Control, Geometry, is_near_bound
 from jaxgeom.analysis.geometry.starts import FEWEST_TO_HALVE, Halves
-from jaxgeom.analysis.geometry.summaries import SUMMARIES
+from jaxgeom.analysis.geometry.summaries import SUMMARIES, Columns
 from jaxgeom.analysis.geometry.table import MEASURES, PREFIXES
 from jaxgeom.statistics.intervals import OfWeights, ratios, spread_interval, weighted_interval
 from jaxgeom.statistics.permutations import permutation_p, permuted_labels, sign_flip_test
@@ -26,8 +25,7 @@ from jaxgeom.statistics.verdict import (
 FLOAT32_ROUNDING = 1e-6
 PERMUTATIONS = 499
 EQUAL_SUBSETS = 100
-
-Columns = Mapping[str, np.ndarray]
+_LOOPING = ("in a repetition loop", "without one")
 
 
 def _untested(name: str, subject: str, reference: str, need: str) -> Control:
@@ -107,17 +105,15 @@ def stop_reason(
 def loop_alignment(
     moves: Displacements, looping: np.ndarray, draws: np.ndarray, seed: int
 ) -> Control:
-    rows, kinds = moves.rows, ("in a repetition loop", "without one")
-    return _alignment_between(
-        "alignment_loops", kinds, moves, rows, looping[rows], draws[rows], seed
-    )
+    name, rows = "alignment_loops", moves.rows
+    return _alignment_between(name, _LOOPING, moves, rows, looping[rows], draws[rows], seed)
 
 
 def loop_coherence(columns: Columns, draws: np.ndarray, seed: int) -> Control:
     name, rows = "coherence_loops", np.argsort(columns["order"])
     rows = rows[np.isfinite(columns["coherence"][rows])]
     values, looping, draws = columns["coherence"][rows], columns["looping"][rows], draws[rows]
-    subject, reference = _groups("coherence", ("in a repetition loop", "without one"), looping)
+    subject, reference = _groups("coherence", _LOOPING, looping)
     if not _are_enough(draws[looping], draws[~looping]):
         return _untested(name, subject, reference, f"{FEWEST_PROMPTS} prompts of each kind")
     effect = weighted_interval(_gap, values, looping, groups=draws, seed=seed)
@@ -232,7 +228,7 @@ def loop_notes(columns: Columns) -> list[str]:
     if not looping.any():
         return []
     others = [
-        f"{row.title.lower()} is {SUMMARIES[row.summary][0](values):{row.spec}}"
+        f"{row.title.lower()} is {SUMMARIES[row.summary](values):{row.spec}}"
         for name, row in MEASURES.items()
         if row.of_paper and row.function
         if len(values := columns[name][~looping & np.isfinite(columns[name])])

@@ -8,11 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxgeom import kernels
-from jaxgeom.analysis.accuracy import why_not_measurable
 from jaxgeom.analysis.geometry.result import LayerProfile, Layers
 from jaxgeom.analysis.padding import padded
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.statistics.auroc import auroc_interval
 from jaxgeom.statistics.intervals import mean_interval
 from jaxgeom.store.run import Run
 
@@ -21,8 +19,6 @@ NEIGHBOURS = 10
 
 def measure_layers(run: Run, *, seed: int = 0) -> Layers:
     """Dimension, curvature and Chain-of-Embedding profiles over a run's captured layers."""
-    import pandas as pd
-
     identity = run.manifest["identity"]
     usable = [i for i, record in enumerate(run.records) if record.stop_reason != "non_finite"]
     if not usable:
@@ -31,9 +27,8 @@ def measure_layers(run: Run, *, seed: int = 0) -> Layers:
     usable.sort(key=lambda index: (run.records[index].prompt_hash, run.records[index].text))
     run.layer_states(usable[0])  # refuses a run without layers
     layers = identity["layers"]
-    records = [run.records[index] for index in usable]
-    prompts = np.unique([record.prompt_hash for record in records], return_inverse=True)[1]
-    distinct = np.unique(prompts, return_index=True)[1]
+    hashes = [run.records[index].prompt_hash for index in usable]
+    _, distinct, prompts = np.unique(hashes, return_index=True, return_inverse=True)
     rng, per_token = np.random.default_rng(seed), not identity["pool_layers"]
 
     angles = np.full((2, len(usable), len(layers)), np.nan)
@@ -57,27 +52,15 @@ def measure_layers(run: Run, *, seed: int = 0) -> Layers:
             dimensions.append(_dimensions(means.reshape(-1, run.width)[distinct], rng))
 
     moves, turns, real, complex_ = map(np.array, zip(*depths, strict=True))
-    profiles = [
-        LayerProfile(
-            layer,
-            *dimensions[place],
-            *(
-                mean_interval(each[:, place], prompts, seed=seed)
-                for each in (*angles, moves, turns)
-            ),
-        )
-        for place, layer in enumerate(layers)
+    intervals = [
+        [mean_interval(values, prompts, seed=seed) for values in of_layer]
+        for of_layer in np.stack([*angles, moves, turns]).transpose(2, 0, 1)
     ]
-    scores = {"coe_r": real, "coe_c": complex_, "length": run.lengths[usable] - 1}
-    scores["mean_logprob"] = np.array([record.mean_logprob for record in records], float)
-    correct = np.array([record.correct for record in records], float)
-    auroc = {}
-    if not why_not_measurable(correct, prompts):
-        auroc = {name: auroc_interval(score, correct, prompts) for name, score in scores.items()}
-    keys = {name: np.array([getattr(r, name) for r in records]) for name in ("example", "sample")}
-    excluded = len(run) - len(usable)
-    table = pd.DataFrame(keys | scores, usable).sort_index(ignore_index=True)
-    return Layers(profiles, len(distinct), len(usable), excluded, per_token, auroc, table=table)
+    profiles = [LayerProfile(x, *dimensions[i], *intervals[i]) for i, x in enumerate(layers)]
+    keys = run.to_frame().loc[usable, ["example", "sample", "mean_logprob"]]
+    table = keys.assign(coe_r=real, coe_c=complex_, length=run.lengths[usable] - 1)
+    counts = len(distinct), len(usable), len(run) - len(usable)
+    return Layers(profiles, *counts, per_token, table=table.sort_index(ignore_index=True))
 
 
 @jax.jit

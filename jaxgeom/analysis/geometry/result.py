@@ -167,7 +167,14 @@ class Geometry(Result):
         return _OF_ALL_CHAINS[name]
 
     def to_frame(self) -> DataFrame:
-        """One row per chain, in input order; NaN where a chain was left out of a measure."""
+        """The values of each chain, as they are saved in results/geometry.parquet.
+
+        Returns:
+          One row per chain, in input order; NaN where a chain was left out of a measure.
+
+        Example:
+          geometry.to_frame().groupby("correct")["directness"].mean()
+        """
         return self.table.copy()
 
     def headlines(self) -> list[str]:
@@ -210,7 +217,6 @@ class Layers(Result):
     chains: int
     excluded: int  # non-finite chains
     per_token: bool
-    auroc: dict[str, Interval]  # for correctness; empty without enough of both outcomes
 
     def headlines(self) -> list[str]:
         return [f"{len(self.profiles)} layers of {self.chains:,} chains"]

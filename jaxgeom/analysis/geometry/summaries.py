@@ -1,6 +1,6 @@
 """A per-chain measure as one number, with its interval and the chains that it leaves out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from jaxgeom.statistics.intervals import mean_interval, median_interval
 from jaxgeom.statistics.verdict import FEWEST_PROMPTS
 
 Columns = Mapping[str, Any]
-SUMMARIES = {"mean": (np.mean, mean_interval), "median": (np.median, median_interval)}
+SUMMARIES: dict[str, Callable[..., Any]] = {"mean": np.mean, "median": np.median}
 
 
 def summarised(row: ChainMeasure, columns: Columns, options: Options) -> Measure:
@@ -22,10 +22,11 @@ def summarised(row: ChainMeasure, columns: Columns, options: Options) -> Measure
     excluded = unusable(columns) | counted(causes)
     if not known.any():
         return Measure(np.nan, 0, excluded, f"it needs {row.needs.format(fewest=row.fewest)}")
-    (summary, interval_of), interval = SUMMARIES[row.summary], None
+    summary, interval = SUMMARIES[row.summary], None
     # A bootstrap of a few prompts cannot reach beyond them, so it covers far less than 95%.
     if options.controls and len(np.unique(draws[known])) >= FEWEST_PROMPTS:
         resampled = columns["alignment_influence"] if row.of == "ends" else values
+        interval_of = mean_interval if row.summary == "mean" else median_interval
         interval = interval_of(resampled, draws, seed=options.seed)
     return Measure(float(summary(values[known])), int(known.sum()), excluded, interval=interval)
 

@@ -5,7 +5,7 @@ import numpy as np
 from jaxgeom.analysis.geometry.result import LayerProfile, Layers
 from jaxgeom.report.blocks import Plot, Table, Text, new_figure
 from jaxgeom.report.section import Section
-from jaxgeom.report.wording import ends, interval
+from jaxgeom.report.wording import ends
 from jaxgeom.statistics.intervals import Interval
 
 _PANELS = {
@@ -16,12 +16,6 @@ _PANELS = {
     },
     "Turning angle (radians)": {"turning": "Turning", "turning_shuffled": "Turning, shuffled"},
     "Change from the layer before": {"move": "Move", "turn": "Turn"},
-}
-_SCORES = {
-    "coe_r": "CoE-R",
-    "coe_c": "CoE-C",
-    "length": "Length (control)",
-    "mean_logprob": "Mean log-probability (control)",
 }
 
 
@@ -38,21 +32,13 @@ def tables(result: Layers) -> list[Text | Table]:
             "Layer 0 is the embedding, and the model's last is after the final norm. The controls "
             "shuffle each coordinate over the chains (d_mle) and a chain's states in time "
             "(turning). Move and turn are relative to those from the first layer shown to the "
-            "last. Dimensions need more than ten prompts."
+            "last. Dimensions need more than ten prompts. The Chain-of-Embedding scores, CoE-R and "
+            "CoE-C, are tested in the section on correctness, if the chains have grades."
         ),
     ]
     if not result.per_token:
         blocks.append(Text("Turning is not measurable: this run pooled its layers over tokens."))
-    if not result.auroc:
-        reason = "it needs ten prompts with a correct chain and ten with a wrong one"
-        blocks.append(Text(f"Whether the scores predict correctness is not measurable: {reason}."))
-        return blocks
-    scores = [(title, interval(result.auroc[key])) for key, title in _SCORES.items()]
-    caption = (
-        "AUROC of the Chain-of-Embedding scores for a correct answer; 0.5 is chance. The section "
-        "on correctness has the verdicts, with length held fixed"
-    )
-    return [*blocks, Table(caption, ("Score", "AUROC [95%]"), scores, "auroc")]
+    return blocks
 
 
 def plots(result: Layers) -> list[Plot]:
