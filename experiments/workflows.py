@@ -58,9 +58,11 @@ def geometry_experiment(collection: Collection, out: Path) -> None:
 
 def obqa_experiment(collection: Collection, out: Path) -> None:
     """The Hamiltonian paper's analysis of the eOBQA chains."""
-    from jaxgeom.pipeline.energy.measure import reproduce_obqa
+    from jaxgeom.chains.eobqa import download_eobqa
+    from jaxgeom.pipeline.energy.measure import energy
 
-    reproduce_obqa(out, data=collection.data, model=collection.model, limit=collection.limit)
+    data = download_eobqa(out) if collection.data is None else collection.data
+    energy(data, out, model=collection.model, limit=collection.limit, published=True)
     _show(out, "energy")
 
 

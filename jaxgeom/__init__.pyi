@@ -4,8 +4,7 @@ from . import models as models
 from .analysis.comparison.result import Study as Study
 from .analysis.correctness import Correctness as Correctness
 from .analysis.energy.embedding import EmbeddedChains as EmbeddedChains
-from .analysis.energy.ranking import rank_chains as rank_chains
-from .analysis.energy.result import measure_energy as measure_energy
+from .analysis.energy.measure import measure_energy as measure_energy
 from .analysis.geometry.measure import measure_geometry as measure_geometry
 from .analysis.geometry.result import Geometry as Geometry
 from .analysis.topology.diagram import Diagram as Diagram
@@ -21,6 +20,9 @@ from .pipeline.collection.collect import collect as collect
 from .pipeline.comparison.compare import compare as compare
 from .pipeline.correctness.measure import measure_correctness as measure_correctness
 from .pipeline.energy.classifier import train_classifier as train_classifier
+from .pipeline.energy.measure import energy as energy
+from .pipeline.energy.rank import rank as rank
+from .pipeline.energy.rank import rank_chains as rank_chains
 from .pipeline.geometry.analyze import analyze as analyze
 from .pipeline.operators.arrays import fit_operator as fit_operator
 from .pipeline.operators.predict import predict as predict

@@ -9,13 +9,13 @@ from jaxgeom.errors import JaxgeomError, option
 class Recipe:
     """AdamW with a cosine schedule. The defaults are those of *The Geometry of Thought*, 3.5.1.
 
-    Args:
-      learning_rate: at the peak of the schedule.
-      batch_size: the rows in a step.
-      epochs: the passes over the training rows. That of least validation loss is kept.
-      weight_decay: the paper gives none; this is PyTorch's default.
-      warmup: the share of all steps over which the learning rate rises from zero.
-      clip_norm: the largest global norm of a gradient, or None.
+    Attributes:
+      learning_rate: At the peak of the cosine schedule.
+      batch_size: The chains in a training step.
+      epochs: Passes over the training rows. The one of least validation loss is kept.
+      weight_decay: AdamW's. The paper gives none, so the default is PyTorch's.
+      warmup: The share of all steps over which the learning rate rises from zero.
+      clip_norm: The largest global norm of a gradient, or None.
 
     Example:
       >>> Recipe(learning_rate=3e-3).epochs

@@ -22,7 +22,8 @@ def labelled(folder: Path, sources: inputs.Sources, *, questions: int) -> None:
 
     from jaxgeom.chains.sources import load_chains
     from jaxgeom.models import Checkpoint
-    from jaxgeom.training.classifier import FINE_TUNING, ChainClassifier, split_chains
+    from jaxgeom.recipe import FINE_TUNING
+    from jaxgeom.training.classifier import ChainClassifier, split_chains
     from jaxgeom.training.loop import epoch_order
     from jaxgeom_models.bert.classifier import BertClassifier
     from jaxgeom_models.bert.packing import pack, row_width
@@ -65,7 +66,7 @@ def saved(out: Path) -> Answer:
 
 
 def train(folder: Path) -> Call:
-    from jaxgeom.training.classifier import FINE_TUNING
+    from jaxgeom.recipe import FINE_TUNING
 
     def call(out: Path) -> Answer:
         recipe = dataclasses.replace(FINE_TUNING, epochs=1)

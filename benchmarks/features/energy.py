@@ -42,14 +42,17 @@ def distinct_texts(rows: list[dict[str, Any]], with_ends: bool = True) -> list[s
 
 
 def saved(out: Path) -> Answer:
-    frame = read_per_example(out, "energy")
+    return compared(read_per_example(out, "energy"))
+
+
+def compared(frame: Any) -> Answer:
     return {name: frame[name].to_numpy() for name in COMPARED}
 
 
 def analysis(folder: Path) -> Call:
     encoder = jaxgeom.models.TextEncoder.load()
-    return lambda out: (
-        jaxgeom.measure_energy(folder / "chains.jsonl", model=encoder).measures.values
+    return lambda out: compared(
+        jaxgeom.measure_energy(folder / "chains.jsonl", model=encoder).table
     )
 
 
@@ -61,7 +64,7 @@ def embedding(folder: Path, chains: int) -> Call:
 
 def measures(folder: Path, count: int) -> Call:
     """Every per-chain measure, PCA included, of random two-step chains."""
-    from jaxgeom.analysis.energy.measures import measure_chains
+    from jaxgeom.analysis.energy.chains import measure_chains
 
     vectors = np.random.default_rng(0).random((5 * count, 768), np.float32)
     numbers = np.arange(count)

@@ -45,7 +45,7 @@ def energy(folder: Path, batch_size: int, dtype: str) -> Call:
     """The paper's tables, without jaxgeom's cross-validation, controls and intervals."""
     from benchmarks.peers.energy import measure_chains
     from jaxgeom.analysis.energy.embedding import EmbeddedChains
-    from jaxgeom.analysis.energy.statistics import paper_protocol  # SciPy and scikit-learn alone
+    from jaxgeom.analysis.energy.paper import paper_protocol  # SciPy and scikit-learn alone
 
     encoder = Encoder(batch_size, dtype)
 

@@ -1,8 +1,8 @@
-"""Chains from a row file, a collected run or a list."""
+"""Chains from rows, a collected run or a list."""
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +13,20 @@ from jaxgeom.store.chain import ChainRecord
 from jaxgeom.store.run import Run
 from jaxgeom.tasks import TASKS, Example, grade
 from jaxgeom.tasks.cells import FLAGS, Row
-from jaxgeom.tasks.rows import read_rows
+from jaxgeom.tasks.rows import Data, read_rows, source_name
 
 _LIST = re.compile(r"\s*\[\s*[\"'\]]")
 
-ChainSource = str | Path | Run | TextChains | Iterable[TextChain]
+ChainSource = Data | Run | TextChains
 
 
 def load_chains(
     source: ChainSource, *, split: Split = "sentences", limit: int | None = None
 ) -> TextChains:
-    """The first `limit` chains of a row file, a run or its folder, or a list of `TextChain`s.
+    """The first `limit` chains of some rows, a run or its folder, or a list of `TextChain`s.
 
-    A file has the columns `question` and `steps` (a list, or a text to be divided as `split`
-    says), and may have `answer`, `label` and `id`; or it has eOBQA's. In a run, the question is
+    Rows have the columns `question` and `steps` (a list, or a text to be divided as `split`
+    says), and may have `answer`, `label` and `id`; or they have eOBQA's. In a run, the question is
     the prompt, the answer is the model's own, and the label is whether that was correct.
     """
     if limit is not None and limit < 1:
@@ -34,19 +34,23 @@ def load_chains(
     if isinstance(source, str | Path) and Path(source).is_dir():
         source = Run.open(source)
     if isinstance(source, Run):
-        loaded = _from_run(source, split)
-    elif isinstance(source, str | Path):
-        optional = ("steps", "answer", "label", "id", "Fact1", "Fact2", "Turk", "QID", "Chain#")
-        table = read_rows(source, ["question"], optional)
-        if not any("steps" in row or "Fact1" in row for row in table.rows):
-            raise JaxgeomError(f"{source} has no column 'steps' with a value; add or rename it.")
-        chains = [_from_row(row, split) for row in table.rows]
-        loaded = TextChains(chains, Path(source).name, table.skipped)
-    else:
-        loaded = source if isinstance(source, TextChains) else TextChains(list(source), "a list")
-    if not len(loaded) or not all(isinstance(chain, TextChain) for chain in loaded):
-        raise JaxgeomError(f"Found no chains in {loaded.source}; give at least one TextChain.")
-    return dataclasses.replace(loaded, chains=loaded.chains[:limit])
+        source = _from_run(source, split)
+    elif isinstance(source, Iterator):
+        source = list(source)
+    if isinstance(source, list | tuple) and all(isinstance(x, TextChain) for x in source):
+        source = TextChains(source, "a list")
+    chains = source if isinstance(source, TextChains) else _from_rows(source, split)
+    if not len(chains):
+        raise JaxgeomError(f"Found no chains in {chains.source}; give at least one TextChain.")
+    return dataclasses.replace(chains, chains=chains.chains[:limit])
+
+
+def _from_rows(data: Data, split: Split) -> TextChains:
+    optional = ("steps", "answer", "label", "id", "Fact1", "Fact2", "Turk", "QID", "Chain#")
+    table, name = read_rows(data, ["question"], optional), source_name(data)
+    if not any("steps" in row or "Fact1" in row for row in table.rows):
+        raise JaxgeomError(f"{name} has no column 'steps' with a value; add or rename it.")
+    return TextChains([_from_row(row, split) for row in table.rows], Path(name).name, table.skipped)
 
 
 def _from_run(run: Run, split: Split) -> TextChains:
@@ -74,7 +78,8 @@ def _own_answer(record: ChainRecord, identity: dict[str, Any]) -> str | None:
 
 def _from_row(row: Row, split: Split) -> TextChain:
     if "steps" not in row:
-        steps = [row.get("Fact1") or "", row.get("Fact2") or ""] if _has_facts(row) else []
+        facts = [row.get(name) or "" for name in ("Fact1", "Fact2")]
+        steps = facts if "Fact1" in row or "Fact2" in row else []
     elif isinstance(row.value("steps"), str) and not _LIST.match(row.text("steps")):
         steps = split_steps(row.text("steps"), split)
     else:
@@ -86,7 +91,3 @@ def _from_row(row: Row, split: Split) -> TextChain:
         label = FLAGS.get(row.text("Turk").strip().lower(), False)  # also "fact1", "?", ...
     name = row.get("id") or "/".join(row.text(key) for key in ("QID", "Chain#") if key in row)
     return TextChain(row.get("question") or "", steps, row.get("answer") or "", label, name or None)
-
-
-def _has_facts(row: Row) -> bool:
-    return "Fact1" in row or "Fact2" in row

@@ -10,7 +10,19 @@ from jaxgeom.errors import JaxgeomError
 
 @dataclasses.dataclass(frozen=True)
 class TextChain:
-    """`label` says whether the chain is valid. Chains with the same question form a group."""
+    """One chain of reasoning, as text.
+
+    Args:
+      question: chains with the same question form a group.
+      steps: the chain's steps, in order.
+      answer: the answer that they lead to.
+      label: whether the chain is valid, if that is known.
+      id: its name in the results. By default, its place in the input.
+
+    Example:
+      >>> TextChain("What can wind produce?", ["Wind turns turbines.", " "], "power").written_steps
+      ['Wind turns turbines.']
+    """
 
     question: str
     steps: Sequence[str]

@@ -1,13 +1,16 @@
 """`jaxgeom energy`, `rank` and `train-classifier`."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import jaxgeom
-from jaxgeom.chains.splitting import Split
-from jaxgeom.cli.options import Limit
+from jaxgeom.analysis.energy.options import EnergyOptions
+from jaxgeom.cli.options import given_options, with_options
+from jaxgeom.recipe import FINE_TUNING
 
 Source = Annotated[
     Path,
@@ -16,101 +19,56 @@ Source = Annotated[
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="Where results go; by default, the run folder.")
 ]
-Encoder = Annotated[
-    str | None,
-    Option(metavar="ID_OR_DIR", help="A BERT; by default google-bert/bert-base-uncased."),
-]
-Variant = Annotated[
-    Literal["published", "equations", "operational"], Option(help="The definition of H.")
-]
-Pooling = Annotated[Literal["mean", "max", "cls"], Option(help="How tokens become one vector.")]
-Goal = Annotated[
-    Literal["both", "question", "answer"], Option(help="The text that relevance is measured to.")
-]
-Steps = Annotated[Split, Option(help="How a chain written as one text is divided into steps.")]
 
 
-def energy(
-    source: Source,
-    out: Out = None,
-    model: Encoder = None,
-    variant: Variant = "published",
-    pooling: Pooling = "mean",
-    goal: Goal = "both",
-    split: Steps = "sentences",
-    limit: Limit = None,
-) -> None:
+@with_options(EnergyOptions)
+def energy(context: Context, source: Source, out: Out = None, **_: Any) -> None:
     """Embed each step with BERT and run the Hamiltonian analysis, with its controls."""
     from jaxgeom.cli.terminal import show
-    from jaxgeom.pipeline.energy.measure import analyze_energy
 
-    folder = analyze_energy(
-        source,
-        out,
-        model=model,
-        limit=limit,
-        variant=variant,
-        pooling=pooling,
-        goal=goal,
-        split=split,
-    )
-    show(folder, "energy", "correctness")
+    jaxgeom.energy(source, out, **given_options(context, EnergyOptions))
+    show(out or source, "energy", "correctness")
 
 
+@with_options(EnergyOptions)
 def rank(
+    context: Context,
     source: Source,
-    model: Encoder = None,
-    variant: Variant = "published",
-    pooling: Pooling = "mean",
-    goal: Goal = "both",
-    split: Steps = "sentences",
     classifier: Annotated[
         Path | None, Option(metavar="DIR", help="Add this classifier's probability of validity.")
     ] = None,
+    **_: Any,
 ) -> None:
     """Print each question's chains as JSON lines, lowest energy first."""
-    import json
-
     from jaxgeom.store.records import plain
 
-    judge = jaxgeom.ChainClassifier.load(classifier) if classifier else None
-    ranking = jaxgeom.rank_chains(
-        source, model=model, variant=variant, pooling=pooling, goal=goal, split=split
-    )
-    rows = plain(ranking)
-    if judge:
-        chances = judge.predict(ranked.chain for ranked in ranking)
-        rows = [row | {"validity": x} for row, x in zip(rows, chances.tolist(), strict=True)]
-    for row in rows:
+    options = given_options(context, EnergyOptions)
+    for row in plain(jaxgeom.rank(source, classifier=classifier, **options)):
+        if not classifier:
+            del row["validity"]
         chain = row.pop("chain")
         print(json.dumps(row | chain))
 
 
+@with_options(EnergyOptions, without=("variant", "pooling", "goal"))
 def train_classifier(
+    context: Context,
     source: Source,
     out: Out = None,
-    model: Encoder = None,
-    epochs: Annotated[int | None, Option(metavar="N", help="By default 3.")] = None,
-    learning_rate: Annotated[float | None, Option(help="By default 3e-5.")] = None,
+    epochs: Annotated[
+        int, Option(metavar="N", help="Passes over the chains.")
+    ] = FINE_TUNING.epochs,
+    learning_rate: Annotated[float, Option(help="At its peak.")] = FINE_TUNING.learning_rate,
     batch_size: Annotated[
-        int | None, Option(metavar="N", help="About N chains a step; by default 16.")
-    ] = None,
+        int, Option(help="About N chains a step.", metavar="N")
+    ] = FINE_TUNING.batch_size,
     seed: Annotated[int, Option(help="Seeds the split, the order and dropout.")] = 42,
-    split: Steps = "sentences",
-    limit: Limit = None,
+    **_: Any,
 ) -> None:
     """Fine-tune BERT to tell valid chains from invalid ones. The same command resumes."""
-    import dataclasses
-
     from jaxgeom.cli.terminal import show
-    from jaxgeom.pipeline.energy import classifier
-    from jaxgeom.pipeline.energy.measure import output_folder
-    from jaxgeom.training.classifier import FINE_TUNING
 
-    given: dict = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
-    recipe = dataclasses.replace(FINE_TUNING, **{k: v for k, v in given.items() if v is not None})
-    folder = output_folder(source, out)
-    classifier.train_classifier(
-        source, folder, model=model, recipe=recipe, seed=seed, split=split, limit=limit
-    )
-    show(folder, "classifier")
+    recipe = replace(FINE_TUNING, epochs=epochs, learning_rate=learning_rate, batch_size=batch_size)
+    options = given_options(context, EnergyOptions)
+    jaxgeom.train_classifier(source, out, recipe=recipe, seed=seed, **options)
+    show(out or source, "classifier")

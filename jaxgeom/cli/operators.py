@@ -1,12 +1,12 @@
 """`jaxgeom train-operators` and `jaxgeom predict`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import jaxgeom
-from jaxgeom.cli.options import Data, Limit, MeshShape
+from jaxgeom.cli.options import Data, Limit, MeshShape, given_options, with_options
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.recipe import Recipe
 
@@ -14,7 +14,9 @@ KINDS = "linear, mlp, deeponet, turbo, spectral_kan, ridge or ridge_velocity"
 SHOWN_ANSWERS = 20
 
 
+@with_options(Recipe, without=("warmup", "clip_norm"))
 def train_operators(
+    context: Context,
     run: Annotated[Path, Argument(help="A run folder.")],
     operator: Annotated[
         list[str] | None, Option(help=f"{KINDS}; repeat for several. By default, all.")
@@ -23,12 +25,6 @@ def train_operators(
         list[str] | None, Option(help="end or before_answer. By default, both.")
     ] = None,
     seeds: Annotated[int, Option(help="Trainings of each operator.")] = 3,
-    epochs: Annotated[int, Option(help="Passes over the training rows.")] = Recipe.epochs,
-    learning_rate: Annotated[
-        float, Option(help="At the start of the cosine schedule.")
-    ] = Recipe.learning_rate,
-    batch_size: Annotated[int, Option(help="Chains in a training step.")] = Recipe.batch_size,
-    weight_decay: Annotated[float, Option(help="AdamW's.")] = Recipe.weight_decay,
     equal_parameters: Annotated[
         bool, Option("--equal-parameters", help="Give each the linear operator's size.")
     ] = False,
@@ -38,6 +34,7 @@ def train_operators(
     replace: Annotated[
         bool, Option("--replace", help="Replace operators that were trained with other options.")
     ] = False,
+    **_: Any,
 ) -> None:
     """Learn to predict a chain's end from its start, beside baselines. The same command resumes."""
     from jaxgeom.analysis.operators.result import Options
@@ -47,7 +44,7 @@ def train_operators(
         run,
         kinds=operator or Options.kinds,
         targets=target or Options.targets,
-        recipe=Recipe(learning_rate, batch_size, epochs, weight_decay),
+        recipe=Recipe(**given_options(context, Recipe)),
         seeds=seeds,
         equal_parameters=equal_parameters,
         mesh=mesh,
@@ -79,12 +76,11 @@ def predict(
     ] = None,
 ) -> None:
     """Answer prompts from the prefill and at most one decoding step."""
-    if out and (out.is_dir() or (data and out.resolve() == data.resolve())):
-        raise JaxgeomError(f"--out {out} is a folder or the --data file; name a new .jsonl file.")
-
     from jaxgeom.store.earlier import write_answers
     from jaxgeom.store.ownership import refuse_all_but_answers
 
+    if out and (out.is_dir() or (data and out.resolve() == data.resolve())):
+        raise JaxgeomError(f"--out {out} is a folder or the --data file; name a new .jsonl file.")
     if out:
         refuse_all_but_answers(out)
 

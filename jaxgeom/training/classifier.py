@@ -1,9 +1,8 @@
 """The valid-chain classifier of *Optimizing AI Reasoning*, section 4.2.1: fine-tuned BERT."""
 
 import dataclasses
-import functools
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +13,10 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxgeom.chains.sources import ChainSource, load_chains
 from jaxgeom.chains.text import TextChain
-from jaxgeom.errors import JaxgeomError, option
-from jaxgeom.recipe import FINE_TUNING, Recipe
+from jaxgeom.errors import JaxgeomError, notices, option
+from jaxgeom.recipe import Recipe
 from jaxgeom.store.files import atomic_write, remove, write_json
 from jaxgeom.training.checkpoints import has_checkpoint, restore_checkpoint
 from jaxgeom.training.loop import Fit, fit
@@ -33,14 +33,31 @@ _CONFIG, _WEIGHTS, _TRAINING = "config.json", "weights", "training"
 
 @dataclasses.dataclass(frozen=True)
 class ChainClassifier:
-    """Scores `[CLS] question [SEP] answer [SEP] step [SEP] ... step [SEP]`."""
+    """Scores `[CLS] question [SEP] answer [SEP] step [SEP] ... step [SEP]`.
+
+    Attributes:
+      network: the fine-tuned BERT with its head.
+      tokenizer: that of the BERT.
+
+    Example:
+      classifier = jaxgeom.ChainClassifier.load("runs/chains")
+      chain = jaxgeom.TextChain("What can wind produce?", ["Wind turns turbines."], "power")
+      classifier.predict([chain]), classifier.encode([chain])[0].cut
+    """
 
     network: BertClassifier = dataclasses.field(repr=False)
     tokenizer: Any = dataclasses.field(repr=False)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """Open what `train_classifier` saved. It needs neither the hub nor the base model."""
+        """Open what `train_classifier` saved. It needs neither the hub nor the base model.
+
+        Args:
+          folder: the `out` of the training, or classifier/ in it.
+
+        Returns:
+          The classifier of the epoch with the lowest validation loss.
+        """
         folder = Path(folder)
         if (folder / "classifier").is_dir():
             folder /= "classifier"
@@ -60,16 +77,29 @@ class ChainClassifier:
         return cls(network, checkpoint.tokenizer())
 
     def encode(self, chains: Iterable[TextChain]) -> list[Encoded]:
-        """Question and answer are BERT's first segment, and the steps its second."""
+        """The tokens that the network reads.
+
+        Args:
+          chains: their questions and answers are BERT's first segment, and their steps its second.
+
+        Returns:
+          Each chain's tokens, and whether they were cut to fit.
+        """
         parts = [[chain.question, chain.answer, *chain.written_steps] for chain in chains]
         limit = self.network.bert.config.max_position_embeddings
         return encode(self.tokenizer, parts, limit, first_segment=2)
 
-    def predict(self, chains: Iterable[TextChain]) -> np.ndarray:
-        """The probability that each chain is valid."""
-        return map_sequences(
-            lambda batch: jax.nn.sigmoid(self.network(batch)), self.encode(chains), 1
-        )[:, 0]
+    def predict(self, chains: ChainSource) -> np.ndarray:
+        """Score chains.
+
+        Args:
+          chains: as `measure_energy` takes them. One written as a text is divided into sentences.
+
+        Returns:
+          The probability that each chain is valid.
+        """
+        encoded = self.encode(load_chains(chains))
+        return map_sequences(lambda batch: jax.nn.sigmoid(self.network(batch)), encoded, 1)[:, 0]
 
 
 def split_chains(chains: Sequence[TextChain], seed: int) -> Split:
@@ -79,10 +109,9 @@ def split_chains(chains: Sequence[TextChain], seed: int) -> Split:
         chain = chains[row]
         return chain.question, chain.answer, tuple(chain.steps), bool(chain.label)
 
-    # Numbered in Python, since NumPy would pad every question to the longest.
-    questions = [chain.question.strip() for chain in chains]
-    numbers = {question: number for number, question in enumerate(sorted(set(questions)))}
-    parts = split_by_group([numbers[question] for question in questions], seed=seed)
+    # As objects, since NumPy would pad every question to the longest.
+    questions = np.array([chain.question.strip() for chain in chains], object)
+    parts = split_by_group(questions, seed=seed)
     return Split(*(np.array(sorted(part, key=content)) for part in parts))
 
 
@@ -91,10 +120,8 @@ def fine_tune(
     train: Sequence[TextChain],
     validation: Sequence[TextChain],
     folder: Path,
-    *,
-    recipe: Recipe = FINE_TUNING,
-    seed: int = 0,
-    on_epoch: Callable[[int, float, float], None] | None = None,
+    recipe: Recipe,
+    seed: int,
 ) -> tuple[ChainClassifier, Fit[BertClassifier]]:
     """Train every weight on labelled chains, and keep the best epoch in `folder`.
 
@@ -118,9 +145,8 @@ def fine_tune(
     )
     encoded = start.encode(train), start.encode(validation)
     width = row_width(max(len(each.tokens) for part in encoded for each in part))
-    train_rows, validation_rows = map(
-        functools.partial(_packed_rows, width=width), encoded, (train, validation)
-    )
+    train_rows = _packed_rows(encoded[0], train, width)
+    validation_rows = _packed_rows(encoded[1], validation, width)
     rows_per_batch = round(recipe.batch_size * len(train_rows["labels"]) / len(train))
     if weights.exists() and not training.exists():
         with atomic_write(training) as scratch:  # if it is this very job, no epoch is repeated
@@ -134,7 +160,7 @@ def fine_tune(
         seed=seed,
         folder=training,
         identity={"revision": checkpoint.revision},
-        on_epoch=on_epoch,
+        on_epoch=_announce,
     )
     remove(config)  # written last, it marks a finished classifier
     remove(weights)
@@ -142,6 +168,10 @@ def fine_tune(
     start.tokenizer.save_pretrained(folder)
     write_json(config, checkpoint.config)
     return ChainClassifier(fitted.model, start.tokenizer), fitted
+
+
+def _announce(epoch: int, train: float, validation: float) -> None:
+    notices.info(f"Epoch {epoch}: training loss {train:.4f}, validation {validation:.4f}")
 
 
 def _packed_rows(encoded: list[Encoded], chains: Sequence[TextChain], width: int) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """What operators learn from: each chain's first states, its target state and its answer."""
 
 import dataclasses
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgeom.errors import JaxgeomError
+from jaxgeom.store.chain import Anchor
 from jaxgeom.store.run import Run
 
 NO_TOKEN = -1
@@ -71,7 +72,7 @@ class Endpoints:
         return cls(
             run.anchors("start"),
             run.anchors("second"),
-            run.anchors(target),
+            run.anchors(cast(Anchor, target)),
             np.array([record.prompt_hash for record in run.records]),
             {"own": tokens("answer_token"), "gold": tokens("gold_token")},
             np.arange(len(run)),

@@ -49,10 +49,18 @@ class TrainedOperator:
         *,
         model: str | None = None,
     ) -> np.ndarray:
-        """The predicted states [n d] of a run's chains, or from h0 and (for Turbo) h1.
+        """Predict the target state of each chain.
 
-        A run is checked against the model that the operator was trained on. Bare arrays carry
-        only their width, so name their `model` to have that checked too.
+        Args:
+          starts: a run, which must be of the model that the operator was trained on; or h0, [n d].
+          seconds: h1, [n d], for turbo and ridge_velocity.
+          model: the name of the arrays' model. Without it, only their width is checked.
+
+        Returns:
+          The predicted states, [n d].
+
+        Example:
+          jaxgeom.load_operator("turbo").predict(h0, h1)
         """
         size = self.operator.architecture
         if isinstance(starts, Run):
@@ -104,6 +112,7 @@ class TrainedOperator:
             )
 
     def save(self, folder: str | Path) -> None:
+        """Write the operator and its probes into `folder`, for `load_operator`."""
         about = {
             "architecture": dataclasses.asdict(self.operator.architecture),
             "classes": {name: len(probe.tokens[...]) for name, probe in self.probes.items()},
@@ -115,8 +124,24 @@ class TrainedOperator:
         return nnx.Dict(operator=self.operator, **self.probes)
 
 
+def checkpoint_folder(run: Path, target: str, kind: str) -> Path:
+    return run / "operators" / target / kind
+
+
 def load_operator(folder: str | Path, *, mesh: Mesh | None = None) -> TrainedOperator:
-    """Load what `TrainedOperator.save` wrote, such as RUN/operators/end/turbo."""
+    """Open a saved operator.
+
+    Args:
+      folder: what `train_operators` or an operator's `save` wrote, such as RUN/operators/end/turbo.
+      mesh: the devices to put it on. By default its weights span all of them.
+
+    Returns:
+      The operator with its probes. `predict` gives states, and `answer_tokens` reads those.
+
+    Example:
+      operator = jaxgeom.load_operator("runs/demo/operators/before_answer/turbo")
+      tokens = operator.answer_tokens(operator.predict(jaxgeom.Run("runs/demo")))
+    """
     about = checkpoints.read_about(folder)
     if "architecture" not in about:
         raise JaxgeomError(

@@ -42,8 +42,13 @@ class Architecture:
     """An operator's kind and size.
 
     Attributes:
+      kind: linear, mlp, deeponet, turbo, spectral_kan, ridge or ridge_velocity.
       width: d, the width of the states.
       hidden: the hidden width, or Spectral KAN's number of modes; 0 for the affine kinds.
+
+    Example:
+      >>> Architecture.sized("mlp", 576)
+      Architecture(kind='mlp', width=576, hidden=1152)
     """
 
     kind: str
@@ -134,6 +139,16 @@ class Operator(nnx.Module):
     Only `network` is trained, so the features of a data set are computed once. It starts at
     zero: an untrained operator predicts the training mean, or for Turbo, whose origin is h0,
     h0 plus the mean displacement.
+
+    Args:
+      architecture: its kind and size.
+      mesh: the devices that its weights are split over.
+      seed: decides the starting weights.
+
+    Example:
+      >>> from jaxgeom.models import make_mesh
+      >>> Operator(Architecture.sized("mlp", 8), make_mesh())(jnp.ones((3, 8))).shape
+      (3, 8)
     """
 
     def __init__(self, architecture: Architecture, mesh: Mesh, seed: int = 0) -> None:

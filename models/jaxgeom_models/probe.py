@@ -12,7 +12,19 @@ from jaxgeom_models.sharding import sharding_for
 
 
 class Probe(nnx.Module):
-    """Logistic regression over the answer tokens that occur in the training rows."""
+    """Logistic regression over the answer tokens that occur in the training rows.
+
+    Args:
+      width: of the states that it reads.
+      classes: the number of tokens that it chooses from.
+      mesh: the devices that it lies on.
+
+    Example:
+      >>> from jaxgeom.models import make_mesh
+      >>> probe = Probe.untrained(np.eye(3), np.array([7, 9, 9]), make_mesh())
+      >>> probe(jnp.zeros((1, 3))).tolist(), probe.majority_token
+      ([9], 9)
+    """
 
     def __init__(self, width: int, classes: int, mesh: Mesh) -> None:
         self.scaling = Standardize(width, mesh)

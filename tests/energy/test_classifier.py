@@ -3,10 +3,12 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
+from jaxgeom.analysis.energy.result import ClassifierResult
 from jaxgeom.chains.text import TextChain
 from jaxgeom.cli.app import app
 from jaxgeom.errors import JaxgeomError
@@ -62,13 +64,17 @@ def test_the_saved_classifier_predicts_the_same_alone_or_packed(trained, planted
 
 def test_the_report_and_the_rank_command_use_the_saved_classifier(trained, tiny_bert, tmp_path):
     folder, score = trained
-    assert f"{score.auroc['classifier']:.3f}" in write_report(folder).read_text()
+    assert ClassifierResult.read(folder) == score
+    for shown in write_report(folder).read_text(), repr(score), score._repr_html_():
+        assert f"{score.auroc['classifier']:.3f}" in shown
     rows = [{"question": "dan", "steps": [f"fan {x}", f"gan {x}"]} for x in ("ban", "sum")]
     (tmp_path / "chains.json").write_text(json.dumps(rows))
     options = ["--model", str(tiny_bert), "--classifier", str(folder)]
     done = CliRunner().invoke(app, ["rank", str(tmp_path / "chains.json"), *options])
     validity = {x["position"]: x["validity"] for x in map(json.loads, done.stdout.splitlines())}
     assert validity[0] > 0.5 > validity[1]
+    chances = ChainClassifier.load(folder).predict(pd.DataFrame(rows))
+    assert chances.tolist() == [validity[0], validity[1]]
 
 
 def test_input_is_joined_by_separators_and_a_long_question_leaves_room_for_the_steps(trained):
@@ -99,7 +105,7 @@ def test_a_finished_classifier_is_reused_and_outlives_a_failed_training(
         raise InterruptedError
 
     source, score = trained
-    folder, model = shutil.copytree(source, tmp_path / "copy"), score.options["model"]
+    folder, model = shutil.copytree(source, tmp_path / "copy"), score.options.model
     before = ChainClassifier.load(folder).predict(planted_chains[:4])
     monkeypatch.setattr(loop, "epoch_order", interrupt)
     with pytest.raises(InterruptedError):
@@ -125,7 +131,7 @@ def test_the_report_says_why_an_auroc_is_missing_or_covers_fewer_chains(trained,
     saved["gain_over_relevance"] |= dict.fromkeys(("estimate", "low", "high"))
     saved["auroc"]["energy"]["excluded"] = 3
     write_result(tmp_path, "classifier", saved)
-    *_, missing, fewer = section.tables(tmp_path)
+    *_, missing, fewer = section.tables(ClassifierResult.read(tmp_path))
     assert "both kinds" in missing.text and "undefined for 3 test" in fewer.text
 
 

@@ -11,13 +11,13 @@ import jaxgeom
 from benchmarks.peers import energy as energy_numpy
 from jaxgeom import JaxgeomError, TextChain
 from jaxgeom.analysis.energy import blocks
-from jaxgeom.analysis.energy.measures import MEASURES, measure_chains
+from jaxgeom.analysis.energy.chains import measure_chains
+from jaxgeom.analysis.energy.result import EnergyResult
+from jaxgeom.analysis.energy.titles import TITLES
 from jaxgeom.cli.app import app
-from jaxgeom.pipeline.energy.measure import analyze_energy, reproduce_obqa
 from jaxgeom.report.blocks import Table, Text
 from jaxgeom.report.energy import section
 from jaxgeom.report.energy.paths import flow_field
-from jaxgeom.report.energy.titles import TITLES
 from jaxgeom.store.records import plain
 from jaxgeom.store.results import read_per_example, read_result, write_result
 from jaxgeom_models.errors import ModelError
@@ -37,7 +37,8 @@ def write_rows(path, chains):
 
 
 def sentences(folder):
-    return " ".join(block.text for block in section.tables(folder) if isinstance(block, Text))
+    blocks = section.tables(EnergyResult.read(folder))
+    return " ".join(block.text for block in blocks if isinstance(block, Text))
 
 
 @pytest.mark.parametrize("ends", [("questions", "answers"), ("answers",), ()])
@@ -55,8 +56,7 @@ def test_every_measure_of_ragged_chains_equals_numpy_loops(ends):
     )
     assert blocks.BLOCK_VALUES < 600 * 10 * 192
     found, expected = measure_chains(chains, "published"), energy_numpy.measure_chains(chains)
-    assert set(TITLES) == set(MEASURES)
-    for name in MEASURES:
+    for name in TITLES:
         close = np.isclose(found.values[name], expected.values[name], 1e-3, 1e-3, equal_nan=True)
         on_a_bins_edge = 2 if name in ("entropy", "free_energy") else 0
         assert (~close).sum() <= on_a_bins_edge, name
@@ -71,7 +71,9 @@ def test_row_order_and_exact_copies_change_no_control():
 
     def summary(rows):
         chains = jaxgeom.EmbeddedChains.from_arrays(steps[rows], goals[rows], labels=labels[rows])
-        saved = plain(jaxgeom.measure_energy(chains).summary)
+        result = jaxgeom.measure_energy(chains)
+        assert "from arrays" in result._repr_html_() and len(repr(result).splitlines()) == 4
+        saved = plain(result)
         return pd.json_normalize({name: saved[name] for name in ("sound", "conservation", "means")})
 
     once = summary(np.arange(24))
@@ -93,7 +95,7 @@ def test_awkward_chains_get_a_counted_outcome(tmp_path, tiny_bert):
         **{"one_step": 1, "no_steps": 1, "no_goal": 1, "repeated_steps": 1, "texts_cut": 1},
         **{"blank_steps": 3, "blank_questions": 1, "blank_answers": 2},
     }
-    missing = rows[rows.status == "measured"][list(MEASURES)].isna().sum()
+    missing = rows[rows.status == "measured"][list(TITLES)].isna().sum()
     assert result["undefined"] == missing[missing > 0].to_dict()
     assert result["undefined"]["torsion"] == 2
     assert (tmp_path / "report.html").read_text().count("<img") == 10
@@ -103,11 +105,10 @@ def test_awkward_chains_get_a_counted_outcome(tmp_path, tiny_bert):
     "chains", [AWKWARD[:1], AWKWARD[1:2], [TextChain("", ["a", "a"], "b", x) for x in (0, 0, 1, 1)]]
 )
 def test_chains_that_show_nothing_still_give_tables(tmp_path, tiny_bert, chains):
-    result = reproduce_obqa(
-        tmp_path, data=write_rows(tmp_path / "c.jsonl", chains), model=tiny_bert
-    )
+    result = jaxgeom.energy(chains, tmp_path, model=tiny_bert, published=True)
     assert result.summary.counts["chains"] == len(chains)
-    assert "nan" not in str([x.cells() for x in section.tables(tmp_path) if isinstance(x, Table)])
+    for each in result, EnergyResult.read(tmp_path):
+        assert "nan" not in str([x.cells() for x in section.tables(each) if isinstance(x, Table)])
 
 
 @pytest.mark.slow
@@ -115,7 +116,7 @@ def test_a_planted_difference_is_found_and_set_beside_the_paper(
     tmp_path, tiny_bert, planted_chains
 ):
     data = write_rows(tmp_path / "chains.jsonl", [*planted_chains, TextChain("a", ["b", "c"])])
-    result = reproduce_obqa(tmp_path, data=data, model=tiny_bert)
+    result = jaxgeom.energy(data, tmp_path, model=tiny_bert, published=True)
     saved, rows = read_result(tmp_path, "energy"), read_per_example(tmp_path, "energy")
     assert saved["sound"]["auroc"]["energy_published"]["low"] > 0.6
     assert (saved["counts"]["unlabelled"], saved["paper"]["t_tests"]["kinetic"]["n"]) == (1, 240)
@@ -125,7 +126,7 @@ def test_a_planted_difference_is_found_and_set_beside_the_paper(
     assert not all(row["reproduced"] for row in saved["published"])
     assert "is higher than chance" in sentences(tmp_path) and "not known to" in sentences(tmp_path)
     assert "AUROC of plain relevance" in repr(result)
-    assert len(section.plots(tmp_path)) == 11
+    assert len(result.plot()) == 11
 
     # Earlier versions saved no verdicts.
     del saved["sound"]["verdicts"], saved["sound"]["cross_validation"]["verdict"]
@@ -165,12 +166,24 @@ def test_flow_field_is_the_mean_step_of_each_cell():
     np.testing.assert_allclose(steps, [[1, 0], [-1, 0]])
 
 
-@pytest.mark.parametrize("stage", [analyze_energy, reproduce_obqa])
-def test_a_busy_folder_is_refused_before_the_model_is_loaded(tmp_path, stage):
-    data = write_rows(tmp_path / "chains.jsonl", AWKWARD)
-    source = {"source" if stage is analyze_energy else "data": data}
+def test_a_busy_folder_is_refused_before_the_model_is_loaded(tmp_path):
     with FileLock(tmp_path / ".lock"), pytest.raises(JaxgeomError, match="Another process"):
-        stage(**source, out=tmp_path, model=tmp_path)
+        jaxgeom.energy(AWKWARD, tmp_path, model=tmp_path)
+
+
+def test_rows_in_memory_give_what_their_file_gives(tmp_path, encoder):
+    from datasets import Dataset
+
+    rows = [dataclasses.asdict(chain) for chain in AWKWARD]
+    expected = jaxgeom.measure_energy(write_rows(tmp_path / "a.jsonl", AWKWARD), model=encoder)
+    order = [x.position for x in jaxgeom.rank(tmp_path / "a.jsonl", model=encoder)]
+    for number, data in enumerate([rows, pd.DataFrame(rows), Dataset.from_list(rows), AWKWARD]):
+        found = jaxgeom.energy(data, tmp_path / str(number), model=encoder)
+        pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame())
+        assert plain(EnergyResult.read(tmp_path / str(number))) == plain(found)
+        assert [x.position for x in jaxgeom.rank(data, model=encoder)] == order
+    with pytest.raises(JaxgeomError, match=r"DataFrame is not a run folder.*`out=`"):
+        jaxgeom.energy(pd.DataFrame(rows), model=encoder)
 
 
 def test_a_bert_without_its_vocabulary_or_with_nan_weights_is_refused(make_bert):

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from jaxgeom import TextChain
+from jaxgeom import TextChain, energy
 from jaxgeom.models import BertClassifier, Checkpoint, TextEncoder
-from jaxgeom.pipeline.energy.measure import reproduce_obqa
 from jaxgeom.store.results import read_result
 from jaxgeom.training.classifier import ChainClassifier
 
@@ -52,7 +51,7 @@ def test_the_classifier_equals_transformers_with_the_same_head(tiny_bert):
 
 
 def test_eobqa_gives_the_values_recomputed_with_transformers(shared, tmp_path):
-    reproduce_obqa(tmp_path, data=shared / "data/eobqa/obqa_chains.tsv")
+    energy(shared / "data/eobqa/obqa_chains.tsv", tmp_path, published=True)
     saved = read_result(tmp_path, "energy")
     paper, auroc = saved["paper"], saved["sound"]["auroc"]
     means = {name: mean["estimate"] for name, mean in saved["means"].items()}

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from jaxgeom.analysis.energy import controls, statistics
+from jaxgeom.analysis.energy import controls, paper
 from jaxgeom.statistics.auroc import auroc_difference, auroc_interval
 
 
@@ -33,15 +33,15 @@ def test_t_d_and_manova_equal_their_textbook_forms():
     points = np.random.default_rng(2).normal(size=(50, 3)) + valid[:, None]
     a, b = points[valid], points[~valid]
     pooled, gap = (14 * np.cov(a.T) + 34 * np.cov(b.T)) / 48, a.mean(0) - b.mean(0)
-    found = statistics.t_test(np.append(points[:, 0], np.nan), np.append(valid, True))
+    found = paper.t_test(np.append(points[:, 0], np.nan), np.append(valid, True))
     assert (found.t, found.p) == pytest.approx(tuple(stats.ttest_ind(a[:, 0], b[:, 0])))
     assert (found.cohens_d, found.n) == (pytest.approx(gap[0] / pooled[0, 0] ** 0.5), 50)
     hotelling = 15 * 35 / 50 * gap @ np.linalg.solve(pooled, gap)
-    wilks = statistics.manova(points, valid)["valid"]["Wilks' lambda"]
+    wilks = paper.manova(points, valid)["valid"]["Wilks' lambda"]
     assert wilks["F Value"] == pytest.approx(hotelling * 46 / (3 * 48))
-    assert statistics.manova(points[:, [0, 1, 1]], valid) is None
-    assert statistics.manova(np.tile(points, (2, 1)), np.repeat([True, False], len(points))) is None
-    assert np.isnan(statistics.t_test(np.ones(50), valid).t)
+    assert paper.manova(points[:, [0, 1, 1]], valid) is None
+    assert paper.manova(np.tile(points, (2, 1)), np.repeat([True, False], len(points))) is None
+    assert np.isnan(paper.t_test(np.ones(50), valid).t)
 
 
 def test_cross_validation_cannot_be_fooled_by_remembering_questions():

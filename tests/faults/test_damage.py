@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 from jaxgeom import JaxgeomError, Run, Trajectories
 from jaxgeom.models import Checkpoint, Decoder, ModelError
-from jaxgeom.pipeline.energy.measure import analyze_energy
+from jaxgeom.pipeline.energy.measure import energy
 from jaxgeom.store.diagrams import read_diagrams, write_diagrams
 from jaxgeom.store.journal import Journal
 from jaxgeom.store.results import read_per_example, read_result, write_result
@@ -158,7 +158,7 @@ def test_a_checkpoint_that_may_not_be_read_is_not_taken_for_a_damaged_one(tmp_pa
 def test_one_runs_energies_never_go_into_another(make_run, tmp_path):
     first, second = (make_run(tmp_path / name, STATES).path for name in "ab")
     with pytest.raises(JaxgeomError, match="holds another run"):
-        analyze_energy(first, second, model=tmp_path)
+        energy(first, second, model=tmp_path)
 
 
 class Planted:

@@ -18,7 +18,6 @@ from jaxgeom.cli.app import app
 from jaxgeom.cli.terminal import print_results
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.comparison import compare
-from jaxgeom.pipeline.energy import measure as energy
 from jaxgeom.pipeline.geometry import analyze as geometry
 from jaxgeom.pipeline.geometry.paths import refresh_paths
 from jaxgeom.report import page
@@ -90,7 +89,7 @@ def scored_stages(folder):
 
 COMMANDS = {
     "analyze": lambda run, **_: jaxgeom.analyze(run),
-    "energy": lambda run, **_: energy.analyze_energy(run),
+    "energy": lambda run, **_: jaxgeom.energy(run),
     "topology": lambda run, **_: jaxgeom.measure_topology(run),
     "operators": lambda run, **_: jaxgeom.train_operators(run),
     "classifier": lambda run, bert: jaxgeom.train_classifier(run, run, model=bert),
@@ -200,7 +199,7 @@ def test_results_of_another_source_are_refused(array, collect, tmp_path):
     save_values(run, "energy", "energy_published")
     rows = put(tmp_path / "chains.jsonl", '{"question": "?", "steps": ["a", "b"]}')
     with refused(run.path, "holds the energy of"):
-        energy.analyze_energy(rows, run.path)
+        jaxgeom.energy(rows, run.path)
 
 
 def test_a_run_whose_states_were_deleted_keeps_its_results_and_manifest(collect, make_run):
@@ -317,7 +316,7 @@ def test_other_grades_or_other_chains_make_results_stale(collect):
 @pytest.mark.slow
 def test_energy_enters_the_verdict_whatever_the_ids(collect, tiny_bert):  # noqa: F811
     run = collect(id=["same"] * 48)
-    energy.analyze_energy(run.path, model=tiny_bert)
+    jaxgeom.energy(run.path, model=tiny_bert)
     values = read_per_example(run.path, "energy")["energy_published"]
     found = read_result(run.path, "correctness")["measures"]["energy.energy_published"]["auroc"]
     assert found["n"] == 48 and found["estimate"] == pytest.approx(roc_auc_score(CORRECT, values))

@@ -1,9 +1,11 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import jaxgeom
 from jaxgeom import JaxgeomError, Recipe, collect, load_operator, predict_answers, train_operators
 from jaxgeom.cli.app import app
 from jaxgeom.training.splits import split_by_group
@@ -36,17 +38,21 @@ def test_answers_are_the_probes_on_the_first_states(run, kind, steps, monkeypatc
     predictions = predict_answers(saved, run.path.parent / "rows.json")
 
     operator = load_operator(saved)
-    expected = operator.answer_tokens(operator.predict(run))
-    assert len(set(expected)) > 1
-    assert [answer.token for answer in predictions.answers] == expected.tolist()
+    states = operator.predict(run)
+    expected = operator.answer_tokens(states)
+    # The run's states are rounded to float16, which can turn a near tie.
+    second, best = np.sort(operator.probes["own"].logits(states))[:, -2:].T
+    clear = best - second > 0.01
+    assert len(set(expected[clear])) > 1 and clear.mean() > 0.8
+    given = np.array([answer.token for answer in predictions.answers])
+    np.testing.assert_array_equal(given[clear], expected[clear])
     assert decoded == [steps] * 60
     assert predictions.speed_up is None
 
 
 def test_scores_cover_only_new_prompts_and_agree_with_the_stored_chains(run):
-    predictions = predict_answers(
-        run.path, run.path.parent / "rows.json", probe="gold", compare=True
-    )
+    rows = pd.read_json(run.path.parent / "rows.json", dtype=False)
+    predictions = jaxgeom.predict(run.path, rows, probe="gold", compare=True)
     test = split_by_group([record.prompt_hash for record in run.records]).test
     given = np.array([answer.token for answer in predictions.answers])[test]
     own, gold = np.array([(r.answer_token, r.gold_token) for r in run.records])[test].T
@@ -57,7 +63,9 @@ def test_scores_cover_only_new_prompts_and_agree_with_the_stored_chains(run):
     assert predictions.chain_accuracy.estimate == pytest.approx(np.mean(own == gold))
     chain_answers = [predictions.answers[row].chain_answer for row in test]
     assert chain_answers == [run.records[row].answer for row in test]
-    assert "speed-up" in str(predictions)
+    assert "speed-up" in repr(predictions) and "speed-up" in predictions._repr_html_()
+    drawn = [line.get_xdata()[1] for line in predictions.plot()[0].axes[0].lines]
+    assert len(drawn) == 7 and drawn[0] == pytest.approx(100 * predictions.accuracy.estimate)
 
 
 def test_the_command_saves_every_answer(run, tmp_path):

@@ -117,7 +117,7 @@ def test_peers_exist_and_pay_for_no_import_of_jax():
     found = python(
         "-c",
         f"import pkgutil, sys; [pkgutil.resolve_name('benchmarks.' + n) for n in {names}]; "
-        "import benchmarks.peers.energy, jaxgeom.analysis.energy.statistics; "
+        "import benchmarks.peers.energy, jaxgeom.analysis.energy.paper; "
         "assert 'jax' not in sys.modules",
     )
     assert found.returncode == 0, found.stderr

@@ -1,5 +1,6 @@
 """Running kernels over any number of chains, a block of fixed size at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,8 +10,7 @@ from jaxtyping import Array
 
 from jaxgeom.analysis.energy.embedding import ABSENT, EmbeddedChains
 from jaxgeom.errors import JaxgeomError
-from jaxgeom_kernels.gram import gram
-from jaxgeom_kernels.pca import PCA, pca_from_covariance
+from jaxgeom_kernels.pca import pca_from_covariance
 
 COMPONENTS = 3
 BLOCK_VALUES = 2**20
@@ -58,11 +58,7 @@ def map_chains(
 
 
 def _gather(chains: EmbeddedChains, table: np.ndarray, numbers: np.ndarray, room: int) -> Padded:
-    question, answer, first = (
-        chains.question[numbers],
-        chains.answer[numbers],
-        chains.offsets[numbers],
-    )
+    question, answer, first = (x[numbers] for x in (chains.question, chains.answer, chains.offsets))
     count, has_question = chains.offsets[numbers + 1] - first, question != ABSENT
     place = np.arange(room + 2) - has_question[:, None]
     rows = chains.steps[first[:, None] + np.clip(place, 0, count[:, None] - 1)]
@@ -80,27 +76,20 @@ def principal_coordinates(chains: EmbeddedChains) -> tuple[np.ndarray, np.ndarra
         raise JaxgeomError(
             f"The vectors have {width} dimensions; the analysis needs three or more."
         )
-    size = max(1, BLOCK_VALUES // width)
-    parts = np.split(np.sort(chains.steps), range(size, len(chains.steps), size))
+    blocks = math.ceil(vectors.size / BLOCK_VALUES)
+    parts = np.array_split(
+        np.sort(chains.steps), math.ceil(len(chains.steps) * width / BLOCK_VALUES)
+    )
     mean = sum(vectors[part].sum(0, dtype=float) for part in parts) / len(chains.steps)
-    mean = np.asarray(mean, np.float32)
-    scatter = np.zeros((width, width))
+    mean, scatter = np.asarray(mean, np.float32), np.zeros((width, width))
     for part in parts:
-        scatter += np.asarray(_scatter(_filled(vectors[part] - mean, size)))
-    fit = pca_from_covariance(mean, scatter / max(len(chains.steps) - 1, 1), COMPONENTS)
+        centred = vectors[part] - mean
+        scatter += centred.T @ centred
+    covariance = scatter / max(len(chains.steps) - 1, 1)
+    fit = jax.device_get(pca_from_covariance(mean, covariance, COMPONENTS))
     # Projecting the table, not each chain, keeps a repeated step exactly in its place.
     coordinates = [
-        np.asarray(_project(fit, _filled(vectors[start : start + size], size)))
-        for start in range(0, len(vectors), size)
+        np.einsum("nd,kd->nk", x - mean, fit.components) for x in np.array_split(vectors, blocks)
     ]
-    return np.concatenate(coordinates)[: len(vectors)], np.asarray(
-        fit.variances / fit.total_variance
-    )
-
-
-def _filled(rows: np.ndarray, size: int) -> np.ndarray:
-    return rows if len(rows) == size else np.pad(rows, ((0, size - len(rows)), (0, 0)))
-
-
-_scatter = jax.jit(lambda centred: gram(centred, 1))
-_project = jax.jit(PCA.project)
+    with np.errstate(invalid="ignore"):
+        return np.concatenate(coordinates), fit.variances / fit.total_variance

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy import stats
 
 from jaxgeom.analysis.accuracy import accuracy_interval
-from jaxgeom.analysis.energy.measures import CONSERVED, ENERGIES
-from jaxgeom.analysis.energy.statistics import COMPONENT_MEANS, Columns, majority_rate
+from jaxgeom.analysis.energy.chains import CONSERVED, ENERGIES
+from jaxgeom.analysis.energy.paper import COMPONENT_MEANS, Columns, majority_rate
+from jaxgeom.analysis.energy.result import Conservation, CrossValidation, HeldOut, SoundProtocol
 from jaxgeom.statistics.association import permutations, product_p, resamples_for
 from jaxgeom.statistics.auroc import auroc_difference, auroc_interval
 from jaxgeom.statistics.intervals import Interval, mean_interval
@@ -26,50 +26,6 @@ from jaxgeom.statistics.verdict import (
 FOLDS = 5
 CHANCE, RELEVANCE, ADDED = "energy.chance", "energy.relevance", "energy.added"
 FIRST_CHOICE, CONSERVATION = "energy.first_choice", "energy.conservation"
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """A logistic regression's scores on questions that it was not fitted to."""
-
-    auroc: Interval
-    accuracy: float
-
-
-@dataclass(frozen=True)
-class CrossValidation:
-    models: dict[str, HeldOut]
-    energy_gain: Interval
-    """The AUROC with relevance and energy, minus that with relevance alone."""
-    verdict: Verdict
-
-
-@dataclass(frozen=True)
-class SoundProtocol:
-    """In every interval and test, a question is one draw."""
-
-    majority_rate: float
-    auroc: dict[str, Interval]
-    """Of each measure, with higher taken as valid; for the energies, of −H."""
-    energy_minus_relevance: Interval
-    """The difference between those two AUROCs."""
-    cross_validation: CrossValidation | None
-    """None unless each class occurs in five or more questions."""
-    first_choice: dict[str, Interval]
-    """Among questions with chains of both kinds: how often the best-scored chain is valid."""
-    verdicts: dict[str, Verdict]
-    """On −H against "chance" and against "relevance", and on its "first_choice"."""
-
-
-@dataclass(frozen=True)
-class Conservation:
-    """A quantity's mean change from first step to last, beside that to another chain's last."""
-
-    within: float
-    across: float
-    difference: Interval
-    verdict: Verdict
-    """The quantities are one family."""
 
 
 def independent_draws(
@@ -106,7 +62,9 @@ def judge_energy(
     scores: np.ndarray, relevance: np.ndarray, valid: np.ndarray, groups: np.ndarray
 ) -> dict[str, Verdict]:
     """`scores` are −H."""
-    p = product_p(stats.rankdata(scores, nan_policy="omit"), valid, groups)
+    from scipy.stats import rankdata
+
+    p = product_p(rankdata(scores, nan_policy="omit"), valid, groups)
     against_chance = Evidence(auroc_interval(scores, valid, groups), p, 0.5, (0, 1))
     against_relevance = Evidence(auroc_difference(scores, relevance, valid, groups), limits=(-1, 1))
     return {
@@ -177,6 +135,14 @@ def judge_gain(
     return gain, decide(ADDED, Evidence(gain, limits=(-1, 1)))
 
 
+def judge_classifier(
+    chance: np.ndarray, relevance: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> tuple[Interval, Verdict]:
+    """The classifier's gain in AUROC over relevance on the test chains, and the verdict on it."""
+    gain = auroc_difference(chance, relevance, labels, groups)
+    return gain, decide("classifier.relevance", Evidence(gain, limits=(-1, 1)))
+
+
 def _across_folds(interval: Interval, lowest: float) -> Interval:
     """On noise, two folds' chance agreement is scored in both, which doubles the variance."""
     ends = np.array([interval.low, interval.high])
@@ -198,11 +164,13 @@ def first_choice(scores: np.ndarray, valid: np.ndarray, groups: np.ndarray) -> I
 
 def _judge_first_choice(scores: np.ndarray, valid: np.ndarray, groups: np.ndarray) -> Verdict:
     """By the binomial test, which errs on the safe side where the questions' chances differ."""
+    from scipy.stats import binomtest
+
     hits, chance = (first_choice(each, valid, groups) for each in (scores, 0.0 * valid))
     if hits.n < FEWEST_PROMPTS:
         reason = f"it needs {FEWEST_PROMPTS} questions with chains of both kinds"
         return too_little_data(FIRST_CHOICE, reason)
-    p = stats.binomtest(round(hits.estimate * hits.n), hits.n, chance.estimate).pvalue
+    p = binomtest(round(hits.estimate * hits.n), hits.n, chance.estimate).pvalue
     return decide(FIRST_CHOICE, Evidence(hits, float(p), chance.estimate, (0, 1)))
 
 
@@ -221,15 +189,8 @@ def conservation(
     )
     # Exact copies have one last step, and so can trade it with questions of any size.
     _, kept, lasts = np.unique(ends, axis=1, return_index=True, return_inverse=True)
-    nulls = np.hstack(
-        [
-            [
-                np.abs(end[kept][moved] - start).mean(1)
-                for start, end in zip(starts, ends, strict=True)
-            ]
-            for moved in permutations(lasts.ravel(), groups)
-        ]
-    )
+    moved = (ends[:, kept][:, each] for each in permutations(lasts.ravel(), groups))
+    nulls = np.hstack([np.abs(others - starts[:, None]).mean(2) for others in moved])
     changes, tests = {}, dict[str, Evidence | Verdict]()
     for name, start, end, null in zip(CONSERVED, starts, ends, nulls, strict=True):
         within, across = np.abs(end - start), _to_others(start, end)

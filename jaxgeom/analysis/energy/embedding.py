@@ -2,28 +2,37 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxgeom.analysis.energy.options import EnergyOptions
+from jaxgeom.analysis.energy.result import Setup
 from jaxgeom.chains.text import TextChain, TextChains
 from jaxgeom.errors import JaxgeomError
 
-if TYPE_CHECKING:
-    from jaxgeom_models.bert.encoder import Pooling, TextEncoder
-
-Goal = Literal["both", "question", "answer"]
 ABSENT = -1
 
 
 @dataclasses.dataclass(frozen=True)
 class EmbeddedChains:
-    """Chain i's steps are `vectors[steps[offsets[i]:offsets[i + 1]]]`.
+    """Chains as vectors, for `measure_energy`. `from_arrays` makes them from any embedding.
 
-    `question`, `answer` and `goal` hold one row of `vectors` per chain, or `ABSENT`. `labels`
-    are 1, 0 or NaN. `vectors` may be memory-mapped: it is only ever read in blocks.
+    Attributes:
+      vectors: every point, [m d]. It may be memory-mapped: it is only ever read in blocks.
+      steps, offsets: chain i's steps are `vectors[steps[offsets[i]:offsets[i + 1]]]`.
+      question, answer, goal: each chain's row of `vectors`, or -1.
+      labels: 1 for a valid chain, 0 for an invalid one, or NaN.
+      groups: equal for the chains of one question.
+      ids: each chain's name.
+      counts: of the blank and cut texts.
+      setup: where the chains came from, and how they were embedded.
+
+    Example:
+      >>> steps = [np.ones((2, 8)), np.ones((3, 8))]
+      >>> EmbeddedChains.from_arrays(steps, goals=np.eye(2, 8), labels=[1, 0])
+      EmbeddedChains(2 chains, 8 dimensions)
     """
 
     vectors: np.ndarray
@@ -36,7 +45,7 @@ class EmbeddedChains:
     groups: np.ndarray
     ids: Sequence[str]
     counts: dict[str, int] = dataclasses.field(default_factory=dict)
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    setup: Setup = dataclasses.field(default_factory=Setup)
 
     def __len__(self) -> int:
         return len(self.goal)
@@ -65,9 +74,18 @@ class EmbeddedChains:
         labels: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Chains from any embedding: `steps` are [t d] arrays, and the other vectors [n d].
+        """Chains from any embedding.
 
-        Without `groups`, chains with the same question, or else the same goal, form a group.
+        Args:
+          steps: for each chain, its steps, [t d].
+          goals: for each chain, the vector that its potential is measured against, [n d].
+          questions, answers: the points before and after each chain's steps, [n d].
+          labels: 1 for a valid chain, 0 for an invalid one, or NaN.
+          groups: each chain's question. By default, chains with the same question vector, or
+            else the same goal, form a group.
+
+        Returns:
+          The chains, with a copy of the vectors in float32.
         """
         count = len(steps)
         chains = [np.asarray(chain) for chain in steps]
@@ -102,10 +120,8 @@ class EmbeddedChains:
 
 def embed_chains(
     chains: TextChains,
-    model: "str | Path | TextEncoder | None" = None,
+    options: EnergyOptions,
     *,
-    pooling: "Pooling" = "mean",
-    goal: Goal = "both",
     with_ends: bool = True,
     on_batch: Callable[[int, int], None] | None = None,
 ) -> EmbeddedChains:
@@ -116,12 +132,10 @@ def embed_chains(
     """
     from jaxgeom_models.bert.encoder import DEFAULT_ENCODER, TextEncoder
 
-    if goal not in get_args(Goal):
-        raise JaxgeomError(f"There is no goal {goal!r}; choose both, question or answer.")
     written = [chain.written_steps for chain in chains]
     parts = (
         [step for chain in written for step in chain],
-        [_goal_text(chain, goal) for chain in chains],
+        [_goal_text(chain, options.goal) for chain in chains],
         [chain.question if with_ends else "" for chain in chains],
         [chain.answer if with_ends else "" for chain in chains],
     )
@@ -131,9 +145,9 @@ def embed_chains(
     steps, goals, questions, answers = (
         np.array([rows.get(text, ABSENT) for text in part], int) for part in parts
     )
-    if not isinstance(model, TextEncoder):
-        model = TextEncoder.load(model or DEFAULT_ENCODER)
-    vectors, cut = model.embed(texts, pooling=pooling, on_batch=on_batch)
+    model = options.model or DEFAULT_ENCODER
+    encoder = model if isinstance(model, TextEncoder) else TextEncoder.load(model)
+    vectors, cut = encoder.embed(texts, pooling=options.pooling, on_batch=on_batch)
     counts = {
         "blank_rows": chains.blank_rows,
         "blank_steps": sum(len(chain.steps) for chain in chains) - len(steps),
@@ -141,19 +155,14 @@ def embed_chains(
         "blank_answers": sum(not chain.answer.strip() for chain in chains),
         "texts_cut": int(cut.sum()),
     }
-    options = {
-        "source": chains.source,
-        "model": model.checkpoint.name,
-        "revision": model.checkpoint.revision,
-        "pooling": pooling,
-        "goal": goal,
-    }
+    name, revision = encoder.checkpoint.name, encoder.checkpoint.revision
+    setup = Setup(chains.source, name, revision, options.pooling, options.goal, options.split)
     offsets = np.cumsum([0, *map(len, written)])
     return EmbeddedChains(
         *(vectors, steps, offsets, questions, answers, goals),
-        *(chains.labels, chains.groups, chains.ids, counts, options),
+        *(chains.labels, chains.groups, chains.ids, counts, setup),
     )
 
 
-def _goal_text(chain: TextChain, goal: Goal) -> str:
+def _goal_text(chain: TextChain, goal: str) -> str:
     return f"{chain.question} {chain.answer}".strip() if goal == "both" else getattr(chain, goal)

@@ -1,45 +1,36 @@
 """The paper's numbers for eOBQA, beside ours. They are shown, and never used in a computation."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
-from jaxgeom.analysis.energy.result import EnergySummary
+from jaxgeom.analysis.energy.result import EnergyResult, PublishedValue
+from jaxgeom.chains.eobqa import is_whole_eobqa
+from jaxgeom.chains.text import TextChains
 
 # Too coarse to hide a different definition, and wide enough for the paper's randomised PCA.
 RELATIVE_TOLERANCE = 0.01
 
-
-@dataclass(frozen=True)
-class PublishedValue:
-    where: str
-    quantity: str
-    published: str
-    """As printed, so that its last digit is known."""
-    computed: float
-    reproduced: bool
-    """Within 1%, or within one unit of the last decimal; a count must be equal."""
+_Pair = tuple[str, str, str, float]  # where, the quantity, as published, as computed
 
 
-def compare_with_published(summary: EnergySummary) -> list[PublishedValue]:
-    """Empty when there are too few labelled chains for the paper's tests."""
+def beside_the_paper(result: EnergyResult, chains: TextChains) -> EnergyResult:
+    """No value is added when there are too few labelled chains for the paper's tests."""
     rows = []
-    for where, quantity, published, computed in _pairs(summary):
+    for where, quantity, published, computed in _pairs(result) if result.paper else ():
         value, decimals = float(published), len(published.partition(".")[2])
         allowed = max(10**-decimals, RELATIVE_TOLERANCE * abs(value)) if decimals else 0
         agrees = bool(abs(computed - value) <= allowed)
         rows.append(PublishedValue(where, quantity, published, computed, agrees))
-    return rows
+    same = result.options.model.endswith("bert-base-uncased") and is_whole_eobqa(chains)
+    return replace(result, published=rows, as_published=same)
 
 
-def _pairs(summary: EnergySummary) -> Iterator[tuple[str, str, str, float]]:
-    if summary.paper is None:
-        return
-    paper, means = summary.paper, summary.means
+def _pairs(result: EnergyResult) -> Iterator[_Pair]:
+    assert result.paper
+    paper, means = result.paper, result.means
     tests, r = paper.t_tests, paper.correlations
 
-    def t_and_p(
-        where: str, of: str, name: str, t: str, p: str
-    ) -> Iterator[tuple[str, str, str, float]]:
+    def t_and_p(where: str, of: str, name: str, t: str, p: str) -> Iterator[_Pair]:
         yield where, f"t of {of}", t, tests[name].t
         yield where, f"p of {of}", p, tests[name].p
 
@@ -87,4 +78,4 @@ def _pairs(summary: EnergySummary) -> Iterator[tuple[str, str, str, float]]:
     for kind, row in zip(kinds, (("0.91", "0.83", "0.87"), ("0.18", "0.33", "0.24")), strict=True):
         for score, value in zip(("precision", "recall", "f1-score"), row, strict=True):
             yield "Table 5", f"{score.capitalize()}, {kind}", value, scores.report[kind][score]
-    yield "Table 5", "Accuracy", "0.78", scores.report["accuracy"]
+    yield "Table 5", "Accuracy", "0.78", scores.accuracy

@@ -1,191 +1,219 @@
-"""`measure_energy`: from chains to every measure, test and control."""
+"""What the energy stage and the classifier find."""
 
-import dataclasses
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
-from jaxgeom.analysis.energy.controls import (
-    Conservation,
-    SoundProtocol,
-    conservation,
-    independent_draws,
-    sound_protocol,
-)
-from jaxgeom.analysis.energy.embedding import EmbeddedChains, Goal, embed_chains
-from jaxgeom.analysis.energy.measures import ChainMeasures, check_variant, measure_chains
-from jaxgeom.analysis.energy.statistics import (
-    Columns,
-    PaperProtocol,
-    paper_protocol,
-    predicted_valid,
-)
-from jaxgeom.chains.sources import ChainSource, load_chains
-from jaxgeom.chains.splitting import Split
-from jaxgeom.errors import JaxgeomError
-from jaxgeom.statistics.association import resamples_for
-from jaxgeom.statistics.intervals import Interval, mean_interval
-from jaxgeom_kernels.energy import Variant
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from jaxgeom_models.bert.encoder import Pooling, TextEncoder
-
-REASONS = ("one_step", "no_steps", "no_goal")
+from jaxgeom.recipe import Recipe
+from jaxgeom.result import DataFrame, Result
+from jaxgeom.statistics.intervals import Interval
+from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 
 
-@dataclasses.dataclass(frozen=True)
-class EnergySummary:
-    """What is saved as results/energy.json. Statistics use the chains that have an energy."""
+@dataclass(frozen=True)
+class Setup:
+    """Where the chains came from, and the `EnergyOptions` that were used. Vectors have few."""
 
-    options: dict[str, Any]
+    source: str = "arrays"
+    model: str = ""
+    revision: str = ""
+    pooling: str = ""
+    goal: str = "given"
+    split: str = ""
+    variant: str = "published"
+
+
+@dataclass(frozen=True)
+class TTest:
+    """Student's t and Cohen's d of valid minus invalid; NaN if nothing varies within a class."""
+
+    valid_mean: float
+    invalid_mean: float
+    t: float
+    p: float
+    cohens_d: float
+    n: int
+
+
+@dataclass(frozen=True)
+class Classification:
+    """Valid if the action changes by less than 0.5, on scikit-learn's 20% split with seed 42."""
+
+    confusion: list[list[int]]
+    """Rows are the truth and columns the prediction, invalid first."""
+    report: dict[str, dict[str, float]]
+    """The rows of scikit-learn's `classification_report`."""
+    majority_rate: float
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.trace(self.confusion) / np.sum(self.confusion))
+
+
+@dataclass(frozen=True)
+class PaperProtocol:
+    """Every chain is taken as independent."""
+
+    t_tests: dict[str, TTest]
+    correlations: dict[str, float]
+    manova: dict[str, dict[str, dict[str, float]]] | None
+    """By term, test and column. None if the means span under three PCs, or an effect is zero."""
+    logistic_accuracy: float
+    """On the three PCs, scored on the rows it was fitted to."""
+    classification: Classification
+
+
+@dataclass(frozen=True)
+class PublishedValue:
+    where: str
+    quantity: str
+    published: str
+    """As printed, so that its last digit is known."""
+    computed: int | float | None
+    reproduced: bool
+    """Within 1%, or within one unit of the last decimal; a count must be equal."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """A logistic regression's scores on questions that it was not fitted to."""
+
+    auroc: Interval
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    models: dict[str, HeldOut]
+    energy_gain: Interval
+    """The AUROC with relevance and energy, minus that with relevance alone."""
+    verdict: Verdict = NO_VERDICT
+
+
+@dataclass(frozen=True)
+class SoundProtocol:
+    """In every interval and test, a question is one draw."""
+
+    majority_rate: float
+    auroc: dict[str, Interval]
+    """Of each measure, with higher taken as valid; for the energies, of −H."""
+    energy_minus_relevance: Interval
+    """The difference between those two AUROCs."""
+    cross_validation: CrossValidation | None
+    """None unless each class occurs in five or more questions."""
+    first_choice: dict[str, Interval]
+    """Among questions with chains of both kinds: how often the best-scored chain is valid."""
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    """On −H against "chance" and against "relevance", and on its "first_choice"."""
+
+
+@dataclass(frozen=True)
+class Conservation:
+    """A quantity's mean change from first step to last, beside that to another chain's last."""
+
+    within: float
+    across: float
+    difference: Interval
+    verdict: Verdict = NO_VERDICT
+    """The quantities are one family."""
+
+
+@dataclass(frozen=True, repr=False)
+class EnergyResult(Result):
+    """The Hamiltonian analysis. `result["curvature"]` is a measure of every chain, in input order.
+
+    Attributes:
+      undefined: for each measure that some of the measured chains lack, how many.
+      means: over the chains that have an energy, as all statistics here are.
+      paper, sound: the two protocols; None without two valid and two invalid chains.
+      published: the paper's values beside ours, if they were asked for.
+      as_published: whether those come from the paper's chains and encoder.
+    """
+
+    stage = "energy"
+    options: Setup
     counts: dict[str, int]
     undefined: dict[str, int]
-    """For each measure that some of the measured chains lack, how many."""
     means: dict[str, Interval]
     variance_shares: list[float]
     conservation: dict[str, Conservation]
     paper: PaperProtocol | None
-    """None, like `sound`, without two valid and two invalid chains."""
     sound: SoundProtocol | None
+    published: list[PublishedValue] = field(default_factory=list)
+    as_published: bool = False
 
+    @classmethod
+    def upgraded(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        if saved["paper"]:
+            saved["paper"]["classification"]["report"].pop("accuracy", None)
+        return saved
 
-@dataclasses.dataclass(frozen=True)
-class EnergyResult:
-    """`result["curvature"]` is a measure of every chain, in input order; see `to_frame`."""
+    @property
+    def summary(self) -> Self:
+        """The statistics, which are this result's own fields."""
+        return self
 
-    summary: EnergySummary
-    measures: ChainMeasures
-    ids: list[str]
-    groups: np.ndarray
-    labels: np.ndarray
-    status: np.ndarray
+    @property
+    def energy_column(self) -> str:
+        """That of the chosen variant, which is also the column "energy"."""
+        return f"energy_{self.options.variant}"
 
     def __getitem__(self, name: str) -> np.ndarray:
-        """ "energy" is that of the chosen variant."""
-        variant = self.summary.options["variant"]
-        return self.measures.values[f"energy_{variant}" if name == "energy" else name]
+        return self.table[name].to_numpy()
 
-    def __repr__(self) -> str:
-        summary, variant = self.summary, self.summary.options["variant"]
-        counts = ", ".join(f"{name} {count}" for name, count in summary.counts.items() if count)
-        lines = [f"EnergyResult({counts})"]
-        lines.append(f"  mean H ({variant}): {summary.means[f'energy_{variant}']:.4g}")
-        if summary.sound:
-            lines.append(f"  AUROC of -H: {summary.sound.auroc[f'energy_{variant}']:.3f}")
-            lines.append(f"  AUROC of plain relevance: {summary.sound.auroc['relevance']:.3f}")
-        return "\n".join(lines)
+    def to_frame(self) -> DataFrame:
+        """Every measure of every chain.
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per chain. `status` says why a chain has no energy."""
-        import pandas as pd
+        Returns:
+          One row per chain. Its `status` says why a chain has no energy.
 
-        change = self["action_change"]
-        predicted = np.where(np.isnan(change), np.nan, predicted_valid(change))
-        points = self.measures.coordinates
-        return pd.DataFrame(
-            {
-                "id": self.ids,
-                "group": self.groups,
-                "label": pd.array(self.labels, "boolean"),
-                "status": self.status,
-                "energy": self["energy"],
-                **self.measures.values,
-                "predicted": pd.array(predicted, "boolean"),
-                "profile": self.measures.profiles,
-                **{f"path_pc{axis + 1}": [x[:, axis] for x in points] for axis in range(3)},
-            }
-        ).astype({"steps": int})
+        Example:
+          jaxgeom.measure_energy("chains.jsonl").to_frame().groupby("label").energy.mean()
+        """
+        return self.table.copy()
+
+    def headlines(self) -> list[str]:
+        lines = [", ".join(f"{name} {count}" for name, count in self.counts.items() if count)]
+        lines.append(f"mean H ({self.options.variant}): {self.means[self.energy_column]:.4g}")
+        if self.sound:
+            lines.append(f"AUROC of -H: {self.sound.auroc[self.energy_column]:.3f}")
+            lines.append(f"AUROC of plain relevance: {self.sound.auroc['relevance']:.3f}")
+        return lines
 
 
-def measure_energy(
-    source: ChainSource | EmbeddedChains,
-    *,
-    model: "str | Path | TextEncoder | None" = None,
-    variant: Variant = "published",
-    pooling: "Pooling" = "mean",
-    goal: Goal = "both",
-    split: Split = "sentences",
-    limit: int | None = None,
-    on_batch: Callable[[int, int], None] | None = None,
-) -> EnergyResult:
-    """The Hamiltonian analysis of a chain file, a run, `TextChain`s or `EmbeddedChains`.
+@dataclass(frozen=True, kw_only=True)
+class FineTuning(Recipe):
+    """A recipe, with the chains and the encoder that it was applied to."""
 
-    Args:
-      model: a BERT's hub id or folder, or a loaded `TextEncoder`; by default bert-base-uncased.
-      variant: all three energies are computed; this one is summarised, tested and drawn.
-      goal: the text that the potential is measured against.
-      split: how a chain written as one text is divided into steps.
-      limit: use the first so many chains.
-      on_batch: called with the number of texts embedded so far, and their total.
+    source: str
+    model: str
+    revision: str
+    seed: int
+    split: str
+
+
+@dataclass(frozen=True, repr=False)
+class ClassifierResult(Result):
+    """Scores on the test questions. `table` has each test chain's label and scores.
+
+    Attributes:
+      auroc: of the "classifier", and of the untuned encoder's "relevance" and "energy" (−H).
+      verdict: on `gain_over_relevance`.
     """
-    check_variant(variant)
-    if isinstance(source, EmbeddedChains):
-        if (model, pooling, goal, limit) != (None, "mean", "both", None):
-            raise JaxgeomError(
-                "These chains are already embedded; leave out model, pooling, goal and limit."
-            )
-        chains = source
-    else:
-        texts = load_chains(source, split=split, limit=limit)
-        chains = embed_chains(texts, model, pooling=pooling, goal=goal, on_batch=on_batch)
-        chains.options["split"] = split
-    if not len(chains.steps):
-        raise JaxgeomError(f"None of the {len(chains)} chains has a step; check the input.")
-    measures = measure_chains(chains, variant)
-    summary = summarise(chains, measures, variant)
-    return EnergyResult(
-        summary, measures, list(chains.ids), chains.groups, chains.labels, chains.status
-    )
 
+    stage = "classifier"
+    auroc: dict[str, Interval]
+    gain_over_relevance: Interval
+    accuracy: float
+    majority_rate: float
+    train_loss: list[float]
+    validation_loss: list[float]
+    best_epoch: int
+    counts: dict[str, int]
+    options: FineTuning
+    verdict: Verdict = NO_VERDICT
 
-def summarise(chains: EmbeddedChains, measures: ChainMeasures, variant: Variant) -> EnergySummary:
-    status = chains.status
-    measured = status == "measured"
-    values = {name: column[measured] for name, column in measures.values.items()}
-    labels, groups = chains.labels[measured], chains.groups[measured]
-    ends = np.array([measures.coordinates[i][[0, -1]] for i in np.flatnonzero(measured)])
-    ends = ends.reshape(-1, 2, 3)
-    counts = {
-        "chains": len(chains),
-        "measured": int(measured.sum()),
-        "questions": len(np.unique(groups)),
-        "valid": int(np.sum(labels == 1)),
-        "invalid": int(np.sum(labels == 0)),
-        "unlabelled": int(np.isnan(labels).sum()),
-        **{reason: int(np.sum(status == reason)) for reason in REASONS},
-        "repeated_steps": int(values["repeated_steps"].sum()),
-        **chains.counts,
-    }
-    comparable = min(counts["valid"], counts["invalid"]) >= 2
-    paper = paper_protocol(*_labelled(values, labels)) if comparable else None
-    order, draws = independent_draws(values, labels, groups)
-    values, labels, ends = (
-        {name: x[order] for name, x in values.items()},
-        labels[order],
-        ends[order],
-    )
-    sound = None
-    if comparable:
-        labelled = draws[~np.isnan(labels)]
-        sound = sound_protocol(*_labelled(values, labels), labelled, f"energy_{variant}")
-    resamples = resamples_for(len(draws))
-    means = {name: mean_interval(x, draws, resamples=resamples) for name, x in values.items()}
-    return EnergySummary(
-        {**chains.options, "variant": variant},
-        counts,
-        {name: mean.excluded for name, mean in means.items() if mean.excluded},
-        means,
-        measures.variance_shares.tolist(),
-        conservation(ends[:, 0], ends[:, 1], draws),
-        paper,
-        sound,
-    )
-
-
-def _labelled(values: Columns, labels: np.ndarray) -> tuple[Columns, np.ndarray]:
-    known = ~np.isnan(labels)
-    return {name: x[known] for name, x in values.items()}, labels[known] == 1
+    def headlines(self) -> list[str]:
+        scores = (f"AUROC of {name}: {score:.3f}" for name, score in self.auroc.items())
+        return [f"{self.counts['test']:,} test chains", *scores]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from jaxgeom.analysis.correctness import BASELINE, Column, Correctness, score_measures
+from jaxgeom.analysis.energy import titles as energy_titles
 from jaxgeom.analysis.geometry.table import all_rows
 from jaxgeom.analysis.topology import measures as topology_measures
-from jaxgeom.report.energy import titles as energy_titles
 from jaxgeom.result import DataFrame
 from jaxgeom.store.chain_tables import in_run_order
 from jaxgeom.store.run import Run

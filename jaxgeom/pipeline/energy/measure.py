@@ -1,91 +1,95 @@
 """The energy stage: measure chains, and save the results for the report."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
 
-from jaxgeom.analysis.energy.published import compare_with_published
-from jaxgeom.analysis.energy.result import EnergyResult, measure_energy
-from jaxgeom.chains.eobqa import download_eobqa, is_whole_eobqa
-from jaxgeom.chains.sources import load_chains
-from jaxgeom.chains.splitting import Split
+from jaxgeom.analysis.energy.measure import measure_energy
+from jaxgeom.analysis.energy.options import EnergyOptions
+from jaxgeom.analysis.energy.published import beside_the_paper
+from jaxgeom.analysis.energy.result import EnergyResult
+from jaxgeom.chains.sources import ChainSource, load_chains
+from jaxgeom.chains.text import TextChains
 from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.options import takes
 from jaxgeom.pipeline.correctness.measure import save_correctness
 from jaxgeom.store.manifest import refuse_another_run
-from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.origin import Input, Origin, checksum_of
 from jaxgeom.store.provenance import claim
 from jaxgeom.store.records import plain
-from jaxgeom.store.results import write_result
 from jaxgeom.store.run import Run
+from jaxgeom.tasks.rows import source_name
+from jaxgeom_models.bert.encoder import TextEncoder
 
 
-def analyze_energy(
-    source: str | Path,
+@takes(EnergyOptions)
+def energy(
+    source: ChainSource,
     out: str | Path | None = None,
     *,
-    split: Split = "sentences",
-    limit: int | None = None,
-    **options: Any,
-) -> Path:
-    """Save `measure_energy(source, **options)` in `out`, by default the run's own folder."""
-    run = Run.open(source) if Path(source).is_dir() else None
-    chains = load_chains(source if run is None else run, split=split, limit=limit)
-    folder = output_folder(source, out)
-    origin = Origin((Input.of(run or source),), plain(options | {"split": split, "limit": limit}))
-    stages = ["energy", "correctness"] if run else ["energy"]
-    with claim(folder, stages, origin), embedding_progress() as on_batch:
-        result = measure_energy(chains, split=split, on_batch=on_batch, **options)
-        table = result.to_frame()
+    options: EnergyOptions,
+    published: bool = False,
+) -> EnergyResult:
+    """Run `measure_energy`, and save results/energy.json and energy.parquet for the report.
+
+    Args:
+      source: chains of text, as `measure_energy` takes them.
+      out: the folder for the results. By default it is the run's own.
+      published: set the paper's values for eOBQA beside those that are computed.
+      {EnergyOptions}
+
+    Returns:
+      What was saved. For a run, the verdicts on correctness are brought up to date too.
+
+    Example:
+      jaxgeom.energy("chains.jsonl", "runs/chains", goal="question")
+      jaxgeom.write_report("runs/chains")
+    """
+    run, folder = run_and_folder(source, out)
+    chains = load_chains(run or source, split=options.split, limit=options.limit)
+    model = options.model
+    named = replace(
+        options, model=model.checkpoint.name if isinstance(model, TextEncoder) else model
+    )
+    origin = Origin((input_of(run or source, chains),), plain(named))
+    console = Console(stderr=True)
+    progress = Progress(console=console, transient=True, disable=not console.is_terminal)
+    bar = progress.add_task("Embedding", total=None)
+
+    def advance(done: int, total: int) -> None:
+        progress.update(bar, completed=done, total=total)
+
+    with claim(folder, ["energy", "correctness"] if run else ["energy"], origin), progress:
+        result = measure_energy(chains, on_batch=advance, **vars(options))
+        if published:
+            result = beside_the_paper(result, chains)
         if run:
-            records = run.records[: len(table)]
-            table["example"] = [record.example for record in records]
-            table["sample"] = [record.sample for record in records]
-        write_result(folder, "energy", result.summary, table, origin)
+            keys = [(record.example, record.sample) for record in run.records[: len(chains)]]
+            result.table[["example", "sample"]] = keys
+        result.save(folder, origin)
         if run:
             save_correctness(run, folder)
-    return folder
-
-
-def reproduce_obqa(
-    out: str | Path,
-    *,
-    data: str | Path | None = None,
-    model: str | Path | None = None,
-    limit: int | None = None,
-) -> EnergyResult:
-    """The paper's analysis of eOBQA, saved with the published values beside ours."""
-    folder = Path(out)
-    data = data or download_eobqa(folder)
-    chains = load_chains(data, limit=limit)
-    origin = Origin((Input.of(data),), plain({"model": model, "limit": limit}))
-    with claim(folder, ["energy"], origin), embedding_progress() as on_batch:
-        result = measure_energy(chains, model=model, variant="published", on_batch=on_batch)
-        same_model = result.summary.options["model"].endswith("bert-base-uncased")
-        published = compare_with_published(result.summary)
-        as_published = same_model and is_whole_eobqa(chains)
-        summary = plain(result.summary) | {"published": published, "as_published": as_published}
-        write_result(folder, "energy", summary, result.to_frame(), origin)
     return result
 
 
-def output_folder(source: str | Path, out: str | Path | None) -> Path:
-    if out is None and not Path(source).is_dir():
+def run_and_folder(source: ChainSource, out: str | Path | None) -> tuple[Run | None, Path]:
+    """The run, if the source is one, and where the results go."""
+    if isinstance(source, str | Path) and Path(source).is_dir():
+        source = Run.open(source)
+    if isinstance(source, Run):
+        refuse_another_run(Path(out or source.path), source.path)
+        return source, Path(out or source.path)
+    if out is None:
         raise JaxgeomError(
-            f"{source} is not a run folder; say where the results go with {option('out')}."
+            f"{source_name(source)} is not a run folder; say where the results go with "
+            f"{option('out')}."
         )
-    if out is not None and Path(source).is_dir():
-        refuse_another_run(Path(out), Path(source))
-    return Path(out or source)
+    return None, Path(out)
 
 
-@contextlib.contextmanager
-def embedding_progress() -> Iterator[Callable[[int, int], None]]:
-    """An `on_batch` that draws a bar in a terminal."""
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Embedding", total=None)
-        yield lambda done, total: progress.update(bar, completed=done, total=total)
+def input_of(source: ChainSource, chains: TextChains) -> Input:
+    if isinstance(source, Run | str | Path):
+        return Input.of(source)
+    return Input("memory", chains.source, content_crc32=checksum_of(list(chains)))

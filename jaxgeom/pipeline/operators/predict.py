@@ -1,10 +1,9 @@
 """Amortised inference: answers from the prefill and at most one decoding step."""
 
-import dataclasses
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,89 +15,22 @@ from jaxgeom.errors import JaxgeomError
 from jaxgeom.pipeline.collection.job import prepare
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.collection.workload import Workload, prompt_hash
-from jaxgeom.pipeline.operators.train import checkpoint_folder
+from jaxgeom.report.operators.predictions import Answer, Predictions
 from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.store.chain import ChainRecord
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.tasks import gold_token
-from jaxgeom.training.trained import TrainedOperator, load_operator
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jaxgeom.tasks.rows import Data
+from jaxgeom.training.trained import TrainedOperator, checkpoint_folder, load_operator
 
 Value = TypeVar("Value")
 
 _SETTINGS = ("task", "delimiter", "max_new_tokens", "max_prompt_tokens", "temperature", "seed")
 
 
-@dataclasses.dataclass(frozen=True)
-class Answer:
-    """A probe gives an answer's first token, so that is what is compared and graded."""
-
-    id: str
-    answer: str
-    token: int
-    fitted_on: bool  # the operator saw this prompt, so it counts in no score
-    correct: bool | None
-    chain_answer: str | None = None
-    chain_correct: bool | None = None
-    agrees: bool | None = None
-    chain_grade: bool | None = None  # the task's own grade of the chain's whole answer
-
-
-@dataclasses.dataclass(frozen=True)
-class Predictions:
-    """Answers in input order. Scores and seconds are over the prompts new to the operator.
-
-    Attributes:
-      majority_accuracy, majority_agreement: of always giving the commonest training answer.
-      seconds, chain_seconds: with `compare`, of a second pass, which compiles nothing.
-    """
-
-    operator: str
-    answers: list[Answer] = dataclasses.field(repr=False)
-    seconds: float
-    accuracy: Interval
-    majority_accuracy: Interval
-    chain_seconds: float | None = None
-    chain_accuracy: Interval | None = None
-    agreement: Interval | None = None
-    majority_agreement: Interval | None = None
-    chain_grade: Interval | None = None
-
-    @property
-    def speed_up(self) -> float | None:
-        return None if self.chain_seconds is None else self.chain_seconds / self.seconds
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.answers)
-
-    def __str__(self) -> str:
-        seen = sum(answer.fitted_on for answer in self.answers)
-        lines = [
-            f"{self.operator}: {len(self.answers) - seen:,} new prompts in {self.seconds:.3g} s"
-        ]
-        if seen:
-            lines.append(f"{seen:,} more were answered but not scored: it was fitted on them")
-        scores = {
-            "First-token accuracy": self.accuracy,
-            "  of the majority answer": self.majority_accuracy,
-            "  of the full chain": self.chain_accuracy,
-            "First-token agreement with the full chain": self.agreement,
-            "  of the majority answer with it": self.majority_agreement,
-            "Whole-answer accuracy of the full chain": self.chain_grade,
-        }
-        lines += [f"{name}: {score:.1%}" for name, score in scores.items() if score and score.n]
-        if self.speed_up:
-            lines.append(f"Full chains: {self.chain_seconds:.3g} s; speed-up {self.speed_up:.2f}x")
-        return "\n".join(lines)
-
-
 def predict_answers(
     folder: str | Path,
-    data: str | Path | None = None,
+    data: Data | None = None,
     *,
     kind: str | None = None,
     target: str | None = None,
@@ -110,13 +42,27 @@ def predict_answers(
 ) -> Predictions:
     """Answer prompts with a saved operator and probe, without decoding their chains.
 
+    `predict` is the same function.
+
     Args:
       folder: a run, or one saved operator. Of a run's operators that match `kind` and `target`,
         the one whose probe did best on the validation rows is used.
-      data: rows of the task that the operator was trained on.
+      data: rows of the task that the operator was trained on, as a file, a list, a DataFrame or
+        a `datasets.Dataset`. By default, the task's own.
+      kind: an operator's name, such as "turbo".
+      target: "end" or "before_answer".
       probe: "own" imitates the model's answer; "gold" aims at the right one.
       compare: also decode the full chains, for the agreement and the speed-up.
+      limit: use only this many rows.
       model: where the run's model folder is now, if it has moved. Any other model is refused.
+      mesh: the devices' layout, as "DATAxMODEL".
+
+    Returns:
+      The answers in input order, and their accuracy beside that of the majority answer.
+
+    Example:
+      predictions = jaxgeom.predict("runs/casehold", "held_out.jsonl", compare=True)
+      predictions.answers[0].answer, predictions.accuracy, predictions.speed_up
     """
     use_compilation_cache()
     trained = load_operator(_choose(Path(folder), kind, target, probe))
@@ -169,7 +115,6 @@ def predict_answers(
 
 
 predict = predict_answers
-"""The name of the command."""
 
 
 def _choose(folder: Path, kind: str | None, target: str | None, probe: str) -> Path:
@@ -230,13 +175,8 @@ def _answer(
     def is_gold(given: int | None) -> bool | None:
         return None if gold is None else given == gold
 
-    answer = Answer(example.id, tokenizer.decode([token]).strip(), token, seen, is_gold(token))
+    answer = example.id, tokenizer.decode([token]).strip(), token, seen, is_gold(token)
     if chain is None:
-        return answer
-    return dataclasses.replace(
-        answer,
-        chain_answer=chain.answer,
-        chain_correct=is_gold(chain.answer_token),
-        agrees=token == chain.answer_token,
-        chain_grade=chain.correct,
-    )
+        return Answer(*answer)
+    own = chain.answer_token
+    return Answer(*answer, chain.answer, is_gold(own), token == own, chain.correct)

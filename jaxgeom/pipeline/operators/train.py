@@ -24,6 +24,7 @@ from jaxgeom.training.checkpoints import fingerprint, is_intact
 from jaxgeom.training.endpoints import Endpoints
 from jaxgeom.training.head import load_head
 from jaxgeom.training.splits import MIN_GROUPS, TooFewExamples
+from jaxgeom.training.trained import checkpoint_folder
 from jaxgeom_models.errors import ModelError
 from jaxgeom_models.sharding import make_mesh
 
@@ -63,10 +64,9 @@ def train_operators(
       The test scores of each operator, beside those of its baselines and controls.
 
     Example:
-
-        results = jaxgeom.train_operators("runs/demo", kinds=["mlp"], seeds=1)
-        results.targets["end"].scores["mlp"].gain["ridge"]
-        operator = jaxgeom.load_operator("runs/demo/operators/end/mlp")
+      results = jaxgeom.train_operators("runs/demo", kinds=["mlp"], seeds=1)
+      results.targets["end"].scores["mlp"].gain["ridge"]
+      operator = jaxgeom.load_operator("runs/demo/operators/end/mlp")
     """
     use_compilation_cache()
     if not targets or not set(targets) <= set(TARGETS):
@@ -83,10 +83,6 @@ def train_operators(
             _train(run, endpoints, options, data, mesh).save(run.path, origin)
             remove(run.path / SCRATCH)
     return OperatorResults.read(run.path)
-
-
-def checkpoint_folder(run: Path, target: str, kind: str) -> Path:
-    return run / STAGE / target / kind
 
 
 def _needs_training(folder: Path, options: Options, data: str, replace: bool) -> bool:

@@ -9,11 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from jaxgeom.analysis.energy.result import EnergyResult
+from jaxgeom.analysis.energy.titles import TITLES
 from jaxgeom.report.blocks import PALETTE, Plot, new_figure
-from jaxgeom.report.energy.titles import TITLES
-from jaxgeom.report.wording import Saved, ends
+from jaxgeom.report.dots import draw_dots
+from jaxgeom.statistics.intervals import Interval
 
 MOST_POINTS = 3000
+_ENERGIES = ("energy_published", "energy_equations", "energy_operational")
+_CONSERVED = ("action", "angular_momentum", "energy_like")
 
 
 class Class(NamedTuple):
@@ -43,69 +47,59 @@ def class_plot(name: str, caption: str, figure: Figure, chains: pd.DataFrame) ->
     return Plot(name, caption, figure)
 
 
-def plots(result: Saved, chains: pd.DataFrame) -> list[Plot]:
-    drawn = [_auroc(result["sound"]["auroc"])] if result["sound"] else []
-    variant = result["options"]["variant"]
-    energies = [name for name in TITLES if name.startswith("energy_") and "change" not in name]
-    changes = [f"{name}_change" for name in ("action", "angular_momentum", "energy_like")]
+def plots(result: EnergyResult, chains: pd.DataFrame) -> list[Plot]:
+    numbered = chains.assign(chain=chains.index)
 
-    figure, axes = _row(3)
-    for panel, name in zip(axes, energies, strict=True):
-        _histogram(panel, chains, name)
-    drawn.append(
-        class_plot(
-            "definitions", "A chain's mean energy under the three definitions.", figure, chains
-        )
-    )
+    def panels(name: str, caption: str, *shown: str | tuple[str, str]) -> Plot:
+        """A measure gives a histogram, and a pair of them a scatter plot."""
+        figure = new_figure(9.0, 3.0)
+        for axes, each in zip(figure.subplots(1, len(shown)), shown, strict=True):
+            if isinstance(each, str):
+                _histogram(axes, chains, each)
+            else:
+                _scatter(axes, numbered, *each)
+        return class_plot(name, caption, figure, chains)
 
-    figure, axes = _row(3)
-    _scatter(axes[0], chains.assign(chain=chains.index), "chain", f"energy_{variant}")
-    _scatter(axes[1], chains, "kinetic", "potential")
-    _histogram(axes[2], chains, "conservation_score")
+    caption = "A chain's mean energy under the three definitions."
+    definitions = panels("definitions", caption, *_ENERGIES)
+
+    variant = result.options.variant
     caption = f"Energy ({variant}) in input order, its two terms, and the score 1/(1 + |H|)."
-    drawn.append(class_plot("terms", caption, figure, chains))
+    pairs = ("chain", result.energy_column), ("kinetic", "potential")
+    terms = panels("terms", caption, *pairs, "conservation_score")
 
-    figure, axes = _row(3)
-    for panel, name in zip(axes, changes, strict=True):
-        _histogram(panel, chains, name)
-        if control := result["conservation"].get(name.removesuffix("_change")):
-            panel.axvline(control["within"], color="black", linewidth=1)
-            panel.axvline(control["across"], color="black", linewidth=1, linestyle="--")
     caption = (
         "Conservation: absolute change from first step to last, with q = PC1 and p = PC2. "
         "The solid line is the mean; the dashed one is the mean to another chain's last step."
     )
-    drawn.append(class_plot("conservation", caption, figure, chains))
+    conservation = panels("conservation", caption, *(f"{name}_change" for name in _CONSERVED))
+    for axes, name in zip(conservation.figure.axes, _CONSERVED, strict=True):
+        if control := result.conservation.get(name):
+            axes.axvline(control.within, color="black", linewidth=1)
+            axes.axvline(control.across, color="black", linewidth=1, linestyle="--")
 
-    figure, axes = _row(4)
-    for panel, name in zip(axes, ("length", "smoothness", "curvature", "torsion"), strict=True):
-        _boxes(panel, chains, name)
+    caption = "Mean step length, and the direction from first step to last in radians from PC1."
+    steps = panels("steps", caption, "magnitude", "angle", ("angle", "magnitude"))
+
+    caption = "Entropy in nats, at most log(2 × steps), and free energy of a chain's (q, p) values."
+    entropy = panels("entropy", caption, "entropy", "free_energy")
+    scores = [_auroc(result.sound.auroc)] if result.sound else []
+    return [*scores, definitions, terms, conservation, _shape(chains), steps, entropy]
+
+
+def _shape(chains: pd.DataFrame) -> Plot:
+    figure = new_figure(9.0, 3.0)
+    panels = figure.subplot_mosaic([["length", "smoothness", "curvature", "torsion"]])
+    for name, axes in panels.items():
+        _boxes(axes, chains, name)
     if chains.curvature.max() > 30 * chains.curvature.min() > 0:  # a path that doubles back
-        axes[2].set_yscale("log")
-        axes[2].yaxis.set_major_formatter("{x:g}")
+        panels["curvature"].set_yscale("log")
+        panels["curvature"].yaxis.set_major_formatter("{x:g}")
     caption = (
         "Length of the steps in three PCs, and the shape of the path from question to answer in "
         "the full space. Independent points have a smoothness of −0.5."
     )
-    drawn.append(Plot("shape", caption, figure))
-
-    figure, axes = _row(3)
-    _histogram(axes[0], chains, "magnitude")
-    _histogram(axes[1], chains, "angle")
-    _scatter(axes[2], chains, "angle", "magnitude")
-    caption = "Mean step length, and the direction from first step to last in radians from PC1."
-    drawn.append(class_plot("steps", caption, figure, chains))
-
-    figure, axes = _row(2)
-    _histogram(axes[0], chains, "entropy")
-    _histogram(axes[1], chains, "free_energy")
-    caption = "Entropy in nats, at most log(2 × steps), and free energy of a chain's (q, p) values."
-    return [*drawn, class_plot("entropy", caption, figure, chains)]
-
-
-def _row(count: int) -> tuple[Figure, list[Axes]]:
-    figure = new_figure(9.0, 3.0)
-    return figure, list(figure.subplots(1, count))
+    return Plot("shape", caption, figure)
 
 
 def _histogram(axes: Axes, chains: pd.DataFrame, name: str) -> None:
@@ -141,18 +135,14 @@ def _boxes(axes: Axes, chains: pd.DataFrame, name: str) -> None:
     axes.set(ylabel=TITLES[name])
 
 
-def _auroc(scores: Saved) -> Plot:
-    names = [name for name in TITLES if scores[name]["low"] is not None]
-    estimate, low, high = np.reshape([ends(scores[name]) for name in names], (-1, 3)).T
+def _auroc(scores: dict[str, Interval]) -> Plot:
     figure = new_figure(7.0, 5.6)
-    axes = figure.subplots()
-    colours = [PALETTE[2] if name == "relevance" else PALETTE[6] for name in names]
-    axes.hlines(range(len(names)), low, high, colors=colours, linewidth=1)
-    axes.scatter(estimate, range(len(names)), s=14, c=colours)
-    axes.axvline(0.5, color=PALETTE[7], linewidth=1)
-    axes.set_yticks(range(len(names)), [TITLES[name].replace("H, ", "−H, ") for name in names])
-    axes.set(xlabel="AUROC for validity")
-    axes.invert_yaxis()
+    rows = [
+        ("−" * (name in _ENERGIES) + title, scores[name], PALETTE[2 if name == "relevance" else 6])
+        for name, title in TITLES.items()
+        if not np.isnan(scores[name].low)
+    ]
+    draw_dots(figure.add_subplot(xlabel="AUROC for validity"), rows, 0.5)
     caption = (
         "How well each measure separates valid from invalid chains, with 95% intervals over "
         "questions. Left of 0.5, lower values go with validity. Cosine relevance is the baseline."

@@ -5,12 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from scipy.stats import binned_statistic_dd
 
+from jaxgeom.analysis.energy.result import EnergyResult
 from jaxgeom.report.blocks import PALETTE, Plot, new_figure
 from jaxgeom.report.energy.distributions import by_class, class_plot
-from jaxgeom.report.wording import Saved
-from jaxgeom_kernels.mechanics import action_angle
 
 _PATH = ["path_pc1", "path_pc2", "path_pc3"]
 # More line segments than this in one class hide each other.
@@ -18,8 +16,8 @@ _MOST_SEGMENTS = 100
 _FEWEST_STEPS_PER_ARROW = 3
 
 
-def plots(result: Saved, chains: pd.DataFrame) -> list[Plot]:
-    drawn = [_profiles(result["options"]["variant"], chains), _phase(chains), _components(chains)]
+def plots(result: EnergyResult, chains: pd.DataFrame) -> list[Plot]:
+    drawn = [_profiles(result.options.variant, chains), _phase(chains), _components(chains)]
     wrong = chains[chains.predicted != chains.label]
     return [*drawn, _misclassified(chains, wrong)] if len(wrong) else drawn
 
@@ -62,8 +60,8 @@ def _profiles(variant: str, chains: pd.DataFrame) -> Plot:
 
 def _phase(chains: pd.DataFrame) -> Plot:
     def flat(points: np.ndarray) -> np.ndarray:
-        action, angle = action_angle(points[:, 0], points[:, 1])
-        return np.column_stack([angle, action])
+        q, p = points[:, 0], points[:, 1]
+        return np.column_stack([np.arctan2(q, p), (q**2 + p**2) / 2])
 
     def cylinder(points: np.ndarray) -> np.ndarray:
         angle, action = flat(points).T
@@ -74,7 +72,7 @@ def _phase(chains: pd.DataFrame) -> Plot:
     solid = figure.add_subplot(1, 3, 3, projection="3d")
     _draw(phase, chains, lambda points: points[:, :2])
     q, p = np.meshgrid(np.linspace(*phase.get_xlim()), np.linspace(*phase.get_ylim()))
-    phase.contour(q, p, action_angle(q, p).action, colors=PALETTE[7], linewidths=0.4)
+    phase.contour(q, p, (q**2 + p**2) / 2, colors=PALETTE[7], linewidths=0.4)
     phase.set(xlabel="q = PC1", ylabel="p = PC2")
     _draw(plane, chains, flat)
     plane.set(xlabel="angle θ", ylabel="action I")
@@ -93,7 +91,7 @@ def flow_field(paths: list[np.ndarray], cells: int) -> tuple[np.ndarray, np.ndar
     starts = np.concatenate([path[:-1] for path in paths]).astype(float)
     steps = np.concatenate([np.diff(path, axis=0) for path in paths])
     columns = [np.ones(len(starts)), *starts.T, *steps.T]
-    count, *sums = binned_statistic_dd(starts, columns, "sum", cells).statistic
+    count, *sums = (np.histogramdd(starts, cells, weights=column)[0] for column in columns)
     kept = count >= _FEWEST_STEPS_PER_ARROW
     means = np.column_stack([total[kept] / count[kept] for total in sums])
     return means[:, : starts.shape[1]], means[:, starts.shape[1] :]

@@ -13,7 +13,16 @@ from jaxgeom_models.checkpoint import Checkpoint
 
 
 class BertClassifier(nnx.Module):
-    """BERT's pooler, then one logit. Read a sequence's logit at its first token."""
+    """BERT's pooler, then one logit. Read a sequence's logit at its first token.
+
+    Args:
+      bert: the encoder.
+      rngs: for the starting weights of the pooler and the head.
+
+    Example:
+      checkpoint = Checkpoint.open("google-bert/bert-base-uncased")
+      network = BertClassifier.from_pretrained(checkpoint, base_rate=0.1)
+    """
 
     def __init__(self, bert: Bert, rngs: nnx.Rngs) -> None:
         width = bert.config.hidden_size

@@ -31,14 +31,30 @@ class TextEmbeddings(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class TextEncoder:
-    """A pretrained BERT with its tokenizer."""
+    """A pretrained BERT with its tokenizer.
+
+    Attributes:
+      checkpoint: its files.
+      bert: its network.
+
+    Example:
+      encoder = TextEncoder.load()
+      vectors, cut = encoder.embed(["Wind turns turbines.", "Cats purr."], pooling="cls")
+    """
 
     checkpoint: Checkpoint
     bert: Bert = dataclasses.field(repr=False)
 
     @classmethod
     def load(cls, model: str | Path = DEFAULT_ENCODER) -> Self:
-        """`model` is a hub id or a folder."""
+        """Open a pretrained BERT.
+
+        Args:
+          model: its hub id or its folder.
+
+        Returns:
+          The encoder, in float32.
+        """
         checkpoint = Checkpoint.open(model)
         return cls(checkpoint, load_bert(checkpoint))
 
@@ -52,7 +68,15 @@ class TextEncoder:
         """Pool the last layer over each text's tokens, [CLS] and [SEP] included.
 
         A text past the context loses its end. Texts with the same tokens are computed once, so
-        their vectors are exactly equal. `on_batch` gets the distinct texts done, and their total.
+        their vectors are exactly equal.
+
+        Args:
+          texts: a list of texts.
+          pooling: "mean", "max" or "cls".
+          on_batch: called with the number of distinct texts done, and their total.
+
+        Returns:
+          The vectors, [n d], and whether each text was cut.
         """
         if pooling not in get_args(Pooling):
             raise ModelError(f"There is no pooling {pooling!r}; choose mean, max or cls.")

@@ -24,7 +24,20 @@ _IMPLEMENTED = {
 
 @dataclasses.dataclass(frozen=True)
 class BertConfig:
-    """The fields of config.json that matter here; the defaults are BERT-base's."""
+    """The fields of config.json that matter here; the defaults are BERT-base's.
+
+    Attributes:
+      vocab_size, type_vocab_size: the numbers of tokens and of segments.
+      hidden_size, intermediate_size: the widths of the states and of each layer's MLP.
+      num_hidden_layers, num_attention_heads: the numbers of layers, and of heads in each.
+      max_position_embeddings: the context, in tokens.
+      layer_norm_eps: added to the variance in each layer norm.
+      hidden_dropout_prob, attention_probs_dropout_prob: the rates of dropout in training.
+
+    Example:
+      >>> BertConfig.from_dict({"model_type": "bert", "hidden_size": 128}).num_hidden_layers
+      12
+    """
 
     vocab_size: int = 30522
     hidden_size: int = 768
@@ -140,6 +153,13 @@ class Bert(nnx.Module):
     """The last layer's state of every token of a packed batch, rows laid end to end.
 
     A token attends to its own sequence only. `key` turns dropout on.
+
+    Args:
+      config: its sizes.
+      rngs: for its starting weights. `TextEncoder.load(name).bert` is a pretrained one.
+
+    Example:
+      bert = Bert(BertConfig(num_hidden_layers=2), nnx.Rngs(0))
     """
 
     def __init__(self, config: BertConfig, rngs: nnx.Rngs) -> None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxgeom.analysis.energy import controls
 from jaxgeom.analysis.energy.controls import ADDED, CHANCE, CONSERVATION, FIRST_CHOICE, RELEVANCE
-from jaxgeom.pipeline.energy.classifier import judge_classifier
 from tests.calibration.labelled import DESIGNS, WITHOUT_STATES, Design, null_cases
 from tests.calibration.suite import Case
 
@@ -46,7 +45,7 @@ def _classifier(design, rng, skill=1.0, lead=0.0):
     """Without a lead, both scores are equally good."""
     valid = design.labels(rng)
     tuned, relevance = (design.values(rng) + each * valid for each in (skill + lead, skill))
-    return judge_classifier(1 / (1 + np.exp(-tuned)), relevance, valid, design.groups)[1:]
+    return controls.judge_classifier(1 / (1 + np.exp(-tuned)), relevance, valid, design.groups)[1:]
 
 
 PLANTED = Design(240, 80, 4)

@@ -1,49 +1,15 @@
 """The paper's own protocol (its tables 1 to 5): every chain taken as independent."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from scipy import stats
+
+from jaxgeom.analysis.energy.result import Classification, PaperProtocol, TTest
 
 ACTION_THRESHOLD = 0.5
 COMPONENT_MEANS = ("pc1", "pc2", "pc3")
 
 Columns = Mapping[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class TTest:
-    """Student's t and Cohen's d of valid minus invalid; NaN if nothing varies within a class."""
-
-    valid_mean: float
-    invalid_mean: float
-    t: float
-    p: float
-    cohens_d: float
-    n: int
-
-
-@dataclass(frozen=True)
-class Classification:
-    """Valid if the action changes by less than 0.5, on scikit-learn's 20% split with seed 42."""
-
-    confusion: list[list[int]]
-    """Rows are the truth and columns the prediction, invalid first."""
-    report: dict[str, Any]
-    majority_rate: float
-
-
-@dataclass(frozen=True)
-class PaperProtocol:
-    t_tests: dict[str, TTest]
-    correlations: dict[str, float]
-    manova: dict[str, dict[str, dict[str, float]]] | None
-    """By term, test and column. None if the means span under three PCs, or an effect is zero."""
-    logistic_accuracy: float
-    """On the three PCs, scored on the rows it was fitted to."""
-    classification: Classification
 
 
 def paper_protocol(values: Columns, valid: np.ndarray) -> PaperProtocol:
@@ -68,13 +34,15 @@ def paper_protocol(values: Columns, valid: np.ndarray) -> PaperProtocol:
 
 def t_test(values: np.ndarray, valid: np.ndarray) -> TTest:
     """Over the finite values."""
+    from scipy.stats import ttest_ind_from_stats
+
     finite = np.isfinite(values)
     classes = values[finite & valid], values[finite & ~valid]
     first, second = (float(part.mean()) if len(part) else np.nan for part in classes)
     t = p = d = np.nan
     if min(map(len, classes)) > 1 and max(map(np.ptp, classes)) > 0:
         moments = (x for part in classes for x in (part.mean(), part.std(ddof=1), len(part)))
-        t, p = stats.ttest_ind_from_stats(*moments)
+        t, p = ttest_ind_from_stats(*moments)
         d = t * np.sqrt(sum(1 / len(part) for part in classes))
     return TTest(first, second, float(t), float(p), float(d), int(finite.sum()))
 
@@ -85,7 +53,7 @@ def correlation(x: np.ndarray, y: np.ndarray) -> float:
     x, y = x[finite], y[finite].astype(float)
     if len(x) < 3 or not (np.ptp(x) and np.ptp(y)):
         return np.nan
-    return float(stats.pearsonr(x, y).statistic)
+    return float(np.corrcoef(x, y)[0, 1])
 
 
 def manova(points: np.ndarray, valid: np.ndarray) -> dict[str, dict[str, dict[str, float]]] | None:
@@ -103,16 +71,12 @@ def manova(points: np.ndarray, valid: np.ndarray) -> dict[str, dict[str, dict[st
     return {term: results[term]["stat"].astype(float).to_dict("index") for term, _ in terms}
 
 
-def predicted_valid(action_change: np.ndarray) -> np.ndarray:
-    return action_change < ACTION_THRESHOLD
-
-
 def classify(action_change: np.ndarray, valid: np.ndarray) -> Classification:
     from sklearn.metrics import classification_report, confusion_matrix
     from sklearn.model_selection import train_test_split
 
     _, test = train_test_split(np.arange(len(valid)), test_size=0.2, random_state=42)
-    truth, predicted = valid[test], predicted_valid(action_change[test])
+    truth, predicted = valid[test], action_change[test] < ACTION_THRESHOLD
     report = classification_report(
         truth,
         predicted,
@@ -121,7 +85,7 @@ def classify(action_change: np.ndarray, valid: np.ndarray) -> Classification:
         output_dict=True,
         zero_division=0,
     )
-    report["accuracy"] = float(np.mean(truth == predicted))
+    report.pop("accuracy", None)
     confusion = confusion_matrix(truth, predicted, labels=[False, True])
     return Classification(confusion.tolist(), report, majority_rate(truth))
 

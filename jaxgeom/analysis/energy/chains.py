@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from jaxgeom.analysis.energy.blocks import Padded, map_chains, principal_coordinates
 from jaxgeom.analysis.energy.embedding import EmbeddedChains
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.analysis.energy.titles import TITLES
 from jaxgeom_kernels import energy, frenet, mechanics
 from jaxgeom_kernels.arrays import cosine, masked_mean, valid_rows
 from jaxgeom_kernels.energy import VARIANTS, Variant
@@ -26,15 +26,6 @@ CONSERVED: dict[str, Callable[[ArrayLike, ArrayLike], Array]] = {
 """What the paper holds to be conserved, with q = PC1 and p = PC2."""
 
 ENERGIES = tuple(f"energy_{variant}" for variant in VARIANTS)
-MEASURES = (
-    *("steps", "repeated_steps", "relevance", *ENERGIES),
-    *("kinetic", "potential", "conservation_score"),
-    *("path_length", "smoothness", "turning_angle", "curvature", "torsion"),
-    *("tangential_acceleration", "normal_acceleration"),
-    *("pc1", "pc2", "pc3", "length", "magnitude", "angle", "curvature_3d", "torsion_3d"),
-    *("action", "angle_range", *(f"{name}_change" for name in CONSERVED)),
-    *("entropy", "free_energy"),
-)
 
 
 class ChainMeasures(NamedTuple):
@@ -48,16 +39,10 @@ class ChainMeasures(NamedTuple):
     variance_shares: np.ndarray
 
 
-def check_variant(variant: str) -> None:
-    """Refuse a misspelt variant before any text is embedded."""
-    if variant not in VARIANTS:
-        raise JaxgeomError(f"There is no variant {variant!r}; choose from {', '.join(VARIANTS)}.")
-
-
 def measure_chains(chains: EmbeddedChains, variant: Variant) -> ChainMeasures:
-    """All of `MEASURES`; `variant` decides T, V, the conservation score and the profiles."""
+    """All of `TITLES`; `variant` decides T, V, the conservation score and the profiles."""
     table, shares = principal_coordinates(chains)
-    values = {name: np.full(len(chains), np.nan) for name in MEASURES}
+    values = {name: np.full(len(chains), np.nan) for name in TITLES}
     values["steps"] = chains.lengths.astype(float)
     profiles = [np.empty(0, np.float32)] * len(chains)
     in_full = functools.partial(_in_full_space, variant=variant)

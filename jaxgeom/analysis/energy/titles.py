@@ -1,4 +1,4 @@
-"""What the energy section calls each measure."""
+"""The per-chain measures, in the order of the table, and what reports call them."""
 
 TITLES = {
     "steps": "Steps",

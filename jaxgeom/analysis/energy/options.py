@@ -1,0 +1,38 @@
+"""The options of the Hamiltonian analysis. Importing this loads nothing heavy."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, get_args
+
+from jaxgeom.chains.splitting import Split
+from jaxgeom.errors import JaxgeomError
+
+if TYPE_CHECKING:
+    from jaxgeom_models.bert.encoder import TextEncoder
+
+
+@dataclass(frozen=True)
+class EnergyOptions:
+    """How chains of text become energies.
+
+    Attributes:
+      model: A BERT's hub id or folder, or in Python a `TextEncoder`. By default bert-base-uncased.
+      variant: The definition of H that is tested, drawn and ranked by.
+      pooling: How a text's tokens become one vector.
+      goal: The text that the potential and the relevance are measured against.
+      split: How a chain written as one text is divided into steps.
+      limit: Use only this many chains, from the first.
+    """
+
+    model: "str | Path | TextEncoder | None" = None
+    variant: Literal["published", "equations", "operational"] = "published"
+    pooling: Literal["mean", "max", "cls"] = "mean"
+    goal: Literal["both", "question", "answer"] = "both"
+    split: Split = "sentences"
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in EnergyOptions.__annotations__.items():
+            value, choices = getattr(self, name), get_args(kind)
+            if name not in ("model", "limit") and value not in choices:
+                raise JaxgeomError(f"There is no {name} {value!r}; choose {' or '.join(choices)}.")
