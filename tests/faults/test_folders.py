@@ -18,6 +18,7 @@ from jaxgeom.cli.app import app
 from jaxgeom.cli.terminal import print_results
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.comparison import compare
+from jaxgeom.pipeline.energy import measure as energy
 from jaxgeom.pipeline.geometry import analyze as geometry
 from jaxgeom.pipeline.geometry.paths import refresh_paths
 from jaxgeom.report import page
