@@ -1,7 +1,7 @@
 """Which per-chain measures tell correct answers from wrong ones, and do so beyond length."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
@@ -268,11 +268,16 @@ def _sentences(measures: Mapping[str, Predictor]) -> list[str]:
     return sentences + _finding(measures, "With")
 
 
+def best_of(measures: Iterable[Predictor]) -> Predictor | None:
+    """One that was found to predict, if any was; and of those the furthest from chance."""
+    scored = (each for each in measures if each.stage != BASELINE and np.isfinite(each.shown.low))
+    return max(scored, key=lambda m: (m.verdict.found, abs(m.shown.estimate - 0.5)), default=None)
+
+
 def _finding(measures: Mapping[str, Predictor], scope: str) -> list[str]:
     tested = [each for each in measures.values() if each.stage != BASELINE and each.verdict.tested]
-    if not tested:
+    if not (best := best_of(tested)):
         return []
-    best = max(tested, key=lambda each: (each.verdict.found, abs(each.shown.estimate - 0.5)))
     lead = f"{scope} length held fixed and allowing for their number, a relation to correctness was"
     named = f"{best.title} ({best.stage}) at {best.shown:.2f}"
     if count := sum(each.verdict.found for each in tested):

@@ -346,10 +346,13 @@ def test_every_measure_that_both_sides_have_is_compared_and_shown(make_run, tmp_
     assert found["reach"].sentence in str(saved)
 
 
-def test_a_result_without_its_states_must_have_the_users_measures():
+def test_a_result_without_its_states_must_have_its_ends_and_the_users_measures(tmp_path):
     chains = Trajectories.from_arrays(planted(0))
     with pytest.raises(JaxgeomError, match=r"set 2 is a result without \['reach'\]"):
         jaxgeom.compare([chains, jaxgeom.measure_geometry(chains)], measures={"reach": reach})
+    jaxgeom.analyze(chains, tmp_path)
+    with pytest.raises(JaxgeomError, match="give its folder"):
+        jaxgeom.compare([jaxgeom.Geometry.read(tmp_path)])
 
 
 def test_graded_arrays_and_slices_of_a_run_get_accuracy_and_correctness(make_run, tmp_path):

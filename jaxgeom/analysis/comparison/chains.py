@@ -11,7 +11,7 @@ import numpy as np
 from jaxgeom.analysis.comparison.result import Condition
 from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.result import Options
-from jaxgeom.analysis.geometry.starts import measure_starts, random_orders
+from jaxgeom.analysis.geometry.starts import half_values, local_d95, measure_starts, random_orders
 from jaxgeom.analysis.geometry.table import ChainMeasure
 
 START_MEASURES = ("d_mle", "d95_global", "gl_ratio", "silhouette", "clusters")
@@ -89,20 +89,12 @@ class ConditionChains:
         rows, places = rows[ranked], np.argsort(ranked)
         orders = places.astype(np.int32)[np.concatenate([orders, orders[:, ::-1]])]
         found = measure_starts(self.starts[rows], replace(self.options, controls=False), orders)
-        prompts = np.unique(self.columns["draw"], return_inverse=True)[1]
-
-        def local_d95(chosen: np.ndarray) -> float:
-            values = self.columns["d95_local"][np.isin(prompts, prompts[chosen])]
-            return float(np.nanmedian(values)) if np.isfinite(values).any() else np.nan
-
         best = found.clustering if found.clustering and found.clustering.k > 0 else None
         clustering = (best.silhouette, best.k) if best else (np.nan, np.nan)
-        values = np.median(found.pointwise_mle), found.d95, found.d95 / local_d95(rows), *clustering
-        whole = dict(zip(START_MEASURES, map(float, values), strict=True))
-        if not (half := found.halves):
-            return StartValues(whole, {})
-        ratios = half.d95 / [local_d95(rows[chosen]) for chosen in half.rows]
-        draws = half.d_mle, half.d95, ratios, half.silhouette, half.clusters
+        ratio = found.d95 / local_d95(self.columns, rows)
+        values = np.median(found.pointwise_mle), found.d95, ratio, *clustering
+        halves = half_values(found.halves, self.columns, rows) if found.halves else {}
         return StartValues(
-            whole, {name: x.reshape(2, -1) for name, x in zip(START_MEASURES, draws, strict=True)}
+            dict(zip(START_MEASURES, map(float, values), strict=True)),
+            {name: each.reshape(2, -1) for name, each in halves.items()},
         )

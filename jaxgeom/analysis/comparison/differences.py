@@ -53,6 +53,7 @@ def of_starts(matching: Matching) -> dict[str, Difference]:
     first, second = (side.start_values(rows) for side, rows in matching.each())
     are_same = are_same_states(*(side.starts[rows] for side, rows in matching.each()))
     n, found = matching.rows.shape[1], {}
+    test: Evidence | Verdict | None
     for name in START_MEASURES:
         a, b, test = first.whole[name], second.whole[name], None
         levels = Difference(a, b, b - a, n, marks=_DIMENSION_FLAGS.get(name, "PU"))
@@ -64,7 +65,7 @@ def of_starts(matching: Matching) -> dict[str, Difference]:
             if name in _DIMENSION_FLAGS:
                 levels = replace(levels, percent=split_interval(*100 * change / first.halves[name]))
             test = Evidence(split_interval(*change), rounding=_ROUNDING * max(abs(a), 1))
-        found[name] = _judged(name, TITLES[name], levels, test)
+        found[name] = _judged(name, replace(levels, title=TITLES[name]), test)
     return found
 
 
@@ -73,9 +74,9 @@ def _of_chains(name: str, row: ChainMeasure, matching: Matching, fixed: str = ""
     matching = matching.where(np.isfinite(matching.values(row.name)).all(0))
     values, seed = matching.values(row.name).astype(float), matching.sides[0].options.seed
     marks = "PUTCRD" + "LW" * row.grows_with_length + "W" * row.in_state_units
-    levels = Difference(marks="".join(mark for mark in marks if mark not in fixed))
+    levels = Difference(title=row.title, marks="".join(mark for mark in marks if mark not in fixed))
     if values.shape[1] < (2 if row.of == "ends" else 1):
-        return _judged(name, row.title, levels, None)
+        return _judged(name, levels)
     spread = float(np.sqrt(values.var(1).mean()))
     if row.of == "ends":
         values = np.stack([side.moves.influence(rows, rows) for side, rows in matching.each()])
@@ -83,15 +84,14 @@ def _of_chains(name: str, row: ChainMeasure, matching: Matching, fixed: str = ""
     effect = (b - a) / spread if spread else None
     levels = replace(levels, first=a, second=b, value=b - a, n=values.shape[1], effect_size=effect)
     if matching.prompts < FEWEST_PROMPTS:
-        return _judged(name, row.title, levels, None)
+        return _judged(name, levels)
     if row.summary == "median":
         # Swapping sides would say nothing of whole numbers: any mixture has one of the two medians.
-        test = Evidence(
-            weighted_interval(_median_change, *values, groups=matching.problems, seed=seed)
-        )
+        change = weighted_interval(_median_change, *values, groups=matching.problems, seed=seed)
+        test = Evidence(change)
     else:
         test = sign_flip_test(values[1] - values[0], matching.problems, seed=seed)
-    return _judged(name, row.title, levels, replace(test, rounding=_ROUNDING * max(abs(a), spread)))
+    return _judged(name, levels, replace(test, rounding=_ROUNDING * max(abs(a), spread)))
 
 
 def _median_change(first: np.ndarray, second: np.ndarray) -> OfWeights:
@@ -107,15 +107,13 @@ def _common_length(matching: Matching) -> int | None:
     return max(reached, default=None)
 
 
-def _judged(
-    name: str, title: str, found: Difference, test: Evidence | Verdict | None
-) -> Difference:
+def _judged(name: str, found: Difference, test: Evidence | Verdict | None = None) -> Difference:
     question = f"comparison.{name}" if f"comparison.{name}" in QUESTIONS else "comparison.other"
     verdict = verdicts.too_little_data(question, "there are too few prompts")
     if test and not np.isnan(found.value):
         verdict = test if isinstance(test, Verdict) else verdicts.decide(question, test)
     differs = verdict.found if verdict.tested else None
-    found = replace(found, title=title, verdict=verdict, differs=differs, interval=verdict.effect)
+    found = replace(found, verdict=verdict, differs=differs, interval=verdict.effect)
     return replace(found, sentence=_sentence(found))
 
 

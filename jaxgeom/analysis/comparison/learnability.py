@@ -1,7 +1,7 @@
 """Does a condition's geometry say how well its chains' ends can be predicted from their starts?"""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -11,7 +11,6 @@ from scipy import special
 
 from jaxgeom.analysis.comparison.result import (
     LEARNABILITY_MEASURES,
-    LEARNT_TARGET,
     TITLES,
     Condition,
     Learnability,
@@ -31,6 +30,7 @@ from jaxgeom.statistics.verdict import (
     too_little_data,
 )
 
+Correlations = dict[str, RankCorrelation]
 FEWEST_CONDITIONS = 4
 _QUESTION = "comparison.learnability"
 _PERMUTATIONS = 10_000
@@ -69,12 +69,7 @@ def learnability(conditions: Sequence[Condition], seed: int) -> Learnability:
     ends = {place: each.learnt for place, each in enumerate(conditions)}
     trained = {place: end for place, end in ends.items() if end and np.isfinite(end.gain.low)}
     gains = np.array([end.gain.estimate for end in trained.values()])
-    columns = {
-        name: np.array([conditions[place].level(name) for place in trained], float)
-        for name in LEARNABILITY_MEASURES
-    }
-    cells = [(conditions[place].task, conditions[place].model) for place in trained]
-    correlations = _correlations(gains, columns, cells, seed)
+    correlations = _correlations(gains, [conditions[place] for place in trained], seed)
     sentences = []
     if trained:
         verdicts = [end.verdicts.get("mean", NO_VERDICT) for end in trained.values()]
@@ -91,16 +86,13 @@ def learnability(conditions: Sequence[Condition], seed: int) -> Learnability:
             f"The operators had from {min(sizes):,} to {max(sizes):,} training chains, which moves "
             "their gain whatever the geometry; give the tasks one limit to rule that out."
         )
-    return Learnability(LEARNT_TARGET, list(trained), correlations, sentences)
+    return Learnability(list(trained), correlations, sentences)
 
 
-def _correlations(
-    gains: np.ndarray,
-    columns: Mapping[str, np.ndarray],
-    cells: Sequence[tuple[str, str]],
-    seed: int,
-) -> dict[str, RankCorrelation]:
+def _correlations(gains: np.ndarray, trained: list[Condition], seed: int) -> Correlations:
     """Each is set against the largest of any measure in a shuffle (Westfall and Young 1993)."""
+    cells = [(each.task, each.model) for each in trained]
+    columns = {name: [each.level(name) for each in trained] for name in LEARNABILITY_MEASURES}
     varied = {name: x for name, x in columns.items() if len(x) and np.ptp(x) > 0}
     if len(gains) < FEWEST_CONDITIONS or not np.ptp(gains) or not varied:
         return {}
@@ -159,7 +151,7 @@ def _interval(rho: float, units: int) -> Interval:
     return Interval(rho, float(np.tanh(centre - reach)), float(np.tanh(centre + reach)), units)
 
 
-def _sentence(correlations: Mapping[str, RankCorrelation], trained: int, conditions: int) -> str:
+def _sentence(correlations: Correlations, trained: int, conditions: int) -> str:
     if not correlations:
         remedy = "; `jaxgeom train-operators` adds them to a run" if trained < conditions else ""
         return (

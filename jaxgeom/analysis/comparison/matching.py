@@ -51,13 +51,15 @@ def match(sides: Sides) -> Matching:
     """
     first, second = sides
     shared: dict[int, int] = {}
-    for pairs in _by_prompt(sides), _by_id(sides), _by_start(sides):
+    if first.has_prompts and second.has_prompts:
+        ways = _joined(*(side.of_prompts("prompt_key") for side in sides)), _by_id(sides)
+    else:
+        ways = _by_id(sides), _by_start(sides)
+    for pairs in ways:
         taken = set(shared.values())
         shared |= {a: b for a, b in pairs if a not in shared and b not in taken}
-    only_first, only_second = (
-        sorted(set(range(len(side.by_prompt))) - set(used))
-        for side, used in ((first, shared), (second, shared.values()))
-    )
+    only_first = [a for a in range(len(first.by_prompt)) if a not in shared]
+    only_second = sorted(set(range(len(second.by_prompt))) - set(shared.values()))
     problems = [*sorted(shared.items()), *zip(only_first, only_second, strict=False)]
     columns = [
         (a, b, problem)
@@ -74,12 +76,6 @@ def are_same_states(first: np.ndarray, second: np.ndarray) -> bool:
         return False
     first, second = first - first.mean(0), second - second.mean(0)
     return bool(np.linalg.norm(first - second) < ROUNDING * np.linalg.norm(first))
-
-
-def _by_prompt(sides: Sides) -> Pairs:
-    if not all(side.has_prompts for side in sides):
-        return []
-    return _joined(*(side.of_prompts("prompt_key") for side in sides))
 
 
 def _by_id(sides: Sides) -> Pairs:
@@ -99,8 +95,6 @@ def _by_id(sides: Sides) -> Pairs:
 
 def _by_start(sides: Sides) -> Pairs:
     """Chains without prompts that have the same start states, in whatever order."""
-    if all(side.has_prompts for side in sides):
-        return []
     first, second = (side.starts[side.first_rows] for side in sides)
     a, b = (np.argsort(x @ np.cos(np.arange(x.shape[1]))) for x in (first, second))
     return list(zip(a, b, strict=True)) if are_same_states(first[a], second[b]) else []

@@ -34,7 +34,6 @@ FLAGS = {
     "D": "the decoding differs",
     "W": "the widths differ",
 }
-LEARNT_TARGET = "end"
 LEARNABILITY_MEASURES = ("compactness", "alignment", "silhouette", "d_mle", "gl_ratio", "coherence")
 _OUTDATED = (
     "This study is from a version whose tests gave too many false alarms. Its numbers stand; for "
@@ -95,7 +94,7 @@ class Condition:
     @property
     def learnt(self) -> OperatorSummary | None:
         """How well the last state is predicted."""
-        return (self.operators or {}).get(LEARNT_TARGET)
+        return (self.operators or {}).get(Learnability.target)
 
     def level(self, name: str) -> float:
         """A measure's value; for one of the start states, at the study's common n."""
@@ -185,10 +184,10 @@ class RankCorrelation:
 class Learnability:
     """Operator gain against geometry, over the `conditions` that have both."""
 
-    target: str
     conditions: list[int]
     correlations: dict[str, RankCorrelation]
     sentences: list[str]
+    target: str = "end"
 
 
 @dataclass(frozen=True, repr=False)
@@ -230,7 +229,7 @@ class Study(Result):
                 target["sentences"] = []
         for pair in saved["pairs"]:
             for found in (pair["differences"] | pair["controls"]).values():
-                found |= {"differs": None, "sentence": _OUTDATED}
+                found |= {"differs": None, "sentence": found["sentence"].partition(": ")[0]}
         return saved
 
     def to_frame(self) -> DataFrame:

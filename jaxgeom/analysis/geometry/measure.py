@@ -21,6 +21,7 @@ from jaxgeom.analysis.geometry.starts import (
     Halves,
     StartGeometry,
     compile_clustering,
+    half_values,
     measure_starts,
 )
 from jaxgeom.analysis.geometry.summaries import counted, summarised, unusable
@@ -267,13 +268,9 @@ def _with_spreads(
     found: Mapping[str, Measure], halves: Halves, start_rows: np.ndarray, columns: Mapping[str, Any]
 ) -> dict[str, Measure]:
     """The measures of the start states that get an interval from the half-samples."""
-    prompts, local = columns["draw"], columns["d95_local"]
-    locals_ = [local[np.isin(prompts, prompts[start_rows[rows]])] for rows in halves.rows]
-    medians = [np.nanmedian(x) if np.isfinite(x).any() else np.nan for x in locals_]
-    draws = {"d_mle": halves.d_mle, "d95_global": halves.d95, "silhouette": halves.silhouette}
-    draws["gl_ratio"] = halves.d95 / medians
     return {
         name: replace(found[name], interval=interval, half_n=halves.rows.shape[1])
-        for name, values in draws.items()
-        if np.isfinite((interval := spread_interval(values)).low) and not found[name].reason
+        for name, values in half_values(halves, columns, start_rows).items()
+        if name in found and not found[name].reason
+        if np.isfinite((interval := spread_interval(values)).low)
     }

@@ -1,9 +1,9 @@
 """Measures of the start states, on all of them and on half-samples, from one Gram matrix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -122,6 +122,19 @@ def measure_starts(
     return StartGeometry(
         pointwise, d95, scores, clustering, halves if len(orders) else None, gaussian
     )
+
+
+def local_d95(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> float:
+    """The median over all chains of the prompts that the chains in `rows` stand for."""
+    values = columns["d95_local"][np.isin(columns["draw"], columns["draw"][rows])]
+    return float(np.nanmedian(values)) if np.isfinite(values).any() else np.nan
+
+
+def half_values(halves: Halves, columns: Mapping[str, Any], rows: np.ndarray) -> dict[str, Any]:
+    """Each measure on every half-sample of the start states of the chains in `rows`."""
+    ratios = halves.d95 / [local_d95(columns, rows[half]) for half in halves.rows]
+    found = {"d_mle": halves.d_mle, "d95_global": halves.d95, "gl_ratio": ratios}
+    return found | {"silhouette": halves.silhouette, "clusters": halves.clusters}
 
 
 def gaussian_mle(starts: np.ndarray, options: Options) -> BesideGaussian | None:

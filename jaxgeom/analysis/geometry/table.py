@@ -141,6 +141,8 @@ RESERVED = {
     *("coherence_shuffled", "coherence_implied", "autocorrelation_2", "alignment_influence"),
     *("start_pc1", "start_pc2", "cluster"),
     *("d_mle", "d95_global", "gl_ratio", "silhouette", "clusters", "compactness"),
+    *("alignment_finished", "alignment_cut", "alignment_no_loop", "coherence_no_loop"),
+    "d95_local_equal_length",
 }
 """The names of jaxgeom's own columns and measures, which a user's cannot take."""
 

@@ -71,19 +71,16 @@ def compare_into(
     """Unless it `may_drop` some, they must include all that the folder's study has compared."""
     use_compilation_cache()
     given = _named(sources)
-    opened = {
-        k: conditions.open_source(k, source, options, measures) for k, source in given.items()
-    }
-    origin = Origin(
-        tuple(_input(name, given[name], opened[name]) for name in given), plain(options)
-    )
+    opened = {name: conditions.open_source(name, given[name], options, measures) for name in given}
+    origin = Origin(tuple(map(_input, given, given.values(), opened.values())), plain(options))
     if folder:
         refuse_a_run(folder, "comparison")
     with claim(folder, ["study"], None if may_drop else origin) if folder else nullcontext():
         sides = []
         for name, source in opened.items():
             notices.info(f"Measuring {name}")
-            place = _place(given[name], folder or Path())
+            path, base = _path(given[name]), (folder or Path()).resolve()
+            place = os.path.relpath(path, base) if path and path.is_dir() else None
             sides.append(conditions.read_condition(name, source, place, options, measures))
         study = compare_conditions(conditions.labelled(sides))
         table = study.to_frame() if study.pairs else None
@@ -96,12 +93,6 @@ def compare_into(
 def _path(source: Source) -> Path | None:
     path = source.path if isinstance(source, Run) and not source.is_slice else source
     return Path(path).resolve() if isinstance(path, str | Path) else None
-
-
-def _place(source: Source, study: Path) -> str | None:
-    """Of its folder, from the study's."""
-    path = _path(source)
-    return os.path.relpath(path, study.resolve()) if path and path.is_dir() else None
 
 
 def _input(name: str, given: Source, opened: Opened) -> Input:

@@ -50,9 +50,9 @@ def open_source(name: str, source: Source, options: Options, measures: Functions
         )
     if isinstance(source, Geometry):
         _require_measured_alike(name, source, options, measures)
-    if isinstance(source, Run) and not len(source):
-        raise JaxgeomError(f"{source.path} holds no chains yet; collect some, or leave it out.")
-    return Trajectories.from_run(source) if isinstance(source, Run) and source.is_slice else source
+    elif isinstance(source, Run) and (source.is_slice or not len(source)):
+        return Trajectories.from_run(source)  # which refuses an empty one
+    return source
 
 
 def _require_measured_alike(
@@ -65,6 +65,8 @@ def _require_measured_alike(
             f"{name} was measured with k = {k} and variance {variance}; compare with those, or "
             f"measure it again with {options.k} and {options.variance}."
         )
+    if found.endpoints is None:
+        raise JaxgeomError(f"{name} was read without its chains' ends; give its folder instead.")
     if missing := [each for each in measures if each not in found.user_measures]:
         raise JaxgeomError(
             f"{name} is a result without {missing}; give its states, or add them in `analyze`."
@@ -92,7 +94,7 @@ def read_condition(
         correctness=correctness,
     )
     # Older results know neither of copies nor of an order.
-    columns = {"order": np.arange(len(table)), "draw": table["prompt_key"].to_numpy()}
+    columns = {"order": np.arange(len(table)), "draw": table["prompt_key"].factorize()[0]}
     columns |= {str(column): values.to_numpy() for column, values in table.items()}
     rows = geometry.rows
     for key, (stage, title, values) in stage_columns(run, others).items():
@@ -160,19 +162,19 @@ def _geometry(source: Opened, options: Options, measures: Functions) -> Geometry
 
 
 def _of_run(condition: Condition, run: Run) -> Condition:
-    identity, task = run.manifest["identity"], run.manifest["task_title"]
-    if identity["task"] == "prompts":
-        task = Path(run.manifest["data_source"]).name.partition(".")[0] or task
-    sampled = f"{identity['samples']} sample(s) at temperature {identity['temperature']:g}"
+    about, task = run.about, run.about.task_title
+    if about.task == "prompts":
+        task = Path(about.data_source).name.partition(".")[0] or task
+    sampled = f"{about.samples} sample(s) at temperature {about.temperature:g}"
     graded = [record for record in run.records if record.correct is not None]
     return replace(
         condition,
-        model=identity["model"],
+        model=about.model,
         task=task,
-        domain=DOMAINS.get(identity["task"]),
-        planned=identity["examples"] * identity["samples"],
-        max_new_tokens=identity["max_new_tokens"],
-        decoding=sampled if identity["temperature"] else "greedy",
+        domain=DOMAINS.get(about.task),
+        planned=about.examples * about.samples,
+        max_new_tokens=about.max_new_tokens,
+        decoding=sampled if about.temperature else "greedy",
         forced_share=fmean(record.answer_forced for record in graded) if graded else None,
         unanswered_share=fmean(record.answer is None for record in graded) if graded else None,
         operators=_operators(run) or None,

@@ -9,12 +9,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxgeom.analysis.comparison.result import TITLES, Condition, Learnability
-from jaxgeom.analysis.correctness import BASELINE, Predictor
+from jaxgeom.analysis.correctness import BASELINE, Predictor, best_of
 from jaxgeom.analysis.geometry.result import Control
 from jaxgeom.analysis.operators.result import NAMES, TARGET_TITLES
 from jaxgeom.report.blocks import Number, Table, Text
 from jaxgeom.report.correctness import section as stage
 from jaxgeom.report.wording import interval, number
+from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 
 Named = Mapping[str, Condition]
@@ -42,20 +43,20 @@ CONTROLS = {
 }
 
 
-def percent(share: float | None) -> Number | None:
+def percent(share: Interval | float | None) -> Number | None:
+    if isinstance(share, Interval):
+        return interval(share, ".0f", 100)
     return None if share is None else number(100 * share, ".0f")
 
 
 def reproduced(named: Named) -> str:
     """What must be known before the values are read."""
-    leads = Counter(
-        n for each in named.values() for n, c in each.geometry.controls.items() if c.lead
-    )
+    found = [each.geometry.controls for each in named.values()]
     return "".join(
-        f"In {leads[name]} of {len(named)} condition(s) a control reproduces nearly all of "
+        f"In {count} of {len(named)} condition(s) a control reproduces nearly all of "
         f"{_inside(what)}: it is about the same as that {control}. "
         for name, (_, what, control, _) in CONTROLS.items()
-        if leads[name]
+        if (count := sum(bool(each[name].lead) for each in found if name in each))
     )
 
 
@@ -71,21 +72,15 @@ def controls(named: Named) -> list[Text | Table]:
     caption = "Controls: each result / its control, with * where a difference was found"
     sentences = []
     for label, each in named.items():
-        judged = (c for c in each.geometry.controls.values() if not c.verdict.outdated)
-        sentences += [
-            [label, text] for text in (*(c.sentence for c in judged), *each.geometry.notes)
-        ]
+        judged = [c.sentence for c in each.geometry.controls.values() if not c.verdict.outdated]
+        sentences += [[label, text] for text in (*judged, *each.geometry.notes)]
     findings = _findings("The controls of each condition", sentences, "control-sentences")
     return [Table(caption, ("Condition", *cells), rows, "controls"), *tallies, findings]
 
 
 def answers(named: Named) -> list[Table]:
     rows = [
-        [
-            label,
-            interval(c.accuracy, ".0f", 100),
-            *map(percent, (c.forced_share, c.unanswered_share)),
-        ]
+        [label, *map(percent, (c.accuracy, c.forced_share, c.unanswered_share))]
         for label, c in named.items()
         if c.forced_share is not None
     ]
@@ -121,15 +116,10 @@ def correctness(named: Named) -> list[Text | Table]:
 
 
 def learnability(named: Named, found: Learnability) -> list[Text | Table]:
-    rows = [
-        [label, each.geometry.phase, number(each.level("compactness"), ".2f")]
-        + (
-            [NAMES[end.predictor], interval(end.gain, ".0f", 100)]
-            if (end := each.learnt)
-            else [None] * 2
-        )
-        for label, each in named.items()
-    ]
+    rows = []
+    for label, each in named.items():
+        best = (NAMES[end.predictor], percent(end.gain)) if (end := each.learnt) else (None, None)
+        rows.append([label, each.geometry.phase, number(each.level("compactness"), ".2f"), *best])
     caption = (
         "Phase (a description, not a test) and compactness, beside the share of the mean's error "
         "on the last state that the predictor of least validation error removes"
@@ -160,9 +150,7 @@ def _operator_controls(named: Named) -> list[Text | Table]:
         own = end.probes.get("own")
         probe = (own.accuracy, own.lift_over_majority, own.lift_over_inputs) if own else (None,) * 3
         cosines = (number(each.estimate, ".2f") for each in (end.cosine, end.mean_cosine))
-        rows.append(
-            [label, NAMES[end.operator], *cosines, *(interval(x, ".0f", 100) for x in probe)]
-        )
+        rows.append([label, NAMES[end.operator], *cosines, *map(percent, probe)])
     caption = (
         "The best operator's cosine to the last state beside that of the mean, and how often a "
         "probe reads the model's own answer from its prediction, with two lifts in points"
@@ -219,14 +207,7 @@ def _best_predictors(
     rows, found = [], []
     for label, measures in tested.items():
         baselines = [interval(m.auroc, ".2f") for m in measures.values() if m.stage == BASELINE]
-        others = [
-            m for m in measures.values() if m.stage != BASELINE and np.isfinite(m.fixed_length.low)
-        ]
-        best = max(
-            others,
-            key=lambda m: (m.verdict.found, abs(m.fixed_length.estimate - 0.5)),
-            default=None,
-        )
+        best = best_of(measures.values())
         cells = [best.title, *stage.judged(best)] if best else [None] * 3
         rows.append([label, *[*baselines, None][:2], *cells])
         found += [best.verdict.found] if best and best.verdict.tested else []

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, cycle, pairwise, takewhile
+from itertools import chain, cycle
+from os.path import commonprefix
 from typing import NamedTuple
 
 from jaxgeom.analysis.comparison import published
@@ -56,15 +57,8 @@ class Task(NamedTuple):
     marker: str
 
 
-_DOMAINS = {
-    name: Task(name, PALETTE[colour], marker)
-    for name, colour, marker in (
-        ("Law", 3, "o"),
-        ("Science", 0, "s"),
-        ("Code", 2, "^"),
-        ("Math", 1, "v"),
-    )
-}
+_LOOKS = {"Law": (3, "o"), "Science": (0, "s"), "Code": (2, "^"), "Math": (1, "v")}
+_DOMAINS = {name: Task(name, PALETTE[colour], marker) for name, (colour, marker) in _LOOKS.items()}
 
 
 class Change(NamedTuple):
@@ -163,16 +157,11 @@ def published_grid(study: Study) -> Grid:
 def short_names(models: Sequence[str]) -> tuple[str, Sequence[str]]:
     """What the names share, and what tells them apart: SmolLM2 Instruct; 135M and 360M."""
     words = [model.split("-") for model in models]
-    head, tail = (_shared([each[::step] for each in words]) for step in (1, -1))
+    head, tail = (len(commonprefix([w[::step] for w in words])) for step in (1, -1))  # noqa: RUF071
     middles = ["-".join(each[head : len(each) - tail]) for each in words]
     if min(map(len, middles)) < 2 or len(set(middles)) < len(middles):
         return "", models
     return " ".join(words[0][:head] + words[0][len(words[0]) - tail :]), middles
-
-
-def _shared(words: Sequence[Sequence[str]]) -> int:
-    """How many first words all have in common."""
-    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))))
 
 
 def _tasks(domains: Mapping[str, str | None], names: Sequence[str]) -> Iterator[Task]:
@@ -214,10 +203,8 @@ def _change(found: Difference, in_percent: bool) -> Cell:
 
 def drawn_pairs(study: Study) -> list[Pair]:
     """Each model against the one before; with one model a task, each task against the first."""
-    by_places = {(pair.first, pair.second): pair for pair in study.pairs}
-    steps = []
-    for task in study.tasks:
-        held = {c.model: place for place, c in enumerate(study.conditions) if c.task == task}
-        ordered = [held[model] for model in study.models if model in held]
-        steps += [by_places[step] for step in pairwise(ordered)]
-    return steps or [pair for pair in study.pairs if pair.first == 0]
+    steps: dict[int, Pair] = {}
+    for pair in study.pairs:  # A condition is paired with the next model before any later one.
+        if pair.kind == "scale":
+            steps.setdefault(pair.first, pair)
+    return list(steps.values()) or [pair for pair in study.pairs if pair.first == 0]

@@ -1,6 +1,7 @@
 """Figures of two panels: the study's values at the left, and the published ones at the right."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -8,40 +9,41 @@ from matplotlib.axes import Axes
 from jaxgeom.analysis.comparison.result import Study
 from jaxgeom.report.blocks import Plot, footnote, new_figure
 from jaxgeom.report.comparison import panels
-from jaxgeom.report.comparison.grid import Grid, flag_notes
+from jaxgeom.report.comparison.grid import Grid, flag_notes, measured_grid, published_grid
 
-WIDTH, ROW_HEIGHT = 9.0, 0.2
-APART = {"wspace": 0.05, "hspace": 0.05}
+Chart = tuple[Callable[[Grid], list[panels.Row]], str, tuple[str, str], bool]
+"""Its bars, its axis's label, our format and the paper's, and whether they share a scale."""
+_WIDTH, _ROW_HEIGHT = 9.0, 0.2
+_APART = {"wspace": 0.05, "hspace": 0.05}
 
 
 class Sheet:
     """One figure in the making. Its notes become its small print."""
 
-    def __init__(self, study: Study, ours: Grid, paper: Grid) -> None:
+    def __init__(self, study: Study) -> None:
         self.study, self.n = study, study.common_n
-        self.grids = self.ours, self.paper = ours, paper
-        self.figure = new_figure(WIDTH)
+        self.grids = self.ours, self.paper = measured_grid(study), published_grid(study)
+        self.figure = new_figure(_WIDTH)
         self.notes: list[str] = []
 
     def side_by_side(self, height: float, **layout: Any) -> list[tuple[Axes, Grid]]:
         self.figure.set_figheight(height)
-        axes = self.figure.subplots(1, 2, gridspec_kw=APART, **layout)
-        for panel, grid in (both := list(zip(axes, self.grids, strict=True))):
+        axes = self.figure.subplots(ncols=2, gridspec_kw=_APART, **layout)
+        for panel, grid in (both := list(zip(axes.flat, cycle(self.grids)))):
             panels.titled(panel, grid)
         return both
 
-    def bars(
-        self,
-        rows: Callable[[Grid], list[panels.Row]],
-        specs: Sequence[str],
-        label: str,
-        *,
-        shared: bool = True,
-    ) -> list[Axes]:
-        room = max(len(rows(grid)) for grid in self.grids)
-        both = self.side_by_side(1.3 + ROW_HEIGHT * room, sharex=shared)
-        for (panel, grid), spec in zip(both, specs, strict=True):
-            panels.bars(panel, rows(grid), spec, room)
+    def bars(self, *charts: Chart) -> list[Axes]:
+        """One under another, and lettered if there are several."""
+        rooms = [max(len(rows(grid)) for grid in self.grids) for rows, *_ in charts]
+        height = 0.5 + sum(0.8 + _ROW_HEIGHT * room for room in rooms)
+        both = self.side_by_side(height, nrows=len(charts), height_ratios=rooms)
+        for place, (panel, grid) in enumerate(both):
+            rows, label, specs, shared = charts[place // 2]
+            if shared and place % 2:
+                panel.sharex(both[place - 1][0])
+            panels.bars(panel, rows(grid), specs[place % 2], rooms[place // 2])
+            panels.titled(panel, grid, f"{'AB'[place // 2]}. " * (len(charts) > 1))
             panel.set_xlabel(label)
         return self.figure.axes
 

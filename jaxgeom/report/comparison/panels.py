@@ -68,15 +68,6 @@ def change_rows(grid: Grid, measure: str, controls: Mapping[str, str] | None = N
     return rows
 
 
-def label_rows(axes: Axes, rows: Sequence[Row], room: int = 0) -> None:
-    """`room` leaves space for so many rows, so that panels side by side have one row height."""
-    axes.set_yticks(range(len(rows)), [row.label for row in rows])
-    for label, row in zip(axes.get_yticklabels(), rows, strict=True):
-        label.set_fontweight("normal" if row.cell else "bold")
-    axes.set_ylim(max(len(rows), room) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0, labelsize=8)
-
-
 def label_models(axes: Axes, grid: Grid) -> None:
     crowded = len(grid.models) * max(map(len, grid.models)) > 40
     rotation, side = (25, "right") if crowded else (0, "center")
@@ -84,7 +75,7 @@ def label_models(axes: Axes, grid: Grid) -> None:
 
 
 def bars(axes: Axes, rows: Sequence[Row], spec: str, room: int) -> None:
-    """With intervals and controls, and the values in a column at the right."""
+    """With intervals, controls and a column of values, in `room` for so many rows."""
     beside = axes.get_yaxis_transform()
     axes.use_sticky_edges = False
     for place, (_, cell, colour) in enumerate(rows):
@@ -97,7 +88,11 @@ def bars(axes: Axes, rows: Sequence[Row], spec: str, room: int) -> None:
             axes.text(1.02, place, shown(cell.value, spec), transform=beside, va="center", size=8)
     axes.axvline(0, color=INK, linewidth=0.8)
     axes.spines["left"].set_visible(False)
-    label_rows(axes, rows, room)
+    axes.set_yticks(range(len(rows)), [row.label for row in rows])
+    for label, row in zip(axes.get_yticklabels(), rows, strict=True):
+        label.set_fontweight("normal" if row.cell else "bold")
+    axes.set_ylim(room - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0, labelsize=8)
 
 
 def reference(axes: Axes, value: float, label: str, style: str = "--") -> None:
@@ -162,7 +157,7 @@ def heat(axes: Axes, rows: Sequence[Sequence[tuple[Cell, str, float]]], room: in
             )
             span = f"{'½n: ' * cell.halved}{shown(cell.low, spec)}, {shown(cell.high, spec)}"
             small = "" if math.isnan(cell.low) else span
-        look = _OFFSET | {"ha": "center", "color": "white" if share > 0.6 else "black"}
+        look = dict(_OFFSET, ha="center", color="white" if share > 0.6 else "black")
         axes.annotate(text, (column, row), (0, 3.5 * bool(small)), size=8, **look)
         axes.annotate(small, (column, row), (0, -6), size=6, **look)
     axes.set_ylim(room - 0.5, -0.5)

@@ -9,14 +9,8 @@ from jaxgeom.analysis.comparison.result import LEARNABILITY_MEASURES, TITLES, Pa
 from jaxgeom.analysis.geometry import phases
 from jaxgeom.report.blocks import Plot, shortened
 from jaxgeom.report.comparison import panels
-from jaxgeom.report.comparison.grid import (
-    Cell,
-    drawn_pairs,
-    flag_legend,
-    measured_grid,
-    published_grid,
-)
-from jaxgeom.report.comparison.layout import APART, ROW_HEIGHT, Sheet
+from jaxgeom.report.comparison.grid import Cell, drawn_pairs, flag_legend
+from jaxgeom.report.comparison.layout import Sheet
 from jaxgeom.report.comparison.panels import change_rows, condition_rows
 from jaxgeom.report.correctness import plots as correctness
 from jaxgeom.report.wording import ends
@@ -39,12 +33,11 @@ _SPOKES = {
 
 
 def plots(study: Study) -> list[Plot]:
-    ours, paper = measured_grid(study), published_grid(study)
     figures = (
         *(_phases, _d95, _d95_slopes, _matrix, _gl_ratio, _gl_slopes),
         *(_radar, _coherence, _effects, _d95_map, _correctness, _learnability),
     )
-    return [plot for draw in figures if (plot := draw(Sheet(study, ours, paper)))]
+    return [plot for draw in figures if (plot := draw(Sheet(study)))]
 
 
 def _phases(sheet: Sheet) -> Plot:
@@ -79,29 +72,22 @@ def _phases(sheet: Sheet) -> Plot:
 
 
 def _d95(sheet: Sheet) -> Plot:
-    levels = [condition_rows(grid, "d95_global") for grid in sheet.grids]
-    changes = [change_rows(grid, "d95_global") for grid in sheet.grids]
-    heights = [max(map(len, rows)) for rows in ((levels, changes) if changes[0] else (levels,))]
-    sheet.figure.set_figheight(0.5 + sum(0.8 + ROW_HEIGHT * rows for rows in heights))
-    top, *bottom = sheet.figure.subplots(
-        len(heights), 2, squeeze=False, height_ratios=heights, gridspec_kw=APART
+    levels, changes = (
+        partial(rows, measure="d95_global") for rows in (condition_rows, change_rows)
     )
-    for axes, grid, rows in zip(top, sheet.grids, levels, strict=True):
-        panels.titled(axes, grid, "A. " * bool(bottom))
-        panels.bars(axes, rows, ".0f", heights[0])
-        axes.set(xlabel="Global d95", xlim=(0, None))
-    if sheet.n - 1 < 2 * top[0].get_xlim()[1]:
-        top[0].set_xlim(0, 1.03 * sheet.n)
-        panels.reference(top[0], sheet.n - 1, "bound, n − 1")
-    for pair in bottom:
-        pair[1].sharex(pair[0])
-        for axes, grid, rows in zip(pair, sheet.grids, changes, strict=True):
-            panels.titled(axes, grid, "B. ")
-            panels.bars(axes, rows, "+.1f", heights[1])
-            axes.axvspan(-INVARIANT_PERCENT, INVARIANT_PERCENT, color="#DDDDDD", zorder=0)
-            axes.set_xlabel(f"Change of global d95, % (shaded: ±{INVARIANT_PERCENT}%)")
+    label = f"Change of global d95, % (shaded: ±{INVARIANT_PERCENT}%)"
+    charts = (levels, "Global d95", (".0f", ".0f"), False), (changes, label, ("+.1f", "+.1f"), True)
+    ours, paper, *below = sheet.bars(*charts[: 2 if sheet.ours.changes else 1])
+    for panel in ours, paper:
+        panel.set_xlim(left=0)
+    if sheet.n - 1 < 2 * ours.get_xlim()[1]:
+        ours.set_xlim(0, 1.03 * sheet.n)
+        panels.reference(ours, sheet.n - 1, "bound, n − 1")
+    for panel in below:
+        panel.axvspan(-INVARIANT_PERCENT, INVARIANT_PERCENT, color="#DDDDDD", zorder=0)
     sheet.note_halves()
-    sheet.notes += flag_legend("".join(r.cell.marks for r in levels[0] + changes[0] if r.cell))
+    drawn = levels(sheet.ours) + changes(sheet.ours)
+    sheet.notes += flag_legend("".join(row.cell.marks for row in drawn if row.cell))
     caption = (
         "Figure 2. Global d95 of the start states, and its change. d95 grows with the number of "
         "prompts, so set the changes, not the levels, against the paper's."
@@ -148,7 +134,7 @@ def _matrix(sheet: Sheet) -> Plot:
 
 def _gl_ratio(sheet: Sheet) -> Plot:
     rows = partial(condition_rows, measure="gl_ratio")
-    for panel in sheet.bars(rows, (".2f", ".2f"), "G/L ratio", shared=False):
+    for panel in sheet.bars((rows, "G/L ratio", (".2f", ".2f"), False)):
         panel.set_xlim(0, max(1.1, panel.get_xlim()[1]))
         panels.reference(panel, 1, "global = local")
     sheet.note_halves()
@@ -197,7 +183,8 @@ def _radar(sheet: Sheet) -> Plot:
 
 
 def _coherence(sheet: Sheet) -> Plot:
-    for panel in sheet.bars(lambda g: condition_rows(g, "coherence"), (".3f", ".2f"), "Coherence"):
+    rows = partial(condition_rows, measure="coherence")
+    for panel in sheet.bars((rows, "Coherence", (".3f", ".2f"), True)):
         panels.reference(panel, -0.5, "independent noise")
     sheet.notes.append(
         "Lines: 95% intervals. Crosses: the control, the same states in shuffled order."
@@ -215,7 +202,8 @@ def _effects(sheet: Sheet) -> Plot | None:
     like = {"alignment_finished": "both finished", "alignment_cut": "both cut"}
     if any("alignment_no_loop" in pair.controls for pair in pairs):
         like["alignment_no_loop"] = "neither loops"
-    sheet.bars(lambda g: change_rows(g, "alignment", like), ("+.3f", "+.2f"), "Change of alignment")
+    rows = partial(change_rows, measure="alignment", controls=like)
+    sheet.bars((rows, "Change of alignment", ("+.3f", "+.2f"), True))
     sheet.notes += [
         f"Lines: 95% intervals, ours {_pairing(pairs)}. Grey: the controls, only the "
         "pairs in which both chains ended alike; too few of them give no interval.",
@@ -264,8 +252,8 @@ def _correctness(sheet: Sheet) -> Plot | None:
 
 def _learnability(sheet: Sheet) -> Plot | None:
     grid, found = sheet.ours, sheet.study.learnability
-    ends_of = {place: each.learnt for place, each in grid.conditions.items()}
-    gains = {place: end.gain for place, end in ends_of.items() if end and np.isfinite(end.gain.low)}
+    trained = [sheet.study.conditions[place].name for place in found.conditions]
+    gains = {k: c.learnt.gain for k, c in grid.conditions.items() if c.learnt and c.name in trained}
     if not gains:
         return None
     sheet.figure.set_figheight(5.4 + 0.08 * len(gains))

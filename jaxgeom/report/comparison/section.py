@@ -53,11 +53,8 @@ def _conditions(study: Study) -> Table:
         return Number(f"{each.chains:,}{of}", each.chains, planned=each.planned)
 
     rows = [
-        [
-            *(each.model, each.task, chains(each), each.geometry.width),
-            *map(checks.percent, (each.cut_share, each.loop_share)),
-            interval(each.accuracy, ".0f", 100),
-        ]
+        [each.model, each.task, chains(each), each.geometry.width]
+        + [checks.percent(share) for share in (each.cut_share, each.loop_share, each.accuracy)]
         for each in study.conditions
     ]
     columns = ("Model", "Task", "Chains", "Width", "Cut off %", "Loops %", "Correct %")
