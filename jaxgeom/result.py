@@ -57,7 +57,16 @@ class Result:
         return saved
 
     def save(self, folder: str | Path, origin: Origin | None = None) -> None:
-        """Call it while holding the folder's `claim`."""
+        """Write results/STAGE.json and its table. The workflows do this by themselves.
+
+        Args:
+          folder: one whose `claim` the caller holds.
+          origin: what the result was computed from, by which it is later known to be out of date.
+
+        Example:
+          with claim(folder, [result.stage], origin):
+              result.save(folder, origin)
+        """
         results.write_result(folder, self.stage, self, self.table, origin)
 
     def headlines(self) -> list[str]:

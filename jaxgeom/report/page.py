@@ -14,7 +14,7 @@ from jaxgeom.store.files import atomic_write
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.ownership import is_foreign, refuse_foreign
 from jaxgeom.store.provenance import Standing
-from jaxgeom.store.results import has_result, has_table, read_per_example
+from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run
 
 _PAGES = ("report.html", "jaxgeom-report.html")  # the second, where the first is the user's own
@@ -45,20 +45,14 @@ def write_report(folder: str | Path, figures: Literal["pdf", "svg"] = "svg") -> 
     shown, left_out = sections_of(folder, STAGES)
     results = {stage: result for stage, (_, result) in shown.items()}
     with figure_style():
-        sections = [
-            _laid_out(folder, stage, section, results, figures, files)
-            for stage, (section, _) in shown.items()
-        ]
-    page = (
-        templates()
-        .get_template("report.html")
-        .render(
-            title=folder.resolve().name,
-            sections=sections,
-            left_out=left_out and Text(left_out),
-            figures=figures,
-            embed=lambda stem, suffix: data_url(suffix, files[f"{stem}.{suffix}"]),
-        )
+        sections = [_laid_out(name, shown[name][0], results, figures, files) for name in shown]
+    template = templates().get_template("report.html")
+    page = template.render(
+        title=folder.resolve().name,
+        sections=sections,
+        left_out=left_out and Text(left_out),
+        figures=figures,
+        embed=lambda stem, suffix: data_url(suffix, files[f"{stem}.{suffix}"]),
     )
     write_exports(folder, files)
     with atomic_write(path) as scratch:
@@ -84,12 +78,7 @@ def sections_of(
 
 
 def _laid_out(
-    folder: Path,
-    stage: str,
-    section: Section,
-    results: Mapping[str, Any],
-    vector: str,
-    files: dict[str, bytes],
+    stage: str, section: Section, results: Mapping[str, Any], vector: str, files: dict[str, bytes]
 ) -> dict[str, Any]:
     """What the template shows of a stage. Its exports are added to `files`."""
     from jaxgeom.report.exports import figure_files, table_files, table_frame
@@ -106,10 +95,8 @@ def _laid_out(
         if isinstance(block, Table):
             stem = add("tables", block.name or str(place), table_files(table_frame(block)))
         blocks.append((block, stem))
-    if section.rows:
-        add("tables", "rows", table_files(section.rows(result)))
-    elif has_table(folder, stage):
-        add("tables", "rows", table_files(read_per_example(folder, stage)))
+    if (rows := section.rows(result)) is not None:
+        add("tables", "rows", table_files(rows))
     plots = [
         (plot, add("figures", plot.name, figure_files(plot.figure, vector)))
         for plot in section.plots(result)

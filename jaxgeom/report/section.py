@@ -5,7 +5,6 @@ import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from jaxgeom.report.blocks import Plot, Table, Text, figure_style
@@ -29,7 +28,7 @@ class Section(Generic[Shown]):
     """A result's type and its part of the page. Every function is given the typed result.
 
     Attributes:
-      rows: the table to export, if it is not the result's own.
+      rows: the table to export; by default, the result's own.
       browser: the data for the chain browser. It also gets the page's results, by stage.
       above_figures: how many blocks precede the figures, if not the whole summary.
     """
@@ -38,7 +37,7 @@ class Section(Generic[Shown]):
     title: str
     tables: Callable[[Shown], Sequence[Text | Table]]
     plots: Callable[[Shown], Sequence[Plot]] = lambda _: ()
-    rows: "Callable[[Shown], pd.DataFrame] | None" = None
+    rows: Callable[[Any], "pd.DataFrame | None"] = lambda result: result.table
     browser: Callable[[Shown, Mapping[str, Any]], Any] = lambda *_: None
     above_figures: int | None = None
 
@@ -66,12 +65,6 @@ class Figures(list["Figure"]):
                 plot.figure.savefig(picture, format="png")
                 pictures.append((plot.caption, data_url("png", picture.getvalue())))
         return templates().get_template("figures.html").render(pictures=pictures)
-
-
-class Folder:
-    """In place of the result's type, for a section that still reads its folder by itself."""
-
-    read = Path
 
 
 @cache

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any, Self, TypeVar
+from typing import TypeVar
 
 from scipy import special
 
@@ -57,15 +57,6 @@ class Verdict:
     reason: str = ""
     """Why there was no test."""
 
-    @classmethod
-    def read(cls, saved: Mapping[str, Any] | None) -> Self:
-        """A verdict from saved results. Those from before verdicts were calibrated have none."""
-        if saved is None:
-            reason = "this result is from a version whose tests gave too many false alarms"
-            return cls("", Outcome.OUTDATED, reason=reason)
-        effect = saved["effect"] and Interval(**_with_nan(saved["effect"]))
-        return replace(cls(**_with_nan(saved)), outcome=Outcome(saved["outcome"]), effect=effect)
-
     @property
     def found(self) -> bool:
         return self.outcome == Outcome.FOUND
@@ -116,7 +107,8 @@ class Verdict:
         )
 
 
-NO_VERDICT = Verdict.read(None)
+_OUTDATED = "this result is from a version whose tests gave too many false alarms"
+NO_VERDICT = Verdict("", Outcome.OUTDATED, reason=_OUTDATED)
 """The default of a result's field that earlier versions did not save."""
 
 
@@ -189,7 +181,3 @@ def _is_testable(evidence: Evidence) -> bool:
 
 def _z(p: float) -> float:
     return float(-special.ndtri(p / 2))
-
-
-def _with_nan(saved: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: math.nan if value is None else value for key, value in saved.items()}

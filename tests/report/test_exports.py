@@ -7,11 +7,12 @@ from jaxgeom import JaxgeomError, write_report
 from jaxgeom.report.blocks import Table, new_figure
 from jaxgeom.report.exports import figure_files, table_files, table_frame
 from jaxgeom.report.wording import interval
+from jaxgeom.statistics.intervals import Interval
 from jaxgeom.store.exports import write_exports
 
 
 def test_intervals_and_words_among_numbers_get_columns_of_their_own():
-    gain = interval({"estimate": 0.5, "low": 0.25, "high": 0.75}, ".0f", 100)
+    gain = interval(Interval(0.5, 0.25, 0.75, 9), ".0f", 100)
     table = Table("", ("", "Gain [95%]", "n"), [("a", gain, 1200), ("b", "too few", 3)])
     assert table.cells()[0] == ["a", "50 [25, 75]", "1,200"]
     files = table_files(table_frame(table))

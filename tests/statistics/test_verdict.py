@@ -9,6 +9,7 @@ from scipy import stats
 from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.statistics.permutations import permutation_p, permuted_labels, sign_flip_test
 from jaxgeom.statistics.verdict import (
+    NO_VERDICT,
     Evidence,
     Outcome,
     Verdict,
@@ -16,7 +17,7 @@ from jaxgeom.statistics.verdict import (
     decide_family,
     not_applicable,
 )
-from jaxgeom.store.records import plain
+from jaxgeom.store.records import plain, typed
 
 QUESTION = "geometry.coherence_shuffled"
 
@@ -60,11 +61,11 @@ def test_rounding_error_is_no_finding():
 
 def test_verdicts_are_saved_and_worded():
     verdict = decide(QUESTION, Evidence(Interval(0.52, 0.4, 0.6, 30), 0.7, about=0.5))
-    assert Verdict.read(json.loads(json.dumps(plain(verdict)))) == verdict
+    assert typed(json.loads(json.dumps(plain(verdict))), Verdict) == verdict
     assert verdict.brief() == "not detected (over 0.1 from 0.5 ruled out)"
     assert verdict.sentence("the AUROC", "chance").endswith("one larger than 0.1 is ruled out.")
-    assert not Verdict.read(plain(not_applicable(QUESTION, "why"))).tested
-    assert Verdict.read(None).outcome == Outcome.OUTDATED
+    assert not typed(plain(not_applicable(QUESTION, "why")), Verdict).tested
+    assert NO_VERDICT.outcome == Outcome.OUTDATED
     with pytest.raises(KeyError, match="calibrate"):
         decide("geometry.undeclared", Evidence(normal(0.0)))
 
