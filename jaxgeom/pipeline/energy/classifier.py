@@ -69,7 +69,8 @@ def train_classifier(
     parts = split_chains(chains.chains, seed)
     train, validation, test = ([chains.chains[row] for row in part] for part in parts)
     checkpoint = Checkpoint.open(model or DEFAULT_ENCODER)
-    choices = asdict(recipe) | {"revision": checkpoint.revision, "seed": seed, "split": split}
+    choices = asdict(recipe)
+    choices.update(revision=checkpoint.revision, seed=seed, split=split)
     origin = Origin((input_of(run or source, chains),), choices | {"limit": limit})
     with claim(folder, ["classifier"], origin):
         if saved_origin(folder, "classifier") not in (None, origin):
