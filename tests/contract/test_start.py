@@ -1,6 +1,10 @@
 """What a process imports and configures as it starts."""
 
+import shutil
+
 import pytest
+
+from tests.contract.sources import ROOT
 
 HEAVY = {"jax", "numpy", "scipy", "pandas", "matplotlib", "transformers"}
 CACHE_OF = "import jax; print(jax.config.jax_compilation_cache_dir)"
@@ -41,6 +45,13 @@ def test_collect_imports_no_analysis(imported_by, tiny_model, tmp_path):
     light = {f"jaxgeom.analysis.{x}{y}" for x in ("topology", "energy") for y in ("", ".options")}
     assert analysis <= light
     assert "jax" in imported and not {"scipy.stats", "matplotlib"} & imported
+
+
+@pytest.mark.slow
+def test_a_report_needs_no_jax(imported_by, tmp_path):
+    run = shutil.copytree(ROOT / "tests/store/every_stage/run", tmp_path / "run")
+    imported = imported_by("report", run)
+    assert "matplotlib" in imported and "jax" not in imported
 
 
 @pytest.mark.slow

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxgeom.analysis.geometry.paths import choose_chains, trace_paths
 from jaxgeom.analysis.geometry.result import Paths
 from jaxgeom.analysis.geometry.table import GIVEN
-from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.errors import DamagedFile, JaxgeomError, notices
 from jaxgeom.store.chain import Chain
 from jaxgeom.store.origin import Input, Origin
@@ -21,11 +19,13 @@ from jaxgeom.store.writer import FolderInUse
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
+    from jaxgeom.analysis.trajectories import Trajectories
+
 _RECORD_FIELDS = ("prompt", "text", "gold", "answer", "answer_forced")
 
 
 def save_paths(
-    states: Run | Trajectories,
+    states: "Run | Trajectories",
     folder: Path,
     *,
     ids: Sequence[str] = (),
@@ -36,7 +36,11 @@ def save_paths(
 
     `source` is the file that `Trajectories` were read from.
     """
+    # Here, because `jaxgeom report` needs JAX only if it has to trace the paths again.
     import pandas as pd
+
+    from jaxgeom.analysis.geometry.paths import choose_chains, trace_paths
+    from jaxgeom.analysis.trajectories import Trajectories
 
     chains = Trajectories.from_run(states) if isinstance(states, Run) else states
     names = chains.ids
