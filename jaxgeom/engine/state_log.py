@@ -1,13 +1,14 @@
 """A chain's states as they come. Those of a long chain wait on disk, so memory does not grow."""
 
 import tempfile
+import threading
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from jaxgeom.store.files import writing_to
+from jaxgeom.store.files import require_space, writing_to
 
 
 class Spool:
@@ -16,13 +17,15 @@ class Spool:
     def __init__(self, shape: tuple[int, ...], folder: Path | None) -> None:
         self.shape, self._folder = shape, Path(folder or tempfile.gettempdir())
         self._vacant: list[int] = []
+        self._lock = threading.Lock()  # Beside guided chains, others advance on several threads.
 
     @cached_property
     def _file(self) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=self._folder)
 
     def put(self, block: np.ndarray) -> int:
-        with writing_to(self._folder):
+        with self._lock, writing_to(self._folder):
+            require_space(self._folder, 2 * block.nbytes, "Keeping a long chain's states")
             offset = self._file.seek(self._vacant.pop()) if self._vacant else self._file.seek(0, 2)
             self._file.write(block.data)
             self._file.flush()

@@ -13,6 +13,7 @@ from jaxgeom.edits import Add
 from jaxgeom.engine import engine as engine_module
 from jaxgeom.engine.memory import bytes_per_device, page_bytes
 from jaxgeom.engine.scheduler import Scheduler
+from jaxgeom.engine.state_log import Spool
 from jaxgeom.engine.tuning import CPU
 from jaxgeom.models import Decoder
 
@@ -81,6 +82,13 @@ def test_the_disk_is_judged_by_what_is_written(make_model, tmp_path, monkeypatch
         jaxgeom.collect(model, tmp_path, **options)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=10**6))
     assert len(jaxgeom.collect(model, tmp_path, **options)) == 4
+
+
+def test_waiting_states_stop_before_the_disk_is_full(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1500))
+    with pytest.raises(JaxgeomError, match="free some space"):
+        Spool((4, 64), tmp_path).put(np.ones((4, 64), np.float32))
 
 
 def test_a_cap_below_the_weights_is_refused(tiny_model, tmp_path):
