@@ -5,20 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxgeom_models.edits import FIRST_GENERATED, Edit
-
-_NEVER = 2**31
+from jaxgeom_models.edits import FIRST_GENERATED, NO_END, Edit
 
 
 class EditList(NamedTuple):
     """What a chain needs to know of its edits."""
 
     number: int = 0  # its place in the table; equal lists have one number, and no edits have 0
-    first: int = _NEVER  # the first position that it changes
+    first: int = NO_END  # the first position that it changes
 
     def alike_before(self, other: "EditList") -> int:
         """Up to which position two chains of the same tokens have the same keys and values."""
-        return _NEVER if self.number == other.number else min(self.first, other.first)
+        return NO_END if self.number == other.number else min(self.first, other.first)
 
 
 def tabulate(
@@ -33,9 +31,8 @@ def tabulate(
         content = tuple(np.asarray(part).tobytes() for edit in placed for part in edit)
         if numbers.setdefault(content, len(distinct)) == len(distinct):
             distinct.append(placed)
-        lists.append(
-            EditList(numbers[content], min((int(e.start) for e in placed), default=_NEVER))
-        )
+        first = min((int(edit.start) for edit in placed), default=NO_END)
+        lists.append(EditList(numbers[content], first))
     if len(distinct) == 1:
         return None, lists
     # Rounded up, so that another number of requests seldom means another program.

@@ -30,7 +30,7 @@ from jaxgeom.errors import JaxgeomError, option
 from jaxgeom_models.attention.backend import PAGE
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.decoder_config import DecoderConfig
-from jaxgeom_models.edits import REPLACE, check_edit
+from jaxgeom_models.edits import check_edit
 from jaxgeom_models.taps import HeadMix, Taps
 
 _STATES_IN_MEMORY = 1025  # of each chain
@@ -76,10 +76,9 @@ class Engine:
     ) -> None:
         use_compilation_cache()
         self.device_memory, self._scratch = device_memory, scratch
-        wanted = (
-            layers if isinstance(layers, Capture) else Capture(() if layers is None else layers)
-        )
-        capture = wanted.of(decoder.config)
+        if not isinstance(layers, Capture):
+            layers = Capture(() if layers is None else layers)
+        capture = layers.of(decoder.config)
         self.capture = capture if capture.layers else None
         self._shares = head_shares(decoder.config, heads) if attention or heads else None
         self.decoder, self.stop_tokens = decoder, frozenset(stop_tokens)
@@ -100,17 +99,13 @@ class Engine:
             return -(-(origin + positions + self.tuning.overrun) // PAGE)
 
         longest = pages_for(max(request.positions for request in requests))
-        most_pages = (
-            pages_in_host_memory(config, longest) // self._replicas if self._shares else None
-        )
+        kept = pages_in_host_memory(config, longest) // self._replicas if self._shares else None
         needs = [
             (pages_for(each.expected_positions()) + spare, pages_for(each.positions) + spare)
             for each in requests
             for spare in [beam_pages(each.guide)]
         ]
-        rows, pages = plan_capacity(
-            self.decoder, needs, self._most_rows, free, self.tuning, most_pages
-        )
+        rows, pages = plan_capacity(self.decoder, needs, self._most_rows, free, self.tuning, kept)
         typical_prompt = statistics.fmean(len(request.prompt) for request in requests)
         # Recording attention costs in proportion to the table, so then it is not rounded up.
         table_pages = longest if self._shares else 4 * math.ceil(longest / 4)
@@ -155,9 +150,8 @@ class Engine:
             chain.edits = lists[index]
             return chain
 
-        yield from Batcher(runner, tuning, plan, self.stop_tokens, on_step).run(
-            len(requests), begin
-        )
+        batcher = Batcher(runner, tuning, plan, self.stop_tokens, on_step)
+        yield from batcher.run(len(requests), begin)
 
     def _spools(self, chains: int) -> tuple[Spool, Spool]:
         """For states and for inner layers, in blocks that so many chains can hold in memory."""
@@ -189,9 +183,7 @@ def check_request(config: DecoderConfig, request: Request, name: str) -> None:
             "with the model's own tokenizer."
         )
     for edit in request.edits:
-        check_edit(edit, config)
-        if edit.kind == REPLACE and edit.start >= request.positions:
-            raise JaxgeomError(f"{name} never reaches position {edit.start}; edit an earlier one.")
+        check_edit(edit, config, request.positions)
     if request.guide and request.guide.beam_width > config.vocab:
         raise JaxgeomError(f"The beam is wider than the {config.vocab:,} tokens; narrow it.")
     if request.positions > config.context:

@@ -145,7 +145,7 @@ class Decoder(nnx.Module):
         ids, numbers = self._checked(tokens), self.config.layer_numbers(layers)
         length, outer = ids.shape[1], self.embedding_and_head
         positions = jnp.arange(ids.size) % length
-        taps = Taps(self._tabulate(edits, positions), inputs=bool(numbers))
+        taps = Taps(self._tabulate(edits, positions, length), inputs=bool(numbers))
         x, kept = outer.embed(jnp.clip(ids.ravel(), 0, self.config.vocab - 1)), list[Any]()
         for number, layer in enumerate(self.layers):
             x, given = _run_layer(layer, x, taps, number, positions, length, self.mesh)
@@ -153,8 +153,8 @@ class Decoder(nnx.Module):
         states = taps.at(self.config.layers, outer.final_norm(x))[0]
         inner = [[*kept, states][number].T for number in numbers]
         stacked = jnp.stack(inner, 1) if inner else jnp.zeros((ids.size, 0, self.config.width))
-        by_position = states.T, outer.logits(states).T, stacked
-        return Forward(*(part.reshape(*ids.shape, *part.shape[1:]) for part in by_position))
+        rows, stacked = (part.reshape(*ids.shape, *part.shape[1:]) for part in (states.T, stacked))
+        return Forward(rows, self.head(rows), stacked)
 
     def final_norm(self, states: Float[ArrayLike, "... d"]) -> Float[Array, "... d"]:
         """The norm that follows the last block.
@@ -186,13 +186,15 @@ class Decoder(nnx.Module):
         rows = jnp.asarray(states, jnp.float32)
         if rows.shape[-1:] != (self.config.width,):
             raise ModelError(f"Give states [... {self.config.width}], not {list(rows.shape)}.")
-        result = function(rows.reshape(-1, rows.shape[-1]).T).T
+        # XLA would fold the transposes into the product, which a CPU then cannot run in bfloat16.
+        apart = jax.lax.optimization_barrier if self.activation_dtype.itemsize < 4 else jnp.asarray
+        result = apart(function(apart(rows.reshape(-1, rows.shape[-1]).T))).T
         return result.reshape(*rows.shape[:-1], result.shape[-1])
 
     def _checked(self, tokens: Any) -> Int[Array, "batch t"]:
         wanted = "Give tokens as integer ids [batch t], with shorter rows padded on the right"
         try:
-            ids = np.asarray(tokens) if is_known(tokens) else tokens
+            ids = (np if is_known(tokens) else jnp).asarray(tokens)
         except ValueError as error:
             raise ModelError(f"{wanted}; these rows differ in length.") from error
         if ids.ndim != 2 or not ids.size or ids.dtype.kind not in "iu":
@@ -203,9 +205,9 @@ class Decoder(nnx.Module):
             raise ModelError(f"The model has no token {ids.max()}; use the model's own tokenizer.")
         return jnp.asarray(ids, jnp.int32)
 
-    def _tabulate(self, edits: Sequence[Edit], positions: Array) -> Edits | None:
+    def _tabulate(self, edits: Sequence[Edit], positions: Array, length: int) -> Edits | None:
         for edit in edits:
-            check_edit(edit, self.config)
+            check_edit(edit, self.config, length)
             if is_known(edit.start) and edit.start == FIRST_GENERATED:
                 raise ModelError("Only a Request has generated positions; give this edit a range.")
         if not edits:

@@ -9,6 +9,7 @@ be taken with respect to its vector. Edits of one layer apply in the order given
 from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -16,8 +17,8 @@ from jaxgeom_models.decoder_config import DecoderConfig
 from jaxgeom_models.errors import ModelError
 
 ADD, REMOVE, REPLACE = range(3)
-FIRST_GENERATED = -1  # as a start: the position after the prompt
-_NO_END = 2**31 - 1
+NO_END = 2**31 - 1
+FIRST_GENERATED = NO_END - 1  # as a start; a request moves it to the position after its prompt
 
 Positions = range | Literal["generated"] | None
 
@@ -81,13 +82,13 @@ def Replace(layer: int, position: int, state: ArrayLike) -> Edit:
     >>> Replace(7, 12, np.zeros(4)).start
     12
     """
-    if is_known(position) and position < 0:
+    if is_known(position) and (position := int(position)) < 0:
         raise ModelError(f"The position is {position}; count from the first token, which is 0.")
     return Edit(REPLACE, layer, position, position + 1, _array(state))
 
 
-def check_edit(edit: Edit, config: DecoderConfig) -> None:
-    """Refuse what does not suit the model, as far as its values are known outside a trace."""
+def check_edit(edit: Edit, config: DecoderConfig, length: int) -> None:
+    """Refuse what does not suit the model or `length` tokens, as far as it is known in a trace."""
     if not isinstance(edit, Edit):
         raise ModelError("Give `edits` as a list of what `jaxgeom.edits.Add` and its like return.")
     if np.shape(edit.vector) != (config.width,):
@@ -99,24 +100,26 @@ def check_edit(edit: Edit, config: DecoderConfig) -> None:
         config.layer_numbers([edit.layer])
     if is_known(edit.vector) and not np.isfinite(edit.vector).all():
         raise ModelError("An edit's vector holds NaN or infinity; give finite numbers.")
+    if is_known(edit[:3]) and edit.kind == REPLACE and edit.start >= length:
+        raise ModelError(f"{length:,} tokens have no position {edit.start}; edit an earlier one.")
 
 
 def is_known(value: Any) -> bool:
-    return not isinstance(value, jax.core.Tracer)
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def _array(vector: ArrayLike) -> Any:
-    return np.asarray(vector).astype(np.float32) if is_known(vector) else vector
+    return (np if is_known(vector) else jnp).asarray(vector).astype(np.float32)
 
 
 def _bounds(positions: Positions) -> tuple[int, int]:
     match positions:
         case None:
-            return 0, _NO_END
+            return 0, NO_END
         case "generated":
-            return FIRST_GENERATED, _NO_END
+            return FIRST_GENERATED, NO_END
         case range(start=start, stop=stop, step=1) if 0 <= start <= stop:
-            return start, min(stop, _NO_END)
+            return start, min(stop, NO_END)
     raise ModelError(
         f'`positions` is {positions!r}; give a range such as range(5, 9), "generated", or nothing.'
     )

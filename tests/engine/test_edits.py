@@ -60,6 +60,30 @@ def test_different_edits_are_traced_once_and_have_gradients(decoder):
     assert float(gradient @ U) == pytest.approx(float(rise) / 0.02, rel=0.02)
 
 
+def test_lists_and_known_arrays_go_through_jit(decoder):
+    position, tokens = jnp.array(2), TOKENS[:1, :4].tolist()
+
+    @jax.jit
+    def embedded(model, tokens, state, later):
+        return model(tokens, layers=[0], edits=(Replace(0, position, state), later)).layers[0, :, 0]
+
+    expected = np.array(decoder.embedding_and_head.embedding[...])[tokens[0]]
+    expected[2] = V
+    found = embedded(decoder, tokens, V.tolist(), Add(0, U, "generated"))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_bfloat16_runs_under_jit_and_grad(decoder, tiny_model):
+    @jax.jit
+    @jax.value_and_grad
+    def loss(state, model):
+        return jnp.square(model(TOKENS[:, :5], edits=[Replace(1, 2, state)]).logits).mean()
+
+    rounded, exact = loss(V, Decoder.load(tiny_model, dtype="bfloat16")), loss(V, decoder)
+    for found, expected in zip(rounded, exact, strict=True):
+        assert 0 < np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
+
+
 def test_requests_of_one_prompt_with_different_edits_share_a_batch_and_no_edited_page(decoder):
     prompt, read = TOKENS[0].tolist(), []
     given = [[], [Add(1, U)], [Add(1, U)], [Add(1, V)], [], [Add(0, U, "generated")]]
@@ -67,7 +91,7 @@ def test_requests_of_one_prompt_with_different_edits_share_a_batch_and_no_edited
     engine = Engine(decoder, layers=[1], tuning=replace(CPU, burst=3))
     requests = [Request(prompt, 6, edits=edits) for edits in given]
     for done in engine.generate(requests, lambda count, _: read.append(count)):
-        edits = [edit._replace(start=150) if edit.start < 0 else edit for edit in given[done.index]]
+        edits = [e._replace(start=150) if e.start > 999 else e for e in given[done.index]]
         out = decoder([[*prompt, *done.tokens]], layers=[1], edits=edits)
         np.testing.assert_allclose(done.states, out.states[0, 149:], atol=1e-4)
         np.testing.assert_allclose(done.layers, out.layers[0, 149:], atol=1e-4)
@@ -106,6 +130,7 @@ def test_weights_activations_and_cache_have_their_own_dtypes(make_model):
         (lambda model: model([[1]], edits=Add(1, U)), "as a list"),
         (lambda model: model([[1]], edits=[Add(1, U, "generated")]), "range"),
         (lambda model: Replace(1, -1, U), "first token"),
+        (lambda model: model([[1, 2]], edits=[Replace(1, 2, U)]), "no position 2"),
         (
             lambda model: next(Engine(model).generate([Request([1], 2, edits=[Add(9, U)])])),
             "no layer",

@@ -41,10 +41,7 @@ class Cpu(Backend):
         (tokens, heads, dim), lanes = k.shape, cache.keys.shape[-1]
         if cache.keys.dtype == jnp.uint16:
             k, v = (x.astype(jnp.bfloat16).view(jnp.uint16) for x in (k, v))
-        k, v = (
-            k.astype(cache.keys.dtype),
-            v.astype(cache.keys.dtype).reshape(tokens, heads, -1, lanes),
-        )
+        k, v = (x.astype(cache.keys.dtype) for x in (k, v.reshape(tokens, heads, -1, lanes)))
         page, head, row = page[:, None, None], jnp.arange(heads)[None, :, None], row[:, None, None]
         key_rows = row // lanes * dim + jnp.arange(dim)[None, None]
         value_rows = row + PAGE * jnp.arange(dim // lanes)[None, None]
