@@ -157,7 +157,8 @@ def heat(axes: Axes, rows: Sequence[Sequence[tuple[Cell, str, float]]], room: in
             )
             span = f"{'½n: ' * cell.halved}{shown(cell.low, spec)}, {shown(cell.high, spec)}"
             small = "" if math.isnan(cell.low) else span
-        look = dict(_OFFSET, ha="center", color="white" if share > 0.6 else "black")
+        colour = "white" if share > 0.6 else "black"
+        look: dict[str, Any] = {**_OFFSET, "ha": "center", "color": colour}
         axes.annotate(text, (column, row), (0, 3.5 * bool(small)), size=8, **look)
         axes.annotate(small, (column, row), (0, -6), size=6, **look)
     axes.set_ylim(room - 0.5, -0.5)
