@@ -94,33 +94,9 @@ def masked_mean(values: Float[Array, " n"], valid: Bool[Array, " n"]) -> Float[A
     return nan_unless(count > 0, jnp.where(valid, values, 0).sum() / jnp.maximum(count, 1))
 
 
-def masked_median(values: Float[Array, " n"], valid: Bool[Array, " n"]) -> Float[Array, ""]:
-    """Median of the valid values; NaN when there are none or one of them is NaN."""
-    count = valid.sum()
-    # top_k compiles and runs faster than sort, and only the lower half is needed.
-    lower_half = -jax.lax.top_k(jnp.where(valid, -values, -jnp.inf), len(values) // 2 + 1)[0]
-    middle = (lower_half[(count - 1) // 2] + lower_half[count // 2]) / 2
-    return nan_unless((count > 0) & ~(valid & jnp.isnan(values)).any(), middle)
-
-
 def nan_unless(defined: ArrayLike, value: Array) -> Array:
     """`value` where it is defined and NaN elsewhere, never a plausible number."""
     return jnp.where(defined, value, jnp.nan)
-
-
-def rough_mean(x: Float[Array, "n d"], valid: Bool[Array, " n"]) -> Float[Array, " d"]:
-    """The mean of a few rows spread among the valid ones, of which the first row is one.
-
-    Taking it off keeps the digits under a large common offset, and turns constant data into
-    exact zeros.
-    """
-    rows = row_numbers(16) * valid.sum(dtype=jnp.int32) // 16
-    return x[0] + mask_rows(x[rows] - x[:1], valid[rows]).mean(0)
-
-
-def shift(x: Float[Array, "n d"], valid: Bool[Array, " n"]) -> Float[Array, "n d"]:
-    """The valid rows minus their `rough_mean`, with zeros for padding."""
-    return mask_rows(x - rough_mean(x, valid)[None], valid)
 
 
 def mean_weights(valid: Bool[Array, " n"], dtype: DTypeLike) -> Float[Array, " n"]:
@@ -131,9 +107,13 @@ def centre(
     x: Float[Array, "n d"], valid: Bool[Array, " n"]
 ) -> tuple[Float[Array, "n d"], Float[Array, " d"]]:
     """The valid rows minus their mean, with zeros for padding; and that mean."""
-    shifted = shift(x, valid)
+    # First the mean of a few rows is taken off, by way of the first one. That keeps the digits
+    # under a large common offset, and turns constant data into exact zeros.
+    rows = row_numbers(16) * valid.sum(dtype=jnp.int32) // 16
+    rough = x[0] + mask_rows(x[rows] - x[:1], valid[rows]).mean(0)
+    shifted = mask_rows(x - rough[None], valid)
     rest = matmul(mean_weights(valid, x.dtype), shifted)
-    return mask_rows(shifted - rest[None], valid), rough_mean(x, valid) + rest
+    return mask_rows(shifted - rest[None], valid), rough + rest
 
 
 def safe_sqrt(squares: Array) -> Array:

@@ -6,10 +6,9 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from .arrays import round_up, row_numbers
+from .arrays import row_numbers
 
 Result = TypeVar("Result")
 
@@ -21,18 +20,6 @@ ACCELERATOR_SCALE = 64
 def on_cpu() -> bool:
     """Chooses sizes and methods only: results differ by no more than rounding and ties."""
     return jax.default_backend() == "cpu"
-
-
-def tiling(size: int, largest: int) -> tuple[int, np.ndarray]:
-    """Side of equal tiles that cover `size`, and each tile's start. The last one may overlap."""
-    count = -(-size // largest)
-    side = min(size, round_up(-(-size // count), 16))
-    return side, np.minimum(np.arange(0, size, side), size - side).astype(np.int32)
-
-
-def lower_tiles(starts: np.ndarray) -> Array:
-    """The (row, column) starts of the tiles on and below the diagonal."""
-    return jnp.asarray(starts[np.stack(np.tril_indices(len(starts)), axis=1)])
 
 
 def map_rows(function: Callable[[Array], Result], n: int, largest: int) -> Result:

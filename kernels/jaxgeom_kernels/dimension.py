@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxgeom_kernels.errors import JaxgeomError
 
-from .arrays import as_float, kernel, masked_mean, masked_median, nan_unless, valid_rows
+from .arrays import as_float, kernel, masked_mean, nan_unless, valid_rows
 from .hashing import distinct_rows
 from .neighbours import search
 
@@ -74,7 +74,8 @@ def mle_dimension(
     1.378
     """
     distances, distinct = _distances(x, k, length)
-    return masked_median(levina_bickel(distances), distinct)
+    estimates = levina_bickel(distances)
+    return nan_unless((jnp.isnan(estimates) != distinct).all(), jnp.nanmedian(estimates))
 
 
 @kernel("discard")

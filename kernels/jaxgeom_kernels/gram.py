@@ -1,33 +1,32 @@
 """Gram matrices at little more than half the cost of a general product."""
 
+import math
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from .arrays import einsum, mask_rows, matmul, mean_weights, round_up, shift
-from .blocks import lower_tiles, on_cpu, tiling
+from .arrays import centre, einsum, mask_rows, matmul, mean_weights, round_up
+from .blocks import on_cpu
 
-# Below these sides, copying halves or tiles costs more than skipping the upper triangle saves.
-SMALLEST_HALVED = 256
-SMALLEST_TILED = 768
+# Below this side, copying tiles costs more than skipping the upper triangle saves.
+SMALLEST_TILED = 480
+LARGEST_TILE = 640
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def gram(x: Float[Array, "n d"], axis: int = 0) -> Float[Array, "m m"]:
     """Inner products of the rows (axis 0) or the columns (axis 1) of `x`."""
     size = x.shape[axis]
-    if size < SMALLEST_HALVED or not on_cpu():
+    if size < SMALLEST_TILED or not on_cpu():
         return _inner(x, x, axis)
-    if size < SMALLEST_TILED:
-        first, second = jnp.split(x, [round_up(size // 2, 16)], axis)
-        mixed = _inner(second, first, axis)
-        return jnp.block(
-            [[_inner(first, first, axis), mixed.T], [mixed, _inner(second, second, axis)]]
-        )
-    side, starts = tiling(size, min(640, size // 3))
+    # Equal tiles, of which the last may overlap; only those on and below the diagonal are made.
+    side = round_up(math.ceil(size / max(3, math.ceil(size / LARGEST_TILE))), 16)
+    starts = np.minimum(np.arange(0, size, side, np.int32), size - side)
+    tiles = starts[np.stack(np.tril_indices(len(starts)), axis=1)]
 
     def fill(matrix: Array, tile: Array) -> tuple[Array, None]:
         rows, columns = (lax.dynamic_slice_in_dim(x, start, side, axis) for start in tile)
@@ -35,7 +34,7 @@ def gram(x: Float[Array, "n d"], axis: int = 0) -> Float[Array, "m m"]:
         matrix = lax.dynamic_update_slice(matrix, block, (tile[0], tile[1]))
         return lax.dynamic_update_slice(matrix, block.T, (tile[1], tile[0])), None
 
-    return lax.scan(fill, jnp.zeros((size, size), x.dtype), lower_tiles(starts))[0]
+    return lax.scan(fill, jnp.zeros((size, size), x.dtype), tiles)[0]
 
 
 @gram.defjvp
@@ -51,15 +50,11 @@ def _inner(a: Array, b: Array, axis: int) -> Array:
 def centred_gram(
     x: Float[Array, "n d"], valid: Bool[Array, " n"], axis: int | None = None
 ) -> Float[Array, "m m"]:
-    """`gram` of the valid rows about their mean. The last of the mean is taken off the product.
+    """`gram` of the valid rows about their mean.
 
     XXᵀ and XᵀX have the same non-zero eigenvalues; without an `axis` it is the smaller one.
     """
-    shifted = shift(x, valid)
-    if axis == 0 or (axis is None and x.shape[0] <= x.shape[1]):
-        return centre_gram(gram(shifted), valid)
-    rest = matmul(mean_weights(valid, x.dtype), shifted)
-    return gram(shifted, 1) - valid.sum().astype(x.dtype) * jnp.outer(rest, rest)
+    return gram(centre(x, valid)[0], int(np.argmin(x.shape)) if axis is None else axis)
 
 
 def centre_gram(matrix: Float[Array, "n n"], valid: Bool[Array, " n"]) -> Float[Array, "n n"]:

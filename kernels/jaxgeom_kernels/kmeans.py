@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -11,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxgeom_kernels.errors import JaxgeomError
 
 from .arrays import as_float, centre, einsum, kernel, matmul, nan_unless, row_numbers, valid_rows
-from .hashing import noise
 
 MOST_ITERATIONS = 300
 # Stop when the centres move less than this share of the mean variance, as scikit-learn does.
@@ -74,10 +74,14 @@ def seed_centres(
     x: Float[Array, "n d"], valid: Bool[Array, " n"], k: int, starts: int, key: PRNGKeyArray | None
 ) -> Float[Array, "starts k d"]:
     """Greedy k-means++ for centred points. The first j seeds are also the seeds for j clusters."""
+    rng, shape = np.random.default_rng(0), (k, starts, SEED_TRIALS)
     # Seeds are drawn along a fixed direction, so that the order of the rows does not matter.
-    x = x[jnp.where(valid, matmul(x, noise(x.shape[1:], x.dtype)), jnp.inf).argsort()]
-    stream = 0 if key is None else jax.random.bits(key, dtype=jnp.uint32)
-    draws = (noise((k, starts, SEED_TRIALS), x.dtype, stream) + 1) / 2
+    direction = jnp.asarray(rng.normal(size=x.shape[1]), x.dtype)
+    x = x[jnp.where(valid, matmul(x, direction), jnp.inf).argsort()]
+    # Fixed draws are constants, which spares compiling a generator.
+    draws = jnp.asarray(
+        rng.random(shape) if key is None else jax.random.uniform(key, shape), x.dtype
+    )
     norms = jnp.square(x).sum(1)
     every_start = row_numbers(starts)
 
@@ -131,7 +135,8 @@ def lloyd(
     def assign(centres: Array, clusters: Array) -> Int[Array, "slots n"]:
         offsets = jnp.where(names[None] < clusters[:, None], jnp.square(centres).sum(2), 1e30)
         planes = jnp.concatenate([-2 * centres, offsets[:, :, None]], 2).swapaxes(0, 1)
-        return _least(matmul(planes.reshape(-1, d + 1), columns).reshape(most, len(centres), -1))
+        scores = matmul(planes.reshape(-1, d + 1), columns).reshape(most, len(centres), -1)
+        return lax.argmin(scores, 0, jnp.int32)
 
     def move(state: _Slots) -> _Slots:
         labels = lax.optimization_barrier(assign(state.centres, counts[state.runs // starts]))
@@ -154,19 +159,6 @@ def lloyd(
     empty = jnp.zeros((total, most, d), x.dtype), jnp.zeros(total, x.dtype)
     start = _Slots(first, seeds[first % starts], jnp.zeros_like(first), *empty)
     end = lax.while_loop(lambda state: state.runs.min() < total, move, start)
-    best = end.explained.reshape(-1, starts).argmax(1).astype(jnp.int32) + starts * row_numbers(
-        len(counts)
-    )
-    return jnp.where(valid[None], assign(end.all_centres[best], counts), -1)
-
-
-def _least(scores: Float[Array, "k *rest"]) -> Array:
-    """Where along the first axis the least score is."""
-    if len(scores) > 32:
-        return scores.argmin(0).astype(jnp.int32)
-    # Written out, the comparisons vectorise along the points; argmin does not.
-    least, place = scores[0], jnp.zeros(scores.shape[1:], jnp.int32)
-    for index in range(1, len(scores)):
-        place = jnp.where(scores[index] < least, index, place)
-        least = jnp.minimum(least, scores[index])
-    return place
+    best = lax.argmax(end.explained.reshape(-1, starts), 1, jnp.int32)
+    centres = end.all_centres[best + starts * row_numbers(len(counts))]
+    return jnp.where(valid[None], assign(centres, counts), -1)

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import lax, random
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from .arrays import matmul, round_up, safe_norm, unit
-from .hashing import noise
 
 Operator = Callable[[Float[Array, "b n"]], Float[Array, "b n"]]
 
@@ -109,7 +108,7 @@ def extend(operator: Operator, space: Krylov) -> Krylov:
     # Noise at the level of rounding supplies new directions once the operator has none left.
     largest = jnp.maximum(jnp.diagonal(space.lower).max(), safe_norm(image).max())
     level = 2 * float(jnp.finfo(image.dtype).eps) * largest
-    seeded = image + level * unit(noise(image.shape, image.dtype, filled))
+    seeded = image + level * unit(random.uniform(random.key(filled), image.shape, image.dtype, -1))
     # The image lies in the latest blocks and beyond; the pass over all of them removes rounding.
     firsts = jnp.stack([jnp.maximum(space.filled - BLOCKS_KEPT, 0), jnp.int32(0)])
     following, coefficients = lax.scan(orthonormalise, seeded, firsts)

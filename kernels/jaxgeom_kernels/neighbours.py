@@ -18,25 +18,24 @@ from jaxgeom_kernels.errors import JaxgeomError
 
 from .arrays import (
     as_float,
+    centre,
     kernel,
     mask_rows,
-    matmul,
     nan_unless,
-    rough_mean,
     row_numbers,
     safe_sqrt,
-    shift,
     valid_rows,
 )
-from .blocks import ACCELERATOR_SCALE, lower_tiles, map_rows, on_cpu, squared_differences, tiling
+from .blocks import ACCELERATOR_SCALE, map_rows, on_cpu, squared_differences
 from .gram import gram as gram_matrix
 
 SPARE_CANDIDATES = 4
-TILE = 1024
+# A CPU makes all products at once, at half the cost, while they are at most 8 times the points.
+LARGEST_GRAM = 2**14
 # Up to this many subtractions, or this few columns, the direct search is the faster one.
 SMALL_SEARCH = 2**23
 NARROW = 4
-ACCELERATOR_TILE = 2**26  # products held at once
+BLOCK_ROWS, ACCELERATOR_BLOCK = 512, 2**26  # rows of products on a CPU; products elsewhere
 RUN = 16
 
 
@@ -90,16 +89,10 @@ def _squared_distances(
     if n * n * d <= SMALL_SEARCH or d <= NARROW or k + SPARE_CANDIDATES >= n:
         return map_rows(partial(_search_directly, x, k, eligible), n, SMALL_SEARCH // (n * d))
 
-    count = k + SPARE_CANDIDATES
-    if gram is None and n <= TILE:
-        gram = gram_matrix(shift(x, asking | eligible))
-    if gram is None and not on_cpu():
-        bounds, shortlist = _rough_shortlist(shift(x, asking | eligible), eligible, count)
-    elif gram is None:
-        bounds, shortlist = _shortlist(x, rough_mean(x, asking | eligible), eligible, count)
-    else:
-        rows, norms = row_numbers(n), _shrunk(jnp.diagonal(gram), d)
-        bounds, shortlist = _smallest(_bounds(gram, rows, rows, norms, eligible), count)
+    centred = centre(x, asking | eligible)[0]
+    if gram is None and on_cpu() and n <= min(8 * d, LARGEST_GRAM):
+        gram = gram_matrix(centred)
+    bounds, shortlist = _shortlist(centred, eligible, k + SPARE_CANDIDATES, gram)
     measured = jnp.where(jnp.isfinite(bounds), _measure(x, shortlist), jnp.inf)
     squares, order = _smallest(measured, k)
     indices = jnp.take_along_axis(shortlist, order, 1)
@@ -141,9 +134,14 @@ def _smallest(values: Array, k: int) -> tuple[Array, Array]:
     return -negated, jnp.minimum(columns, width - 1)
 
 
+def _only_others(squares: Float[Array, "m n"], rows: Int[Array, " m"], eligible: Array) -> Array:
+    """Infinite where the column is the row itself or may not be chosen."""
+    allowed = eligible[None] & (rows[:, None] != row_numbers(len(eligible))[None])
+    return jnp.where(allowed, squares, jnp.inf)
+
+
 def _search_directly(x: Array, k: int, eligible: Array, rows: Array) -> tuple[Array, Array]:
-    allowed = eligible[None] & (rows[:, None] != row_numbers(len(x))[None])
-    return _smallest(jnp.where(allowed, squared_differences(x[rows], x), jnp.inf), k)
+    return _smallest(_only_others(squared_differences(x[rows], x), rows, eligible), k)
 
 
 def _measure(x: Array, indices: Int[Array, "n k"]) -> Float[Array, "n k"]:
@@ -156,69 +154,30 @@ def _measure(x: Array, indices: Int[Array, "n k"]) -> Float[Array, "n k"]:
     return map_rows(block, len(x), (2**18 if on_cpu() else 2**22) // indices[0].size // x.shape[1])
 
 
-def _shrunk(norms: Array, d: int) -> Array:
-    """Squared norms less six times the typical rounding error of a product of this length."""
-    return norms * (1 - (8 + d**0.5) * float(jnp.finfo(norms.dtype).eps))
-
-
-def _bounds(products: Array, rows: Array, columns: Array, norms: Array, eligible: Array) -> Array:
-    """Lower bounds on squared distances; infinite where the column may not be chosen."""
-    allowed = eligible[columns][None] & (rows[:, None] != columns[None])
-    return jnp.where(allowed, norms[rows][:, None] + norms[columns][None] - 2 * products, jnp.inf)
-
-
 def _has_bfloat16_units() -> bool:
     """NVIDIA's cards from Ampere on. Older ones refuse such products; a TPU's are unmeasured."""
     generation = str(getattr(jax.devices()[0], "compute_capability", "")).partition(".")[0]
     return generation.isdecimal() and int(generation) >= 8
 
 
-def _rough_shortlist(x: Array, eligible: Array, count: int) -> tuple[Array, Array]:
-    """`_shortlist` of centred rows on matrix units: three bfloat16 products, and a wider margin.
+def _shortlist(x: Array, eligible: Array, count: int, gram: Array | None) -> tuple[Array, Array]:
+    """For each centred row, the `count` lowest bounds on its squared distances, and their columns.
 
-    Their sums are truncated, not rounded, so the error grows with d: on an H100 it is 4e-5 of the
-    norm at d = 4,096, a seventh of the margin.
+    The norms are cut by six times the typical rounding error of a product. Matrix units take three
+    bfloat16 products and truncate their sums, so they get a wider margin: on an H100 their error
+    is 4e-5 of the norm at d = 4,096, a seventh of it.
     """
     n, d = x.shape
-    rough = x.dtype == jnp.float32 and _has_bfloat16_units()
-    norms = jnp.square(x).sum(1)
-    norms = norms * (1 - 2**-14 - d * 2**-24) if rough else _shrunk(norms, d)
+    rough = gram is None and n > 1024 and x.dtype == jnp.float32 and _has_bfloat16_units()
+    precision = "BF16_BF16_F32_X3" if rough else "highest"
+    margin = 2**-14 + d * 2**-24 if rough else (8 + d**0.5) * float(jnp.finfo(x.dtype).eps)
+    norms = (1 - margin) * (jnp.square(x).sum(1) if gram is None else jnp.diagonal(gram))
 
     def block(rows: Array) -> tuple[Array, Array]:
-        products = jnp.matmul(x[rows], x.T, precision="BF16_BF16_F32_X3" if rough else "highest")
-        return _smallest(_bounds(products, rows, row_numbers(n), norms, eligible), count)
+        products = jnp.matmul(x[rows], x.T, precision=precision) if gram is None else gram[rows]
+        bounds = norms[rows][:, None] + norms[None] - 2 * products
+        return _smallest(_only_others(bounds, rows, eligible), count)
 
-    return map_rows(block, n, ACCELERATOR_TILE // ACCELERATOR_SCALE // n)
-
-
-def _shortlist(x: Array, origin: Array, eligible: Array, count: int) -> tuple[Array, Array]:
-    """The `count` lowest bounds of each row. Each tile of products serves its mirror image too."""
-    n, d = x.shape
-    side, starts = tiling(n, TILE if n > 8 * TILE else min(640, n // 3))
-    norms = _shrunk(jnp.square(x - origin[None]).sum(1), d)
-    offsets = row_numbers(side)
-
-    def merge(best: tuple, products: Array, row: Array, column: Array, new: Array) -> tuple:
-        held, names = (lax.dynamic_slice_in_dim(part, row, side) for part in best)
-        columns = column + offsets
-        # The last tile overlaps the one before it; a pair must not enter a list twice.
-        new = new & (columns >= -(-column // side) * side)[None]
-        new &= (row + offsets >= -(-row // side) * side)[:, None]
-        bounds = jnp.where(new, _bounds(products, row + offsets, columns, norms, eligible), jnp.inf)
-        # With the best so far in front, top_k rejects most of the tile with one comparison.
-        held, places = _smallest(jnp.concatenate([held, bounds], 1), count)
-        kept = jnp.take_along_axis(names, places, 1, mode="clip")
-        names = jnp.where(places < count, kept, column + places - count)
-        return tuple(
-            lax.dynamic_update_slice_in_dim(part, update, row, 0)
-            for part, update in zip(best, (held, names), strict=True)
-        )
-
-    def visit(best: tuple, tile: Array) -> tuple[tuple, None]:
-        rows, columns = (lax.dynamic_slice_in_dim(x, start, side) - origin[None] for start in tile)
-        products = matmul(rows, columns.T)
-        best = merge(best, products, tile[0], tile[1], jnp.bool(True))
-        return merge(best, products.T, tile[1], tile[0], tile[0] != tile[1]), None
-
-    empty = jnp.full((n, count), jnp.inf, x.dtype), jnp.zeros((n, count), jnp.int32)
-    return lax.scan(visit, empty, lower_tiles(starts))[0]
+    return map_rows(
+        block, n, BLOCK_ROWS if on_cpu() else ACCELERATOR_BLOCK // ACCELERATOR_SCALE // n
+    )

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
+from jax import lax, random
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
@@ -17,7 +17,6 @@ from . import krylov
 from .arrays import nan_unless, round_up, row_numbers, safe_norm, trace, unit
 from .eigen import SMALL_MATRIX, Tridiagonal, bracket, tridiagonalise
 from .gram import centre_gram
-from .hashing import noise
 
 # From this size a Krylov space is tried before the whole matrix is reduced.
 LARGE_MATRIX = 3072
@@ -167,5 +166,5 @@ def _ceiling(operator: krylov.Operator, basis: Array, filled: Array) -> Array:
     def iterate(_: Array, vectors: Array) -> Array:
         return krylov.project_out(basis, jnp.int32(0), filled, operator(unit(vectors)))[0]
 
-    vectors = lax.fori_loop(0, 12, iterate, noise((16, basis.shape[2]), basis.dtype, -filled))
-    return 1.3 * safe_norm(vectors).max()
+    fresh = random.uniform(random.key(-filled), (16, basis.shape[2]), basis.dtype, -1)
+    return 1.3 * safe_norm(lax.fori_loop(0, 12, iterate, fresh)).max()

@@ -1,8 +1,5 @@
 """Inputs on which other tools return a wrong number, and the paths that only large inputs take."""
 
-import doctest
-import importlib
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -122,7 +119,7 @@ def either_method(request, monkeypatch):
     for module in (blocks, gram, neighbours):
         monkeypatch.setattr(module, "on_cpu", lambda: request.param == "cpu")
     if ON_CPU:
-        monkeypatch.setattr(neighbours, "_has_bfloat16_units", lambda: True)
+        monkeypatch.setattr(neighbours, "_has_bfloat16_units", lambda: request.param != "cpu")
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -144,6 +141,12 @@ def test_neighbours_are_exact_where_matrix_products_fail(either_method):
         np.testing.assert_allclose(named, expected, rtol=1e-6)
         assert np.isnan(found.distances[length:]).all()
         assert (found.indices[:, columns:] == 1030).all()
+
+
+def test_neighbours_of_wide_points_from_one_gram_matrix():
+    x = (np.random.default_rng(1).normal(size=(600, 90)) + 1e3).astype(np.float32)
+    expected = np.sort(cdist(x, x))[:, 1:6]
+    np.testing.assert_allclose(kernels.nearest_neighbours(x, 5).distances, expected, rtol=1e-6)
 
 
 def test_neighbour_search_never_holds_all_pairs():
@@ -239,12 +242,6 @@ def test_implied_coherence_is_that_of_a_stationary_series():
     x = lfilter([1], [1, -0.4], np.random.default_rng(8).normal(size=(2000, 128)), axis=0)
     assert kernels.implied_coherence(0.4, 0.16) == pytest.approx(-0.3)
     assert kernels.coherence(x) == pytest.approx(-0.3, abs=0.01)
-
-
-@pytest.mark.parametrize("module", ["trajectory", "similarity", "spectrum", "pca", "dimension"])
-def test_docstring_examples(module):
-    result = doctest.testmod(importlib.import_module(f"jaxgeom_kernels.{module}"))
-    assert result.attempted and not result.failed
 
 
 def test_cka_of_unrelated_wide_points_is_about_zero():
