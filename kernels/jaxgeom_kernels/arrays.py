@@ -1,16 +1,18 @@
-"""What every kernel starts from: working precision, padding masks, and norms safe at zero."""
+"""What every kernel starts from: checked inputs, padding masks, and norms safe at zero."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sized
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AxisType, PartitionSpec, auto_axes, use_abstract_mesh
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from jaxgeom_kernels.errors import JaxgeomError
+from .errors import JaxgeomError
 
 # Accelerators round float32 products to TF32 or bfloat16 unless told otherwise.
 matmul = partial(jnp.matmul, precision="highest")
@@ -43,14 +45,41 @@ def kernel(*static: str) -> Callable[[Function], Function]:
             with use_abstract_mesh(mesh):
                 return auto_axes(call, out_sharding=PartitionSpec())(arrays)
 
-        return cast(Function, jax.jit(on_any_mesh, static_argnames=static))
+        compiled = jax.jit(on_any_mesh, static_argnames=static)
+
+        @wraps(function)
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            return compiled(*map(_accepted, args), **{k: _accepted(v) for k, v in kwargs.items()})
+
+        vars(checked)["lower"] = compiled.lower
+        return cast(Function, checked)
 
     return compile_
 
 
+def _accepted(value: Any) -> Any:
+    """An argument as `jit` can take it: a list becomes one array, and options stay as they are."""
+    torch = sys.modules.get("torch")
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    if torch and isinstance(first, torch.Tensor):
+        raise JaxgeomError(
+            "Kernels take NumPy or JAX arrays, not torch tensors. Pass `t.detach().cpu().numpy()`, "
+            "after `.float()` for bfloat16; or give tensors to jaxgeom.Trajectories.from_arrays."
+        )
+    is_array = isinstance(value, jax.Array | np.ndarray) and value.dtype != object
+    is_option = isinstance(value, str) or not isinstance(value, Sized)
+    try:
+        return value if is_array or is_option else jnp.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise JaxgeomError(
+            "Kernels take rectangular arrays of numbers. If chains differ in length, pad them and "
+            "jax.vmap over their `length`, or give the list to jaxgeom.Trajectories.from_arrays."
+        ) from error
+
+
 def as_float(x: ArrayLike, name: str = "x", axes: str | None = None) -> Array:
     """`x` as float32, or float64 if it is that already, with one axis per word of `axes`."""
-    array = jnp.asarray(x)
+    array = jnp.asarray(_accepted(x))
     if axes is not None and (array.ndim != len(axes.split()) or 0 in array.shape):
         raise JaxgeomError(
             f"{name} must have the non-empty shape [{axes}], not {list(array.shape)}; "
@@ -59,6 +88,23 @@ def as_float(x: ArrayLike, name: str = "x", axes: str | None = None) -> Array:
     if jnp.iscomplexobj(array):
         raise JaxgeomError(f"{name} must be real; stack its real and imaginary parts as columns.")
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
+
+
+def as_rows(
+    x: ArrayLike, length: ArrayLike | None, name: str = "x", axes: str = "n d"
+) -> tuple[Array, Bool[Array, " n"]]:
+    """`as_float` of a padded array, and which of its rows are valid."""
+    array = as_float(x, name, axes)
+    return array, valid_rows(len(array), length)
+
+
+def same_shape(axes: str | None = None, **given: ArrayLike) -> tuple[Array, ...]:
+    """`as_float` of arrays that must agree in shape."""
+    arrays = {name: as_float(x, name, axes) for name, x in given.items()}
+    if len({array.shape for array in arrays.values()}) > 1:
+        shapes = " and ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
+        raise JaxgeomError(f"{shapes} must have the same shape; make them equal.")
+    return tuple(arrays.values())
 
 
 def row_numbers(size: int) -> Array:
@@ -129,10 +175,19 @@ def safe_divide(numerator: Array, denominator: Array) -> Array:
 
 
 def safe_norm(x: ArrayLike, axis: int = -1, keepdims: bool = False) -> Array:
-    """Euclidean norm whose gradient at zero is zero rather than NaN.
+    """The Euclidean norm √Σx², whose gradient at zero is zero rather than NaN.
 
-    >>> jax.grad(safe_norm)(jnp.zeros(2)).tolist()
-    [0.0, 0.0]
+    Args:
+      x: any array.
+      axis: the axis to sum over.
+      keepdims: whether that axis stays, with size one.
+
+    Returns:
+      The norms.
+
+    Example:
+      >>> jax.grad(safe_norm)(jnp.zeros(2)).tolist()
+      [0.0, 0.0]
     """
     return safe_sqrt(jnp.square(as_float(x)).sum(axis, keepdims=keepdims))
 
@@ -143,10 +198,18 @@ def unit(x: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
 
 
 def cosine(a: ArrayLike, b: ArrayLike) -> Array:
-    """Cosine along the last axis, broadcasting the others.
+    """a·b / (‖a‖ ‖b‖) along the last axis, broadcasting the others.
 
-    A zero vector has no direction: the result is NaN there, with gradient zero, so masking it
-    with `where` is safe.
+    Args:
+      a, b: vectors, [... d].
+
+    Returns:
+      The cosines, [...]. A zero vector has no direction: the result is NaN there, with gradient
+      zero, so masking it with `where` is safe.
+
+    Example:
+      >>> round(float(cosine(jnp.array([1, 0]), jnp.array([3, 4]))), 4)
+      0.6
     """
     a, b = jnp.broadcast_arrays(as_float(a), as_float(b))
     scale = safe_norm(a) * safe_norm(b)

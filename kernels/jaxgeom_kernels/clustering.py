@@ -1,8 +1,7 @@
 """Silhouettes, and the search over k that the geometry paper reports."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +10,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxgeom_kernels.errors import JaxgeomError
-
 from .arrays import (
-    as_float,
+    as_rows,
     centre,
     kernel,
     mask_rows,
@@ -24,9 +21,9 @@ from .arrays import (
     row_numbers,
     safe_divide,
     safe_sqrt,
-    valid_rows,
 )
 from .blocks import map_rows, squared_differences
+from .errors import JaxgeomError
 from .kmeans import check_clusters, lloyd, seed_centres
 
 # Up to this many subtractions, distances are not worth taking from a matrix product.
@@ -44,50 +41,60 @@ class Clustering(NamedTuple):
     """For k = 2, 3, ..., `most`."""
 
 
-def _with_any_labels(compiled: Callable[..., Array]) -> Callable[..., Array]:
-    """Number the labels on the host: JAX refuses text, and would cut 64-bit ids to 32 bits."""
-
-    @wraps(compiled)
-    def numbered(x: ArrayLike, labels: Any, **options: Any) -> Array:
-        if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(labels)):
-            labels = np.unique(labels, return_inverse=True)[1].astype(np.int32)
-        return compiled(x, labels, **options)
-
-    return numbered
-
-
-@_with_any_labels
-@kernel()
 def silhouette_samples(
     x: ArrayLike, labels: ArrayLike, *, length: ArrayLike | None = None
 ) -> Float[Array, " n"]:
-    """(b - a) / max(a, b) for each point; 0 alone in its cluster. Labels may be numbers or text.
+    """(b − a) / max(a, b) for each point (Rousseeuw 1987).
 
-    NaN for padding, and everywhere unless there are from 2 to n - 1 clusters.
+    a is its mean distance to the rest of its own cluster, and b to the nearest other cluster.
 
-    >>> print(silhouette_samples(jnp.array([[0], [1], [10]]), jnp.array([1, 1, 3])).round(4))
-    [0.9    0.8889 0.    ]
+    Args:
+      x: points, [n d].
+      labels: each point's cluster, [n], as numbers or text.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      [n] values, 0 for a point alone in its cluster. NaN for padding, and everywhere unless there
+      are from 2 to n − 1 clusters.
+
+    Example:
+      >>> print(silhouette_samples(jnp.array([[0], [1], [10]]), jnp.array([1, 1, 3])).round(4))
+      [0.9    0.8889 0.    ]
     """
-    points, names = as_float(x, axes="n d"), jnp.asarray(labels)
-    n = len(points)
-    if names.shape != (n,):
-        raise JaxgeomError(f"labels must have shape [{n}], one per point, not {list(names.shape)}.")
-    valid = valid_rows(n, length)
-    names = jnp.where(valid, names, names[0])
-    ordered = jnp.sort(names)
-    ranks = jnp.cumsum(jnp.pad(ordered[1:] != ordered[:-1], (1, 0)), dtype=jnp.int32)
-    clusters = jnp.where(valid, ranks[jnp.searchsorted(ordered, names)], -1)
-    return _silhouettes(points, valid, clusters[None], n)[0]
+    # Numbered on the host: JAX refuses text, and would cut 64-bit ids to 32 bits.
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(labels)):
+        labels = np.unique(labels, return_inverse=True)[1].astype(np.int32)
+    return _labelled_silhouettes(x, labels, length)
 
 
-@_with_any_labels
 @kernel()
+def _labelled_silhouettes(x: ArrayLike, labels: Array, length: ArrayLike | None) -> Array:
+    points, valid = as_rows(x, length)
+    n = len(points)
+    if (shape := jnp.shape(labels)) != (n,):
+        raise JaxgeomError(f"labels must have shape [{n}], one per point, not {list(shape)}.")
+    numbers = jnp.unique_inverse(jnp.where(valid, labels, labels[0]), size=n).inverse_indices
+    return _silhouettes(points, valid, jnp.where(valid, numbers.astype(jnp.int32), -1)[None], n)[0]
+
+
 def silhouette(
     x: ArrayLike, labels: ArrayLike, *, length: ArrayLike | None = None
 ) -> Float[Array, ""]:
-    """The mean of `silhouette_samples` (Rousseeuw 1987)."""
-    values = silhouette_samples(x, labels, length=length)
-    return masked_mean(values, valid_rows(len(values), length))
+    """The mean of (b − a) / max(a, b) over the points; see `silhouette_samples`.
+
+    Args:
+      x: points, [n d].
+      labels: each point's cluster, [n], as numbers or text.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      A value from −1 to 1; NaN unless there are from 2 to n − 1 clusters.
+
+    Example:
+      >>> round(float(silhouette(jnp.array([[0], [1], [10]]), ["a", "a", "b"])), 3)
+      0.596
+    """
+    return jnp.nanmean(silhouette_samples(x, labels, length=length))
 
 
 @kernel("most", "starts")
@@ -99,16 +106,26 @@ def best_clustering(
     key: PRNGKeyArray | None = None,
     length: ArrayLike | None = None,
 ) -> Clustering:
-    """k-means for k = 2 to `most`, keeping the best silhouette. One distance pass serves every k.
+    """k-means for k = 2 to `most`, keeping the k with the highest mean silhouette.
 
-    >>> int(best_clustering(jnp.array([[0], [1], [10], [11], [20], [21]]), 4).k)
-    3
+    Args:
+      x: points, [n d].
+      most: the largest number of clusters to try.
+      starts: how many seedings to try for each k.
+      key: a random key for the seeds; without one they are fixed.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      The best `silhouette`, its `k` and `labels`, and the `silhouettes` of every k.
+
+    Example:
+      >>> int(best_clustering(jnp.array([[0], [1], [10], [11], [20], [21]]), 4).k)
+      3
     """
-    points = as_float(x, axes="n d")
+    points, valid = as_rows(x, length)
     check_clusters(most, starts, len(points))
     if most < 2:
         raise JaxgeomError(f"A silhouette needs most >= 2 clusters, not {most}.")
-    valid = valid_rows(len(points), length)
     still = lax.stop_gradient(centre(points, valid)[0])
     seeds = seed_centres(still, valid, most, starts, key)
     counts = jnp.arange(2, most + 1, dtype=jnp.int32)

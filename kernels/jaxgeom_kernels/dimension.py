@@ -9,14 +9,15 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from jaxgeom_kernels.errors import JaxgeomError
-
-from .arrays import as_float, kernel, masked_mean, nan_unless, valid_rows
+from .arrays import as_rows, kernel, masked_mean, nan_unless
+from .errors import JaxgeomError
 from .hashing import distinct_rows
 from .neighbours import search
 
 
 class DimensionEstimate(NamedTuple):
+    """An intrinsic dimension, with its error and the scale at which it holds."""
+
     dimension: Float[Array, ""]
     error: Float[Array, ""]
     """Standard error from the Fisher information, taking the points as independent."""
@@ -28,8 +29,8 @@ def _distances(x: ArrayLike, k: int, length: ArrayLike | None) -> tuple[Array, A
     """Distances to the k nearest distinct points, and which rows are distinct."""
     if k < 2:
         raise JaxgeomError(f"A ratio of distances needs k >= 2 neighbours, not {k}.")
-    points = as_float(x, axes="n d")
-    distinct = distinct_rows(lax.stop_gradient(points), valid_rows(len(points), length))
+    points, valid = as_rows(x, length)
+    distinct = distinct_rows(lax.stop_gradient(points), valid)
     return search(points, k, distinct, distinct).distances, distinct
 
 
@@ -52,12 +53,21 @@ def levina_bickel(distances: Float[Array, "n k"]) -> Float[Array, " n"]:
 def pointwise_mle_dimension(
     x: ArrayLike, k: int = 10, *, length: ArrayLike | None = None
 ) -> Float[Array, " n"]:
-    """(k-1) / Σ_j log(r_k / r_j) at each point (Levina and Bickel 2004, equation 8).
+    """(k − 1) / Σ_j log(r_k / r_j) at each point (Levina and Bickel 2004, equation 8).
 
-    NaN for padding and for the second and later copies of a point.
+    r_j is the distance to its j-th nearest neighbour.
 
-    >>> [round(d, 3) for d in pointwise_mle_dimension(jnp.array([[0], [1], [3], [7]]), 3).tolist()]
-    [0.716, 0.692, 2.039, 2.802]
+    Args:
+      x: points, [n d].
+      k: how many neighbours to use, at least 2.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      [n] estimates; NaN for padding and for the second and later copies of a point.
+
+    Example:
+      >>> [round(d, 3) for d in pointwise_mle_dimension(jnp.array([[0], [1], [3], [7]]), 3).tolist()]
+      [0.716, 0.692, 2.039, 2.802]
     """
     return levina_bickel(_distances(x, k, length)[0])
 
@@ -66,12 +76,21 @@ def pointwise_mle_dimension(
 def mle_dimension(
     x: ArrayLike, k: int = 10, *, length: ArrayLike | None = None
 ) -> Float[Array, ""]:
-    """d_mle: the median of `pointwise_mle_dimension`.
+    """d_mle: the median over the points of (k − 1) / Σ_j log(r_k / r_j).
 
-    NaN if a point is not finite or there are no more than `k` distinct ones.
+    r_j is the distance to a point's j-th nearest neighbour (Levina and Bickel 2004).
 
-    >>> round(float(mle_dimension(jnp.array([[0], [1], [3], [7]]), 3)), 3)
-    1.378
+    Args:
+      x: points, [n d].
+      k: how many neighbours to use, at least 2.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      The dimension; NaN if a point is not finite or there are no more than `k` distinct ones.
+
+    Example:
+      >>> round(float(mle_dimension(jnp.array([[0], [1], [3], [7]]), 3)), 3)
+      1.378
     """
     distances, distinct = _distances(x, k, length)
     estimates = levina_bickel(distances)
@@ -82,19 +101,29 @@ def mle_dimension(
 def twonn_dimension(
     x: ArrayLike, *, discard: float = 0.1, length: ArrayLike | None = None
 ) -> Float[Array, ""]:
-    """Slope through the origin of -log(1 - i/n) on the sorted log(r₂/r₁) (Facco et al. 2017).
+    """Slope through the origin of −log(1 − i/n) on the sorted log(r₂/r₁) (Facco et al. 2017).
 
-    The largest `discard` of the ratios is left out. `gride_dimension(x, 2)` is the
-    maximum-likelihood form, with an error.
+    `gride_dimension(x, 2)` is the maximum-likelihood form, with an error.
+
+    Args:
+      x: points, [n d].
+      discard: the share of the largest ratios that is left out.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      The dimension; NaN if a point is not finite or fewer than three are distinct.
+
+    Example:
+      >>> plane = jax.random.uniform(jax.random.key(0), (300, 2)) @ jnp.eye(2, 5)
+      >>> round(float(twonn_dimension(plane)))
+      2
     """
     if not 0 < discard < 1:
         raise JaxgeomError(f"discard is a share between 0 and 1, such as 0.1, not {discard}.")
     distances, distinct = _distances(x, 2, length)
     ratios, known = _log_ratios(distances)
     ordered = jnp.sort(jnp.where(known, ratios[:, 0], jnp.inf))
-    shares = jnp.arange(1, len(ordered) + 1, dtype=ordered.dtype) / known.sum().astype(
-        ordered.dtype
-    )
+    shares = jnp.arange(1, len(ordered) + 1, dtype=ordered.dtype) / known.sum(dtype=ordered.dtype)
     used = shares <= 1 - discard + 1e-7
     ordered, heights = jnp.where(used, ordered, 0), -jnp.log1p(-jnp.where(used, shares, 0))
     spread = jnp.square(ordered).sum()
@@ -110,6 +139,19 @@ def gride_dimension(
 
     With j = k // 2, the density of μ is proportional to d (μ^d - 1)^(k-j-1) / μ^((k-1)d + 1).
     As in DADApy, n - 1 factors of d enter the likelihood, which removes the bias at k = 2.
+
+    Args:
+      x: points, [n d].
+      k: how many neighbours to use, at least 2.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      The `dimension`, its standard `error` and the `scale` of distance at which it holds.
+
+    Example:
+      >>> plane = jax.random.uniform(jax.random.key(0), (300, 2)) @ jnp.eye(2, 5)
+      >>> round(float(gride_dimension(plane).dimension))
+      2
     """
     distances, distinct = _distances(x, k, length)
     near = k // 2

@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from jaxgeom_kernels.errors import JaxgeomError
-
-from .arrays import as_float, cosine, kernel, mask_rows, nan_unless, safe_norm, valid_rows
+from .arrays import as_float, cosine, kernel, nan_unless, safe_norm, same_shape
+from .errors import JaxgeomError
+from .trajectory import path_steps
 
 Variant = Literal["equations", "operational", "published"]
 VARIANTS: tuple[Variant, ...] = get_args(Variant)
@@ -30,34 +30,40 @@ class Energy(NamedTuple):
     total: Float[Array, " steps"]
 
 
-def phase_points(
-    states: ArrayLike, length: ArrayLike | None
-) -> tuple[Float[Array, "t-1 d"], Float[Array, "t-1 d"], Bool[Array, " t-1"]]:
-    """Where each step starts, the step itself (zero in the padding), and which steps are real."""
-    states = as_float(states, "states", "t d")
-    valid = valid_rows(len(states), length)
-    states = mask_rows(states, valid)
-    return states[:-1], mask_rows(states[1:] - states[:-1], valid[1:]), valid[1:]
-
-
-def conjugates(q: ArrayLike, p: ArrayLike) -> tuple[Array, Array]:
-    """Positions and momenta as floats of one shape."""
-    q, p = as_float(q), as_float(p)
-    if q.shape != p.shape:
-        raise JaxgeomError(f"q has shape {list(q.shape)} and p {list(p.shape)}; make them equal.")
-    return q, p
-
-
 @kernel()
 def momentum(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, "t-1 d"]:
-    """p_i = q_{i+1} − q_i. `length` counts the valid states; steps past them are NaN."""
-    _, steps, valid = phase_points(states, length)
+    """p_i = q_{i+1} − q_i.
+
+    Args:
+      states: one trajectory, [t d].
+      length: how many leading states are valid; all by default.
+
+    Returns:
+      The steps, [t−1 d]; NaN past the valid states.
+
+    Example:
+      >>> momentum(jnp.array([[0, 0], [3, 0], [3, 4]])).tolist()
+      [[3.0, 0.0], [0.0, 4.0]]
+    """
+    _, steps, valid = path_steps(states, length)
     return nan_unless(valid[:, None], steps)
 
 
 @kernel("variant")
 def kinetic_energy(p: ArrayLike, *, variant: Variant = "equations") -> Array:
-    """T of momenta [... d]: the cost of changing state."""
+    """T, the cost of changing state: ½‖p‖², ‖p‖² or ‖p‖, by variant.
+
+    Args:
+      p: momenta, [... d].
+      variant: "equations", "operational" or "published".
+
+    Returns:
+      T, [...].
+
+    Example:
+      >>> float(kinetic_energy(jnp.array([3, 4])))
+      12.5
+    """
     _check(variant)
     if variant == "published":
         return safe_norm(p)
@@ -66,7 +72,20 @@ def kinetic_energy(p: ArrayLike, *, variant: Variant = "equations") -> Array:
 
 @kernel("variant")
 def potential_energy(q: ArrayLike, goal: ArrayLike, *, variant: Variant = "equations") -> Array:
-    """V of positions [... d]: their relevance to `goal` [d]. A zero vector's cosine is NaN."""
+    """V, the relevance to a goal: −cos(q, goal), cos(q, goal) or q · goal, by variant.
+
+    Args:
+      q: positions, [... d].
+      goal: the embedding of the goal, [d].
+      variant: "equations", "operational" or "published".
+
+    Returns:
+      V, [...]. The cosine of a zero vector is NaN.
+
+    Example:
+      >>> round(float(potential_energy(jnp.array([3, 4]), jnp.array([1, 0]))), 4)
+      -0.6
+    """
     _check(variant)
     q, goal = as_float(q), as_float(goal, "goal", "d")
     if q.shape[-1:] != goal.shape:
@@ -83,8 +102,24 @@ def potential_energy(q: ArrayLike, goal: ArrayLike, *, variant: Variant = "equat
 def total_energy(
     q: ArrayLike, p: ArrayLike, goal: ArrayLike, *, variant: Variant = "equations"
 ) -> Array:
-    """H(q, p) at any points [... d] of phase space, for `hamilton_equations` and contour plots."""
-    return _energy(*conjugates(q, p), goal, variant).total
+    """H = T(p) − V(q) at any points of phase space, for `hamilton_equations` and contour plots.
+
+    Args:
+      q: positions, [... d].
+      p: momenta, of the same shape.
+      goal: the embedding of the goal, [d].
+      variant: "equations", "operational" or "published".
+
+    Returns:
+      H, [...].
+
+    Example:
+      >>> q, p = jnp.array([1, 0]), jnp.array([0, 2])
+      >>> float(total_energy(q, p, goal=q))
+      3.0
+    """
+    q, p = same_shape(q=q, p=p)
+    return _energy(q, p, goal, variant).total
 
 
 @kernel("variant")
@@ -95,21 +130,42 @@ def hamiltonian(
     *,
     variant: Variant = "equations",
 ) -> Energy:
-    """T, V and H of each step of `states` [t d], with V at q_0 .. q_{t−2}.
+    """T, V and H = T(p) − V(q) of each step, with p_i = q_{i+1} − q_i and V at q_0 .. q_{t−2}.
 
-    `published` takes V at the middle of the step, which is the mean of its ends. `length` counts
-    the valid states; steps past them are NaN, so summarise a padded batch with `jnp.nanmean`.
+    `published` takes V at the middle of the step, which is the mean of its ends.
 
-    >>> hamiltonian(jnp.array([[1.0, 0.0], [1.0, 2.0]]), jnp.array([3.0, 0.0])).total.tolist()
-    [3.0]
+    Args:
+      states: one trajectory, [t d].
+      goal: the embedding of the goal, [d].
+      length: how many leading states are valid; all by default.
+      variant: "equations", "operational" or "published".
+
+    Returns:
+      `kinetic`, `potential` and `total`, each [t−1]. Steps past the valid states are NaN, so
+      summarise a padded batch with `jnp.nanmean`.
+
+    Example:
+      >>> hamiltonian(jnp.array([[1.0, 0.0], [1.0, 2.0]]), jnp.array([3.0, 0.0])).total.tolist()
+      [3.0]
     """
-    q, p, valid = phase_points(states, length)
-    return Energy(*(nan_unless(valid, term) for term in _energy(q, p, goal, variant)))
+    path, p, valid = path_steps(states, length)
+    return Energy(*(nan_unless(valid, term) for term in _energy(path[:-1], p, goal, variant)))
 
 
 @kernel()
 def conservation_score(total: ArrayLike) -> Array:
-    """1/(1 + |H|), the score of the paper's table 1. It reflects H's size, not its constancy."""
+    """1/(1 + |H|), the score of the paper's table 1. It reflects H's size, not its constancy.
+
+    Args:
+      total: energies H, of any shape.
+
+    Returns:
+      A score from 0 to 1 for each.
+
+    Example:
+      >>> conservation_score(jnp.array([0, -3])).tolist()
+      [1.0, 0.25]
+    """
     return 1 / (1 + jnp.abs(as_float(total)))
 
 

@@ -11,10 +11,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxgeom_kernels.errors import JaxgeomError
-
 from .arrays import (
-    as_float,
     cosine,
     kernel,
     masked_mean,
@@ -22,9 +19,11 @@ from .arrays import (
     safe_divide,
     safe_norm,
     safe_sqrt,
+    same_shape,
     unit,
 )
-from .energy import phase_points
+from .errors import JaxgeomError
+from .trajectory import path_steps
 
 # A length below this many roundings of the inputs is noise, and its direction means nothing.
 _ROUNDINGS = 4
@@ -56,15 +55,39 @@ class Acceleration(NamedTuple):
 
 @kernel()
 def speed(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, " t-1"]:
-    """The length of each step: the paper's magnitude."""
-    _, steps, valid = phase_points(states, length)
+    """‖h_{t+1} − h_t‖, the length of each step: the paper's magnitude.
+
+    Args:
+      states: one trajectory, [t d].
+      length: how many leading states are valid; all by default.
+
+    Returns:
+      [t−1] lengths.
+
+    Example:
+      >>> speed(jnp.array([[0, 0], [3, 0], [3, 4]])).tolist()
+      [3.0, 4.0]
+    """
+    _, steps, valid = path_steps(states, length)
     return nan_unless(valid, safe_norm(steps))
 
 
 @kernel()
 def path_length(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, ""]:
-    """The sum of the step lengths; NaN without a step."""
-    _, steps, valid = phase_points(states, length)
+    """Σ‖h_{t+1} − h_t‖, the distance travelled.
+
+    Args:
+      states: one trajectory, [t d].
+      length: how many leading states are valid; all by default.
+
+    Returns:
+      The length; NaN without a step.
+
+    Example:
+      >>> float(path_length(jnp.array([[0, 0], [3, 0], [3, 4]])))
+      7.0
+    """
+    _, steps, valid = path_steps(states, length)
     return nan_unless(valid.any(), safe_norm(steps).sum())
 
 
@@ -76,8 +99,20 @@ def plane_angle(y: Array, x: Array) -> Array:
 
 @kernel()
 def heading(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, " t-1"]:
-    """Each step's angle from the first axis towards the second, in (−π, π]: the paper's angle."""
-    _, steps, _ = phase_points(states, length)
+    """atan2(v₂, v₁) of each step v, from the first axis towards the second: the paper's angle.
+
+    Args:
+      states: one trajectory, [t d], with d at least 2.
+      length: how many leading states are valid; all by default.
+
+    Returns:
+      [t−1] angles in (−π, π].
+
+    Example:
+      >>> print(heading(jnp.array([[0, 0], [3, 0], [3, 4]])).round(2))
+      [0.   1.57]
+    """
+    _, steps, _ = path_steps(states, length)
     if steps.shape[1] < 2:
         raise JaxgeomError("A heading needs states of two or more dimensions.")
     return plane_angle(steps[:, 1], steps[:, 0])
@@ -85,39 +120,69 @@ def heading(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, 
 
 @kernel()
 def smoothness(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, ""]:
-    """The mean cosine of successive steps: 1 on a line, −1/2 for independent points.
+    """The mean of cos(v_t, v_{t+1}) over the steps v: 1 on a line, −1/2 for independent points.
 
     This is `coherence`, but defined from three states on.
+
+    Args:
+      states: one trajectory, [t d].
+      length: how many leading states are valid; all by default.
+
+    Returns:
+      The mean cosine; NaN unless two successive steps move.
+
+    Example:
+      >>> float(smoothness(jnp.array([[0, 0], [3, 0], [3, 4]])))
+      0.0
     """
-    _, steps, _ = phase_points(states, length)
+    _, steps, _ = path_steps(states, length)
     return masked_mean(cosine(steps[:-1], steps[1:]), _all_move(steps, 2))
 
 
 @kernel()
 def frenet(velocity: ArrayLike, acceleration: ArrayLike, jerk: ArrayLike) -> Frenet:
-    """The Frenet apparatus from a curve's first three derivatives, each [... d].
+    """The Frenet apparatus from a curve's first three derivatives.
 
     With [γ' γ'' γ'''] = QR, Q is the frame, κ = R₂₂/R₁₁² and τ = R₃₃/(R₁₁R₂₂).
 
-    >>> helix = frenet(jnp.array([0.0, 1, 1]), jnp.array([-1.0, 0, 0]), jnp.array([0.0, -1, 0]))
-    >>> round(float(helix.curvature), 5), round(float(helix.torsion), 5)
-    (0.5, 0.5)
+    Args:
+      velocity, acceleration, jerk: γ', γ'' and γ''', each [... d].
+
+    Returns:
+      The frame, curvature, torsion and the two parts of the acceleration at each point.
+
+    Example:
+      >>> helix = frenet(jnp.array([0.0, 1, 1]), jnp.array([-1.0, 0, 0]), jnp.array([0.0, -1, 0]))
+      >>> round(float(helix.curvature), 5), round(float(helix.torsion), 5)
+      (0.5, 0.5)
     """
-    v, a, j = as_float(velocity), as_float(acceleration), as_float(jerk)
-    if not (v.ndim and v.shape == a.shape == j.shape):
-        raise JaxgeomError(
-            f"The derivatives have shapes {list(v.shape)}, {list(a.shape)} and {list(j.shape)}; "
-            "give each the same shape [... d]."
-        )
+    derivatives = same_shape(velocity=velocity, acceleration=acceleration, jerk=jerk)
+    v, a, j = map(jnp.atleast_1d, derivatives)
     return _frenet(v, a, j, (jnp.zeros_like(v[..., 0]), safe_norm(a), safe_norm(j)))
 
 
 @kernel()
 def frenet_frames(states: ArrayLike, length: ArrayLike | None = None) -> Frenet:
-    """The Frenet apparatus at the middle of every four successive states: t − 3 of each."""
-    starts, steps, _ = phase_points(states, length)
+    """`frenet` at the middle of every four successive states.
+
+    From their steps u, v and w, γ' = v, γ'' = (w − u)/2 and γ''' = w − 2v + u.
+
+    Args:
+      states: one trajectory, [t d].
+      length: how many leading states are valid; all by default.
+
+    Returns:
+      A `Frenet` whose fields have t − 3 rows.
+
+    Example:
+      >>> t = jnp.arange(5) / 10
+      >>> helix = jnp.stack([jnp.cos(t), jnp.sin(t), t], 1)
+      >>> print(frenet_frames(helix).tangent[0].round(1))
+      [-0.1  0.7  0.7]
+    """
+    path, steps, _ = path_steps(states, length)
     before, middle, after = steps[:-2], steps[1:-1], steps[2:]
-    size = safe_norm(starts[1:-1]) + safe_norm(middle)
+    size = safe_norm(path[1:-2]) + safe_norm(middle)
     found = _frenet(
         middle, (after - before) / 2, after - 2 * middle + before, (size, size, 2 * size)
     )
@@ -126,27 +191,67 @@ def frenet_frames(states: ArrayLike, length: ArrayLike | None = None) -> Frenet:
 
 @kernel()
 def curvature(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, " t-2"]:
-    """κ = ‖γ' × γ''‖/‖γ'‖³ at each inner state (equation 21); NaN where the path doubles back."""
+    """κ = ‖γ' × γ''‖/‖γ'‖³ at each inner state (equation 21).
+
+    Args:
+      states: one trajectory, [t d].
+      length: how many leading states are valid; all by default.
+
+    Returns:
+      [t−2] curvatures; NaN where the path doubles back.
+
+    Example:
+      >>> t = jnp.arange(5) / 10
+      >>> helix = jnp.stack([jnp.cos(t), jnp.sin(t), t], 1)
+      >>> print(curvature(helix).round(2))
+      [0.5 0.5 0.5]
+    """
     return _at_inner_states(states, length).curvature
 
 
 @kernel()
 def torsion(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, " t-3"]:
-    """τ of every four successive states: signed in three dimensions, a magnitude in more."""
+    """τ = (γ' × γ'') · γ'''/‖γ' × γ''‖² of every four successive states.
+
+    Args:
+      states: one trajectory, [t d].
+      length: how many leading states are valid; all by default.
+
+    Returns:
+      [t−3] torsions: signed in three dimensions, magnitudes in more, NaN on a straight stretch.
+
+    Example:
+      >>> t = jnp.arange(5) / 10
+      >>> helix = jnp.stack([jnp.cos(t), jnp.sin(t), t], 1)
+      >>> print(torsion(helix).round(2))
+      [0.5 0.5]
+    """
     return frenet_frames(states, length).torsion
 
 
 @kernel()
 def acceleration(states: ArrayLike, length: ArrayLike | None = None) -> Acceleration:
-    """The acceleration along the path and across it, at each of the t − 2 inner states."""
+    """γ'' at each inner state, as γ' · γ''/‖γ'‖ along the path and κ‖γ'‖² across it.
+
+    Args:
+      states: one trajectory, [t d].
+      length: how many leading states are valid; all by default.
+
+    Returns:
+      `tangential` and `normal`, each [t−2].
+
+    Example:
+      >>> [part.tolist() for part in acceleration(jnp.array([[0, 0], [1, 0], [4, 0]]))]
+      [[2.0], [0.0]]
+    """
     found = _at_inner_states(states, length)
     return Acceleration(found.tangential_acceleration, found.normal_acceleration)
 
 
 def _at_inner_states(states: ArrayLike, length: ArrayLike | None) -> Frenet:
-    starts, steps, _ = phase_points(states, length)
+    path, steps, _ = path_steps(states, length)
     before, after = steps[:-1], steps[1:]
-    size = safe_norm(starts[1:]) + safe_norm(after)
+    size = safe_norm(path[1:-1]) + safe_norm(after)
     found = _frenet((before + after) / 2, after - before, jnp.zeros_like(after), (size,) * 3)
     return _where(_all_move(steps, 2), found)
 

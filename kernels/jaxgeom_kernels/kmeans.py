@@ -9,9 +9,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxgeom_kernels.errors import JaxgeomError
-
-from .arrays import as_float, centre, einsum, kernel, matmul, nan_unless, row_numbers, valid_rows
+from .arrays import as_rows, centre, einsum, kernel, matmul, nan_unless, row_numbers
+from .errors import JaxgeomError
 
 MOST_ITERATIONS = 300
 # Stop when the centres move less than this share of the mean variance, as scikit-learn does.
@@ -21,6 +20,8 @@ SLOTS = 8
 
 
 class KMeans(NamedTuple):
+    """The clusters of the start with the least inertia."""
+
     labels: Int[Array, " n"]
     """-1 for padding, and everywhere if the points cannot be clustered."""
     centres: Float[Array, "k d"]
@@ -37,16 +38,26 @@ def kmeans(
     key: PRNGKeyArray | None = None,
     length: ArrayLike | None = None,
 ) -> KMeans:
-    """Lloyd's algorithm from greedy k-means++ seeds; the best of `starts`.
+    """Clusters with a small Σ‖x − its centre‖²: Lloyd's algorithm from greedy k-means++ seeds.
 
-    Without a `key` the seeds are fixed. Gradients hold the labels still.
+    Gradients hold the labels still.
 
-    >>> float(kmeans(jnp.array([[0.0], [1.0], [10.0], [11.0]]), 2).inertia)
-    1.0
+    Args:
+      x: points, [n d].
+      k: the number of clusters.
+      starts: how many seedings to try.
+      key: a random key for the seeds; without one they are fixed.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      The `labels`, `centres` and `inertia` of the best start.
+
+    Example:
+      >>> float(kmeans(jnp.array([[0.0], [1.0], [10.0], [11.0]]), 2).inertia)
+      1.0
     """
-    points = as_float(x, axes="n d")
+    points, valid = as_rows(x, length)
     check_clusters(k, starts, len(points))
-    valid = valid_rows(len(points), length)
     centred, mean = centre(points, valid)
     still = lax.stop_gradient(centred)
     labels = lloyd(still, valid, seed_centres(still, valid, k, starts, key), jnp.int32([k]))[0]
@@ -79,9 +90,8 @@ def seed_centres(
     direction = jnp.asarray(rng.normal(size=x.shape[1]), x.dtype)
     x = x[jnp.where(valid, matmul(x, direction), jnp.inf).argsort()]
     # Fixed draws are constants, which spares compiling a generator.
-    draws = jnp.asarray(
-        rng.random(shape) if key is None else jax.random.uniform(key, shape), x.dtype
-    )
+    uniform = rng.random(shape) if key is None else jax.random.uniform(key, shape)
+    draws = jnp.asarray(uniform, x.dtype)
     norms = jnp.square(x).sum(1)
     every_start = row_numbers(starts)
 

@@ -14,19 +14,9 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxgeom_kernels.errors import JaxgeomError
-
-from .arrays import (
-    as_float,
-    centre,
-    kernel,
-    mask_rows,
-    nan_unless,
-    row_numbers,
-    safe_sqrt,
-    valid_rows,
-)
+from .arrays import as_rows, centre, kernel, mask_rows, nan_unless, row_numbers, safe_sqrt
 from .blocks import ACCELERATOR_SCALE, map_rows, on_cpu, squared_differences
+from .errors import JaxgeomError
 from .gram import gram as gram_matrix
 
 SPARE_CANDIDATES = 4
@@ -35,7 +25,8 @@ LARGEST_GRAM = 2**14
 # Up to this many subtractions, or this few columns, the direct search is the faster one.
 SMALL_SEARCH = 2**23
 NARROW = 4
-BLOCK_ROWS, ACCELERATOR_BLOCK = 512, 2**26  # rows of products on a CPU; products elsewhere
+BLOCK_ROWS = 512
+ACCELERATOR_BLOCK = 2**26 // ACCELERATOR_SCALE  # products held at once
 RUN = 16
 
 
@@ -48,13 +39,21 @@ class Neighbours(NamedTuple):
 
 @kernel("k")
 def nearest_neighbours(x: ArrayLike, k: int, *, length: ArrayLike | None = None) -> Neighbours:
-    """Each point's `k` nearest other points by Euclidean distance; a copy is a neighbour at 0.
+    """Each point's `k` nearest other points by ‖a − b‖, exactly; a copy is a neighbour at 0.
 
-    >>> nearest_neighbours(jnp.array([[0.0], [0.0], [1.0]]), 1).indices[:2, 0].tolist()
-    [1, 0]
+    Args:
+      x: points, [n d].
+      k: how many neighbours to find, fewer than n.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      `distances` and `indices`, each [n k], nearest first.
+
+    Example:
+      >>> nearest_neighbours(jnp.array([[0.0], [0.0], [1.0]]), 1).indices[:2, 0].tolist()
+      [1, 0]
     """
-    points = as_float(x, axes="n d")
-    valid = valid_rows(len(points), length)
+    points, valid = as_rows(x, length)
     return search(points, k, valid, valid)
 
 
@@ -178,6 +177,4 @@ def _shortlist(x: Array, eligible: Array, count: int, gram: Array | None) -> tup
         bounds = norms[rows][:, None] + norms[None] - 2 * products
         return _smallest(_only_others(bounds, rows, eligible), count)
 
-    return map_rows(
-        block, n, BLOCK_ROWS if on_cpu() else ACCELERATOR_BLOCK // ACCELERATOR_SCALE // n
-    )
+    return map_rows(block, n, BLOCK_ROWS if on_cpu() else ACCELERATOR_BLOCK // n)

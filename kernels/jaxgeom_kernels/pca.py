@@ -8,20 +8,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxgeom_kernels.errors import JaxgeomError
-
 from . import krylov
-from .arrays import (
-    as_float,
-    centre,
-    kernel,
-    matmul,
-    nan_unless,
-    safe_divide,
-    trace,
-    unit,
-    valid_rows,
-)
+from .arrays import as_float, as_rows, centre, kernel, matmul, nan_unless, safe_divide, trace, unit
+from .errors import JaxgeomError
 from .gram import gram
 
 # Up to this size, iterating saves ten milliseconds at best and takes most of a second to compile.
@@ -37,22 +26,41 @@ class PCA(NamedTuple):
     total_variance: Float[Array, ""]
 
     def project(self, x: ArrayLike) -> Float[Array, "*batch k"]:
-        """Coordinates of `x`, [... d], along the components."""
+        """Coordinates along the components: (x − mean) · component.
+
+        Args:
+          x: points, [... d].
+
+        Returns:
+          The coordinates, [... k].
+
+        Example:
+          >>> pca(jnp.array([[0, 5], [2, 5], [4, 5]]), 1).project(jnp.array([3, 9])).tolist()
+          [1.0]
+        """
         points = as_float(x)
         return matmul(points - jnp.broadcast_to(self.mean, points.shape), self.components.T)
 
 
 @kernel("components")
 def pca(x: ArrayLike, components: int, *, length: ArrayLike | None = None) -> PCA:
-    """The leading principal components. Those with no variance left to explain are zero.
+    """The leading eigenvectors and eigenvalues of the covariance, Σ(x − mean)(x − mean)ᵀ/(n − 1).
 
-    >>> fit = pca(jnp.array([[0.0, 5.0], [2.0, 5.0], [4.0, 5.0]]), 1)
-    >>> fit.variances.tolist(), fit.project(jnp.array([3.0, 9.0])).tolist()
-    ([4.0], [1.0])
+    Args:
+      x: points, [n d].
+      components: how many axes to find.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      A `PCA`. Axes with no variance left to explain are zero.
+
+    Example:
+      >>> fit = pca(jnp.array([[0.0, 5.0], [2.0, 5.0], [4.0, 5.0]]), 1)
+      >>> fit.variances.tolist(), fit.project(jnp.array([3.0, 9.0])).tolist()
+      ([4.0], [1.0])
     """
-    points = as_float(x, axes="n d")
+    points, valid = as_rows(x, length)
     _check_components(components, min(points.shape))
-    valid = valid_rows(len(points), length)
     centred, mean = centre(points, valid)
     wide = points.shape[0] < points.shape[1]
     values, vectors = _singular_pairs(centred, 0 if wide else 1, components)
@@ -64,7 +72,20 @@ def pca(x: ArrayLike, components: int, *, length: ArrayLike | None = None) -> PC
 
 @kernel("components")
 def pca_from_covariance(mean: ArrayLike, covariance: ArrayLike, components: int) -> PCA:
-    """`pca` from moments, for points that were streamed in blocks. Not differentiable."""
+    """`pca` from moments, for points that were streamed in blocks. Not differentiable.
+
+    Args:
+      mean: the mean of the points, [d].
+      covariance: Σ(x − mean)(x − mean)ᵀ/(n − 1), [d d].
+      components: how many axes to find.
+
+    Returns:
+      A `PCA`.
+
+    Example:
+      >>> pca_from_covariance(jnp.zeros(2), jnp.array([[1, 0], [0, 4]]), 1).variances.tolist()
+      [4.0]
+    """
     matrix = as_float(covariance, "covariance", "d d")
     _check_components(components, len(matrix))
     values, vectors = top_eigenpairs(jax.lax.stop_gradient(matrix), components)

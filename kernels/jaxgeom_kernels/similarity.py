@@ -5,10 +5,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxgeom_kernels.errors import JaxgeomError
-
 from .arrays import (
     as_float,
+    as_rows,
     centre,
     kernel,
     mask_rows,
@@ -18,10 +17,12 @@ from .arrays import (
     safe_divide,
     safe_norm,
     safe_sqrt,
+    same_shape,
     unit,
     valid_rows,
 )
 from .blocks import row_sums
+from .errors import JaxgeomError
 from .gram import gram
 from .neighbours import nearest_neighbours, search
 
@@ -30,18 +31,21 @@ from .neighbours import nearest_neighbours, search
 def alignment(
     starts: ArrayLike, ends: ArrayLike, *, length: ArrayLike | None = None
 ) -> Float[Array, " n"]:
-    """Cosine of each displacement h_T - h_0 with the mean displacement.
+    """cos(Δ_i, mean Δ), where Δ_i = h_T − h_0 is the displacement of chain i.
 
-    NaN for padding and zero displacements; everywhere if the mean is zero or not finite.
+    Args:
+      starts, ends: the first and the last state of each chain, [n d].
+      length: how many leading rows are valid; all by default.
 
-    >>> print(alignment(jnp.zeros((2, 2)), jnp.array([[1, 1], [1, -1]])).round(4))
-    [0.7071 0.7071]
+    Returns:
+      [n] cosines. NaN for padding and zero displacements; everywhere if the mean is zero or not
+      finite.
+
+    Example:
+      >>> print(alignment(jnp.zeros((2, 2)), jnp.array([[1, 1], [1, -1]])).round(4))
+      [0.7071 0.7071]
     """
-    first, last = as_float(starts, "starts", "n d"), as_float(ends, "ends", "n d")
-    if first.shape != last.shape:
-        raise JaxgeomError(
-            f"starts {list(first.shape)} and ends {list(last.shape)} must have the same shape."
-        )
+    first, last = same_shape("n d", starts=starts, ends=ends)
     valid = valid_rows(len(first), length)
     total = mask_rows(last - first, valid).sum(0)
     # Subtracting twice is faster than storing the displacements, which the barrier prevents.
@@ -56,20 +60,29 @@ def alignment(
 def manifold_deviation(
     x: ArrayLike, correct: ArrayLike, k: int = 5, *, length: ArrayLike | None = None
 ) -> Float[Array, " n"]:
-    """Mean distance from each point to its `k` nearest correct ones (REMA, Li et al. 2025).
+    """(1/k) Σ_j ‖x − c_j‖ over each point's `k` nearest correct ones (REMA, Li et al. 2025).
 
     A correct point is left out of its own search, so the correct points give the baseline.
 
-    >>> x = jnp.array([[0.0], [1.0], [5.0]])
-    >>> manifold_deviation(x, jnp.array([True, True, False]), 1).tolist()
-    [1.0, 1.0, 4.0]
+    Args:
+      x: points, [n d].
+      correct: [n] booleans.
+      k: how many correct neighbours to use.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      [n] mean distances; NaN where there are too few correct points.
+
+    Example:
+      >>> x = jnp.array([[0.0], [1.0], [5.0]])
+      >>> manifold_deviation(x, jnp.array([True, True, False]), 1).tolist()
+      [1.0, 1.0, 4.0]
     """
-    points, flags = as_float(x, axes="n d"), jnp.asarray(correct)
+    (points, valid), flags = as_rows(x, length), jnp.asarray(correct)
     if flags.shape != points.shape[:1] or flags.dtype != bool:
         raise JaxgeomError(
             f"correct must be {len(points)} booleans, not {flags.dtype}{list(flags.shape)}."
         )
-    valid = valid_rows(len(points), length)
     return search(points, k, valid, valid & flags).distances.mean(1)
 
 
@@ -87,15 +100,22 @@ def _paired(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
 def linear_cka(
     x: ArrayLike, y: ArrayLike, *, unbiased: bool = True, length: ArrayLike | None = None
 ) -> Float[Array, ""]:
-    """Centred kernel alignment (Kornblith et al. 2019); the widths may differ.
+    """Centred kernel alignment, HSIC(X, Y) / √(HSIC(X, X) HSIC(Y, Y)) (Kornblith et al. 2019).
 
-    By default it uses the unbiased HSIC of Song et al. (2012), which is about 0 for unrelated
-    points, can be negative and needs four rows. `unbiased=False` gives ‖YᵀX‖² / (‖XᵀX‖ ‖YᵀY‖) of
-    the centred points, which nears 1 for any two sets with far more columns than rows.
+    Args:
+      x, y: two representations of the same examples, [n d] and [n e].
+      unbiased: use the HSIC of Song et al. (2012), which is about 0 for unrelated points, can be
+        negative and needs four rows. False gives ‖YᵀX‖² / (‖XᵀX‖ ‖YᵀY‖) of the centred points,
+        which nears 1 for any two sets with far more columns than rows.
+      length: how many leading rows are valid; all by default.
 
-    >>> x = jnp.array([[0.0, 1.0], [2.0, 0.0], [5.0, 5.0], [9.0, 4.0]])
-    >>> round(float(linear_cka(x, 3 * x[:, ::-1] + 7)), 4)
-    1.0
+    Returns:
+      The alignment, at most 1; NaN for constant points.
+
+    Example:
+      >>> x = jnp.array([[0.0, 1.0], [2.0, 0.0], [5.0, 5.0], [9.0, 4.0]])
+      >>> round(float(linear_cka(x, 3 * x[:, ::-1] + 7)), 4)
+      1.0
     """
     first, second = _paired(x, y)
     valid = valid_rows(len(first), length)
@@ -121,7 +141,21 @@ def linear_cka(
 def neighbourhood_overlap(
     x: ArrayLike, y: ArrayLike, k: int = 10, *, length: ArrayLike | None = None
 ) -> Float[Array, ""]:
-    """Mean share of a point's `k` nearest neighbours that `x` and `y` agree on."""
+    """The mean of |N_x(i) ∩ N_y(i)| / k, where N(i) are the `k` nearest neighbours of example i.
+
+    Args:
+      x, y: two representations of the same examples, [n d] and [n e].
+      k: how many neighbours to compare.
+      length: how many leading rows are valid; all by default.
+
+    Returns:
+      A share from 0 to 1.
+
+    Example:
+      >>> x = jnp.array([[0], [1], [3], [7]])
+      >>> float(neighbourhood_overlap(x, -2 * x, 1))
+      1.0
+    """
     pair = _paired(x, y)
     first, second = (nearest_neighbours(points, k, length=length) for points in pair)
     shared = (first.indices[:, :, None] == second.indices[:, None, :]).sum((1, 2))

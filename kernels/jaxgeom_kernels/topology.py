@@ -9,19 +9,26 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxgeom_kernels.errors import JaxgeomError
-
 from .arrays import as_float, kernel, safe_divide, valid_rows
+from .errors import JaxgeomError
 
 
 @kernel()
 def attention_distance(
     attention: ArrayLike, length: ArrayLike | None = None
 ) -> Float[Array, "n n"]:
-    """d = 1 − max(A, Aᵀ), the Rips filtration of one layer. Padding is infinitely far away.
+    """d = 1 − max(A, Aᵀ), the Rips filtration of one layer.
 
-    >>> attention_distance(jnp.array([[1, 0], [0.75, 0.25]])).tolist()
-    [[0.0, 0.25], [0.25, 0.0]]
+    Args:
+      attention: A, [n n].
+      length: how many leading tokens are valid; all by default.
+
+    Returns:
+      Distances, [n n]. Padding is infinitely far away.
+
+    Example:
+      >>> attention_distance(jnp.array([[1, 0], [0.75, 0.25]])).tolist()
+      [[0.0, 0.25], [0.25, 0.0]]
     """
     weights = _square(attention, "attention", "n n")
     return _filtration(jnp.maximum(1 - weights, 0), length)
@@ -41,10 +48,19 @@ def first_layer(weights: ArrayLike, threshold: ArrayLike = 0.05) -> Float[Array,
 def entry_layers(
     attention: ArrayLike, threshold: ArrayLike = 0.05, length: ArrayLike | None = None
 ) -> Float[Array, "n n"]:
-    """The layer filtration: an edge enters at the first layer where its weight reaches `threshold`.
+    """The layer filtration: an edge enters at the first layer where max(A, Aᵀ) ≥ threshold.
 
-    >>> entry_layers(jnp.array([[[1, 0], [0.01, 0.99]], [[1, 0], [0.5, 0.5]]])).tolist()
-    [[0.0, 2.0], [2.0, 0.0]]
+    Args:
+      attention: A of each layer, [layers n n].
+      threshold: the weight that makes an edge.
+      length: how many leading tokens are valid; all by default.
+
+    Returns:
+      Layers counted from 1, [n n]; infinite for an edge that never enters.
+
+    Example:
+      >>> entry_layers(jnp.array([[[1, 0], [0.01, 0.99]], [[1, 0], [0.5, 0.5]]])).tolist()
+      [[0.0, 2.0], [2.0, 0.0]]
     """
     weights = _square(attention, "attention", "layers n n")
     return _filtration(first_layer(weights, threshold), length)
@@ -52,19 +68,35 @@ def entry_layers(
 
 @kernel()
 def without_first_token(attention: ArrayLike) -> Float[Array, "*layers m m"]:
-    """Attention among the other tokens, each row summing to 1 again, or to 0 if nothing is left."""
+    """A_ij / Σ_{j>0} A_ij: the attention among the tokens after the first.
+
+    Args:
+      attention: A, [... n n].
+
+    Returns:
+      [... n−1 n−1], each row summing to 1 again, or to 0 if nothing is left.
+
+    Example:
+      >>> without_first_token(jnp.array([[1, 0, 0], [0.5, 0.5, 0], [0.5, 0.25, 0.25]])).tolist()
+      [[1.0, 0.0], [0.5, 0.5]]
+    """
     rest = as_float(attention)[..., 1:, 1:]
     return safe_divide(rest, rest.sum(axis=-1, keepdims=True))
 
 
 @kernel()
 def component_deaths(filtration: ArrayLike) -> Float[Array, " n"]:
-    """When each of the n H0 bars dies, in no order: the edges of a minimum spanning forest.
+    """When each of the n H0 bars dies: the edges of a minimum spanning forest.
 
-    The bars that never die, one per component, get infinity.
+    Args:
+      filtration: the time at which each edge enters, [n n] and symmetric.
 
-    >>> sorted(component_deaths(jnp.array([[0, 2, 3], [2, 0, 1], [3, 1, 0]])).tolist())
-    [1.0, 2.0, inf]
+    Returns:
+      [n] times, in no order. The bars that never die, one per component, get infinity.
+
+    Example:
+      >>> sorted(component_deaths(jnp.array([[0, 2, 3], [2, 0, 1], [3, 1, 0]])).tolist())
+      [1.0, 2.0, inf]
     """
     times = _square(filtration, "filtration", "n n")
     vertices = jnp.arange(len(times), dtype=jnp.int32)

@@ -8,7 +8,7 @@ from scipy import linalg
 from scipy.spatial.distance import cdist
 from sklearn import cluster, datasets, metrics
 
-from jaxgeom import kernels
+from jaxgeom import JaxgeomError, kernels
 from jaxgeom_kernels import arrays, blocks, gram, neighbours, variance_count
 from jaxgeom_kernels.pca import top_eigenpairs
 
@@ -68,8 +68,37 @@ def test_a_copy_is_a_neighbour_and_a_point_is_not_its_own():
     ],
 )
 def test_impossible_requests_are_errors(call, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(JaxgeomError, match=message):
         call(column(0, 1))
+
+
+TAKERS = kernels.coherence, kernels.safe_norm, lambda x: kernels.silhouette(x, [0, 1])
+
+
+@pytest.mark.parametrize("take", TAKERS)
+def test_ragged_chains_are_refused_with_the_remedy(take):
+    chains = [np.ones((5, 3)), np.ones((4, 3))]
+    for ragged in chains, [[1.0, 2.0], [3.0]], np.array(chains, object):
+        with pytest.raises(JaxgeomError, match=r"pad them.*from_arrays"):
+            take(ragged)
+
+
+@pytest.mark.parity
+@pytest.mark.parametrize("take", TAKERS)
+def test_torch_tensors_are_refused_with_the_remedy(take):
+    import torch
+
+    tensor = torch.ones(2, 3, requires_grad=True)
+    for given in tensor, tensor.bfloat16(), [tensor, tensor]:
+        with pytest.raises(JaxgeomError, match=r"detach\(\).cpu\(\).numpy"):
+            take(given)
+
+
+def test_lists_and_frames_are_taken_as_arrays():
+    import pandas as pd
+
+    rows = [[0, 0], [3, 0], [3, 4]]
+    assert kernels.path_length(rows) == kernels.path_length(states=pd.DataFrame(rows)) == 7
 
 
 def test_short_trajectories_and_impossible_lengths_are_nan():
