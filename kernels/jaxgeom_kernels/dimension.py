@@ -66,7 +66,8 @@ def pointwise_mle_dimension(
       [n] estimates; NaN for padding and for the second and later copies of a point.
 
     Example:
-      >>> [round(d, 3) for d in pointwise_mle_dimension(jnp.array([[0], [1], [3], [7]]), 3).tolist()]
+      >>> x = jnp.array([[0], [1], [3], [7]])
+      >>> [round(d, 3) for d in pointwise_mle_dimension(x, 3).tolist()]
       [0.716, 0.692, 2.039, 2.802]
     """
     return levina_bickel(_distances(x, k, length)[0])

@@ -33,6 +33,7 @@ def bootstrap(
       The statistic of each draw, along a new first axis.
 
     Example:
+      >>> import jax.numpy as jnp
       >>> bootstrap(jax.random.key(0), jnp.mean, jnp.arange(10.0), resamples=50).shape
       (50,)
     """
@@ -68,6 +69,7 @@ def subsample(
       The statistic of each draw, along a new first axis.
 
     Example:
+      >>> import jax.numpy as jnp
       >>> subsample(jax.random.key(0), jnp.sum, jnp.ones(10), resamples=2).tolist()
       [5.0, 5.0]
     """

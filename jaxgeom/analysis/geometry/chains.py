@@ -1,6 +1,5 @@
 """One pass over the trajectories: each is read once, measured, and dropped."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import DTypeLike
 
 from jaxgeom import kernels
 from jaxgeom.analysis.geometry.draws import fingerprints
@@ -128,9 +126,8 @@ def _measure(
 ) -> dict[str, np.ndarray]:
     width = next(iter(batch.chains.values())).shape[1]
     dtypes = {states.dtype for states in batch.chains.values()}
-    padded = aligned_empty(
-        (batch.room, batch.size, width), dtypes.pop() if len(dtypes) == 1 else np.float32
-    )
+    dtype = dtypes.pop() if len(dtypes) == 1 else np.float32
+    padded = np.empty((batch.room, batch.size, width), dtype)
     lengths = np.zeros(batch.room, np.int32)
     orders = np.tile(np.arange(batch.size, dtype=np.int32), (batch.room, SHUFFLES, 1))
     for slot, (index, states) in enumerate(batch.chains.items()):
@@ -153,14 +150,6 @@ def _measure(
             counts[reached] = np.asarray(count(products[:, :side, :side]))[reached]
         values[PREFIXES[prefix]] = counts
     return {name: np.asarray(column)[: len(batch.chains)] for name, column in values.items()}
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """`np.empty` on a 64-byte boundary, which JAX on a CPU takes without a copy."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    first = -raw.ctypes.data % 64
-    return raw[first : first + size].view(dtype).reshape(shape)
 
 
 def _narrowed(chains: Trajectories, keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -210,8 +199,7 @@ def _batches(chains: Trajectories, found: ChainPass) -> Iterator[_Batch]:
 def measure_chains(chains: Trajectories, options: Options) -> ChainPass:
     n = len(chains)
     columns = {name: np.full(n, np.nan) for name in _functions(options.controls)}
-    starts, ends = (aligned_empty((n, chains.width), np.float32) for _ in range(2))
-    starts[chains.lengths == 0] = ends[chains.lengths == 0] = 0
+    starts, ends = np.zeros((2, n, chains.width), np.float32)
     keys = np.zeros((n, 2), np.uint64)
     found = ChainPass(columns, np.zeros(n, bool), starts, ends, keys, np.zeros(n, bool))
     # A prefix that few chains reach says little.
