@@ -25,6 +25,7 @@ def kernel(*static: str) -> Callable[[Function], Function]:
     """Compile a public kernel; `static` names the options that fix shapes.
 
     On a mesh with explicit axes the compiler lays out the work, and the result is replicated.
+    The arguments are checked before `jit` sees them; `__wrapped__` is the jitted function.
     """
 
     def compile_(function: Function) -> Function:
@@ -47,11 +48,10 @@ def kernel(*static: str) -> Callable[[Function], Function]:
 
         compiled = jax.jit(on_any_mesh, static_argnames=static)
 
-        @wraps(function)
+        @wraps(compiled, updated=())
         def checked(*args: Any, **kwargs: Any) -> Any:
             return compiled(*map(_accepted, args), **{k: _accepted(v) for k, v in kwargs.items()})
 
-        vars(checked)["lower"] = compiled.lower
         return cast(Function, checked)
 
     return compile_

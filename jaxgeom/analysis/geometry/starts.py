@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -172,7 +172,7 @@ def compile_clustering(n: int, d: int, options: Options) -> None:
     """It is the slowest program to compile, and its shape is known before a state is read."""
     if n > options.most_clusters:
         scores = jax.ShapeDtypeStruct((n, min(options.components, n - 1, d)), np.float32)
-        jitted = cast(jax.stages.Wrapped, kernels.best_clustering)
+        jitted = vars(kernels.best_clustering)["__wrapped__"]
         jitted.lower(scores, options.most_clusters, length=n).compile()
 
 
