@@ -42,24 +42,22 @@ def squared_differences(a: Float[Array, "m d"], b: Float[Array, "n d"]) -> Float
 
 
 @jax.custom_jvp
-def row_sums(a: Float[Array, "n d"], b: Float[Array, "n d"]) -> tuple[Array, Array]:
-    """Sums along the rows of two expressions, in one pass that stores neither.
+def row_sums(*terms: Float[Array, "n d"]) -> tuple[Array, ...]:
+    """Sums along the rows of several expressions, in one pass that stores none of them.
 
-    XLA fuses the operands of a two-output reduction, and vectorises one over a middle axis.
+    XLA fuses the operands of one reduction. A CPU vectorises it only over a middle axis.
     """
-    shape = len(a), math.gcd(FOLDS, a.shape[1]), -1
-    zero = jnp.zeros((), a.dtype)
-    first, second = jax.lax.reduce(
-        (a.reshape(shape), b.reshape(shape)),
-        (zero, zero),
-        lambda p, q: (p[0] + q[0], p[1] + q[1]),
+    n, d = terms[0].shape
+    folds = math.gcd(FOLDS, d) if on_cpu() else d
+    sums = jax.lax.reduce(
+        tuple(term.reshape(n, folds, d // folds) for term in terms),
+        (jnp.zeros((), terms[0].dtype),) * len(terms),
+        lambda a, b: tuple(map(jax.lax.add, a, b)),
         [1],
     )
-    return first.sum(1), second.sum(1)
+    return tuple(part.sum(1) for part in sums)
 
 
 @row_sums.defjvp
-def _row_sums_jvp(
-    primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[tuple, tuple]:
-    return row_sums(*primals), (tangents[0].sum(1), tangents[1].sum(1))
+def _row_sums_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[tuple, tuple]:
+    return row_sums(*primals), tuple(tangent.sum(1) for tangent in tangents)

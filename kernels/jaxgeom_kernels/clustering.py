@@ -1,6 +1,7 @@
 """Silhouettes, and the search over k that the geometry paper reports."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -61,20 +62,24 @@ def silhouette_samples(
       >>> print(silhouette_samples(jnp.array([[0], [1], [10]]), jnp.array([1, 1, 3])).round(4))
       [0.9    0.8889 0.    ]
     """
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(labels)):
+        return _labelled_silhouettes(x, labels, length, are_few=False)
     # Numbered on the host: JAX refuses text, and would cut 64-bit ids to 32 bits.
-    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(labels)):
-        labels = np.unique(labels, return_inverse=True)[1].astype(np.int32)
-    return _labelled_silhouettes(x, labels, length)
+    names, numbers = np.unique(labels, return_inverse=True)
+    return _labelled_silhouettes(x, numbers.astype(np.int32), length, len(names) <= FEW_CLUSTERS)
 
 
-@kernel()
-def _labelled_silhouettes(x: ArrayLike, labels: Array, length: ArrayLike | None) -> Array:
+@kernel("are_few")
+def _labelled_silhouettes(
+    x: ArrayLike, labels: Array, length: ArrayLike | None, are_few: bool
+) -> Array:
     points, valid = as_rows(x, length)
     n = len(points)
     if (shape := jnp.shape(labels)) != (n,):
         raise JaxgeomError(f"labels must have shape [{n}], one per point, not {list(shape)}.")
     numbers = jnp.unique_inverse(jnp.where(valid, labels, labels[0]), size=n).inverse_indices
-    return _silhouettes(points, valid, jnp.where(valid, numbers.astype(jnp.int32), -1)[None], n)[0]
+    numbers = jnp.where(valid, numbers.astype(jnp.int32), -1)
+    return _silhouettes(points, valid, numbers[None], FEW_CLUSTERS if are_few else n)[0]
 
 
 def silhouette(
@@ -149,24 +154,31 @@ def _silhouettes(
     centred = centre(x, valid)[0]
     norms = jnp.square(centred).sum(1)
 
-    def add_up(values: Float[Array, "n m"]) -> Float[Array, "sets clusters m"]:
-        if clusters > FEW_CLUSTERS:
-            return jax.vmap(lambda ids: jax.ops.segment_sum(values, ids, clusters))(labels)
-        members = labels[:, None] == row_numbers(clusters)[None, :, None]
-        sums = matmul(members.reshape(-1, n).astype(x.dtype), values)
-        return sums.reshape(len(labels), clusters, -1)
+    sizes = jax.vmap(lambda ids: jax.ops.segment_sum(jnp.ones(n, x.dtype), ids, clusters))(labels)
+    own_size = jnp.take_along_axis(sizes, labels, 1)
 
-    sizes = add_up(jnp.ones((n, 1), x.dtype))
-    own_size = jnp.take_along_axis(sizes[:, :, 0], labels, 1)
+    def by_cluster(count: int, distances: Float[Array, "n m"], rows: Array) -> tuple[Array, Array]:
+        """Each row's sum over its own cluster, and its least mean over another of the `count`."""
+        members, size = labels[:, None] == row_numbers(count)[None, :, None], sizes[:, :count, None]
+        if count > FEW_CLUSTERS:
+            sums = jax.vmap(lambda ids: jax.ops.segment_sum(distances, ids, count))(labels)
+        else:
+            sums = matmul(members.reshape(-1, n).astype(x.dtype), distances)
+        sums = sums.reshape(len(labels), count, -1)
+        own = labels[:, None, rows] == row_numbers(count)[None, :, None]
+        means = jnp.where(own | (size == 0), jnp.inf, sums / jnp.maximum(size, 1))
+        return jnp.where(own, sums, 0).sum(1).T, means.min(1).T
 
     def mean_distances(squares: Callable[[Array], Array], block: int) -> tuple[Array, Array]:
         @jax.checkpoint
         def of_rows(rows: Array) -> tuple[Array, Array]:
             others = row_numbers(n)[:, None] != rows[None]
-            sums = add_up(safe_sqrt(jnp.where(others, squares(rows), 0)))
-            own = labels[:, None, rows] == row_numbers(clusters)[None, :, None]
-            means = jnp.where(own | (sizes == 0), jnp.inf, sums / jnp.maximum(sizes, 1))
-            return jnp.where(own, sums, 0).sum(1).T, means.min(1).T
+            distances = safe_sqrt(jnp.where(others, squares(rows), 0))
+            if clusters <= FEW_CLUSTERS:
+                return by_cluster(clusters, distances, rows)
+            # Traced labels may be as many as the points, but are usually few.
+            few, many = partial(by_cluster, FEW_CLUSTERS), partial(by_cluster, clusters)
+            return lax.cond(labels.max() < FEW_CLUSTERS, few, many, distances, rows)
 
         within, nearest = map_rows(of_rows, n, block)
         return within.T / jnp.maximum(own_size - 1, 1), nearest.T
@@ -188,7 +200,7 @@ def _silhouettes(
         doubtful = valid[None] & (own_size > 1) & (drift > 1e-4 * jnp.maximum(*rough))
         a, b = lax.cond(doubtful.any(), by_subtraction, lambda: rough)
 
-    found = (sizes > 0).sum(1)
+    found = (sizes > 0).sum(1, keepdims=True)
     defined = valid[None] & (found > 1) & (found < valid.sum()) & (norms.sum() > 0)
     b = jnp.where(defined, b, 0)
     return nan_unless(defined, jnp.where(own_size > 1, safe_divide(b - a, jnp.maximum(a, b)), 0))

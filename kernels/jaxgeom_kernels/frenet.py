@@ -8,12 +8,15 @@ of a step that does not move; its gradient is zero there.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .arrays import (
+    as_rows,
     cosine,
     kernel,
+    mask_rows,
     masked_mean,
     nan_unless,
     safe_divide,
@@ -22,6 +25,7 @@ from .arrays import (
     same_shape,
     unit,
 )
+from .blocks import row_sums
 from .errors import JaxgeomError
 from .trajectory import path_steps
 
@@ -109,8 +113,8 @@ def heading(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array, 
       [t−1] angles in (−π, π].
 
     Example:
-      >>> print(heading(jnp.array([[0, 0], [3, 0], [3, 4]])).round(2))
-      [0.   1.57]
+      >>> [round(a, 2) for a in heading(jnp.array([[0, 0], [3, 0], [3, 4]])).tolist()]
+      [0.0, 1.57]
     """
     _, steps, _ = path_steps(states, length)
     if steps.shape[1] < 2:
@@ -186,7 +190,8 @@ def frenet_frames(states: ArrayLike, length: ArrayLike | None = None) -> Frenet:
     found = _frenet(
         middle, (after - before) / 2, after - 2 * middle + before, (size, size, 2 * size)
     )
-    return _where(_all_move(steps, 3), found)
+    defined = _all_move(steps, 3)
+    return Frenet(*(nan_unless(defined[:, None] if x.ndim == 2 else defined, x) for x in found))
 
 
 @kernel()
@@ -206,7 +211,8 @@ def curvature(states: ArrayLike, length: ArrayLike | None = None) -> Float[Array
       >>> print(curvature(helix).round(2))
       [0.5 0.5 0.5]
     """
-    return _at_inner_states(states, length).curvature
+    pace, _, bend = _bending(states, length)
+    return nan_unless(pace > 0, safe_divide(bend, pace**2))
 
 
 @kernel()
@@ -244,16 +250,37 @@ def acceleration(states: ArrayLike, length: ArrayLike | None = None) -> Accelera
       >>> [part.tolist() for part in acceleration(jnp.array([[0, 0], [1, 0], [4, 0]]))]
       [[2.0], [0.0]]
     """
-    found = _at_inner_states(states, length)
-    return Acceleration(found.tangential_acceleration, found.normal_acceleration)
+    pace, along, bend = _bending(states, length)
+    return Acceleration(nan_unless(pace > 0, along), nan_unless(pace > 0, bend))
 
 
-def _at_inner_states(states: ArrayLike, length: ArrayLike | None) -> Frenet:
-    path, steps, _ = path_steps(states, length)
-    before, after = steps[:-1], steps[1:]
-    size = safe_norm(path[1:-1]) + safe_norm(after)
-    found = _frenet((before + after) / 2, after - before, jnp.zeros_like(after), (size,) * 3)
-    return _where(_all_move(steps, 2), found)
+def _bending(states: ArrayLike, length: ArrayLike | None) -> tuple[Array, Array, Array]:
+    """The speed, 0 where there is no direction, and `acceleration`'s parts at the inner states.
+
+    Two passes store no vector. One would take the part across the path from ‖a‖² − (a·v)²/‖v‖²,
+    which loses its digits on a nearly straight stretch.
+    """
+    path, valid = as_rows(states, length, "states", "t d")
+
+    def around(path: Array) -> tuple[Array, Array, Array]:
+        first, here, last = (mask_rows(x, valid[2:]) for x in (path[:-2], path[1:-1], path[2:]))
+        return here - first, here, last - here
+
+    before, here, after = around(path)
+    v, a = (before + after) / 2, after - before
+    product, *squares = row_sums(a * v, v * v, before * before, here * here, after * after)
+    pace, step_in, size, step_out = map(safe_sqrt, squares)
+    # Subtracting again is faster than storing the derivatives, which the barrier prevents.
+    path, along = lax.optimization_barrier((path, safe_divide(product, pace)))
+    before, _, after = around(path)
+    v, a = (before + after) / 2, after - before
+    rest = a - safe_divide(along, pace)[:, None] * v
+    across, left = row_sums(rest * rest, rest * v)
+    bend = safe_sqrt(across - safe_divide(left, pace) ** 2)
+
+    noise = _ROUNDINGS * jnp.finfo(path.dtype).eps * (size + step_out)
+    moves = (pace > noise) & (step_in > 0) & (step_out > 0)
+    return jnp.where(moves, pace, 0), along, jnp.where(bend <= noise, 0, bend)
 
 
 def _frenet(v: Array, a: Array, j: Array, sizes: tuple[Array, Array, Array]) -> Frenet:
@@ -304,7 +331,3 @@ def _all_move(steps: Array, count: int) -> Array:
     moves = (steps != 0).any(-1)
     windows = max(len(steps) - count + 1, 0)
     return jnp.stack([moves[start : start + windows] for start in range(count)]).all(0)
-
-
-def _where(defined: Array, found: Frenet) -> Frenet:
-    return Frenet(*(nan_unless(defined[:, None] if x.ndim == 2 else defined, x) for x in found))

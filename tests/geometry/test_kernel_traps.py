@@ -180,7 +180,9 @@ def test_neighbours_of_wide_points_from_one_gram_matrix():
 
 def test_neighbour_search_never_holds_all_pairs():
     n, d = 100_000, 1024
-    compiled = kernels.mle_dimension.lower(jax.ShapeDtypeStruct((n, d), jnp.float32)).compile()
+    compiled = (
+        jax.jit(kernels.mle_dimension).lower(jax.ShapeDtypeStruct((n, d), jnp.float32)).compile()
+    )
     assert compiled.memory_analysis().temp_size_in_bytes < (2.5 if ON_CPU else 3) * n * d * 4
 
 
@@ -191,6 +193,23 @@ def test_silhouettes_are_exact_where_matrix_products_fail():
         x = (noise + np.array(centres)[labels, None]).astype(np.float32)
         expected = metrics.silhouette_samples(cdist(x, x), labels, metric="precomputed")
         np.testing.assert_allclose(kernels.silhouette_samples(x, labels), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("clusters", [32, 33])
+def test_silhouettes_of_few_and_of_many_traced_labels(clusters):
+    x, labels = np.random.default_rng(3).normal(size=(90, 4)), 5 * (np.arange(90) % clusters) - 7
+    found = kernels.silhouette_samples(x, jnp.asarray(labels))
+    np.testing.assert_allclose(found, metrics.silhouette_samples(x, labels), atol=1e-5)
+
+
+def test_curvature_of_a_nearly_straight_path_stores_no_vectors(either_method):
+    axes = linalg.qr(np.random.default_rng(3).normal(size=(768, 2)), mode="economic")[0]
+    x = (np.array([[-1, 0], [0, 0], [3, 6e-4]]) @ axes.T).astype(np.float32)
+    assert kernels.curvature(x)[0] == pytest.approx(7.5e-5, rel=1e-2)
+    compiled = (
+        jax.jit(kernels.curvature).lower(jax.ShapeDtypeStruct((513, 4096), jnp.float32)).compile()
+    )
+    assert compiled.memory_analysis().temp_size_in_bytes < 513 * 4096 * 4 / 2
 
 
 def test_kmeans_is_as_good_as_scikit_learns_and_ignores_padding_and_offset():
