@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +71,7 @@ def silhouette_samples(
 
 @kernel("are_few")
 def _labelled_silhouettes(
-    x: ArrayLike, labels: Array, length: ArrayLike | None, are_few: bool
+    x: ArrayLike, labels: Any, length: ArrayLike | None, are_few: bool
 ) -> Array:
     points, valid = as_rows(x, length)
     n = len(points)

@@ -25,7 +25,7 @@ def gram(x: Float[Array, "n d"], axis: int = 0) -> Float[Array, "m m"]:
         return _inner(x, x, axis)
     # Equal tiles, of which the last may overlap; only those on and below the diagonal are made.
     side = round_up(math.ceil(size / max(3, math.ceil(size / LARGEST_TILE))), 16)
-    starts = np.minimum(np.arange(0, size, side, np.int32), size - side)
+    starts = np.minimum(np.arange(0, size, side, dtype=np.int32), size - side)
     tiles = starts[np.stack(np.tril_indices(len(starts)), axis=1)]
 
     def fill(matrix: Array, tile: Array) -> tuple[Array, None]:
@@ -34,7 +34,7 @@ def gram(x: Float[Array, "n d"], axis: int = 0) -> Float[Array, "m m"]:
         matrix = lax.dynamic_update_slice(matrix, block, (tile[0], tile[1]))
         return lax.dynamic_update_slice(matrix, block.T, (tile[1], tile[0])), None
 
-    return lax.scan(fill, jnp.zeros((size, size), x.dtype), tiles)[0]
+    return lax.scan(fill, jnp.zeros((size, size), x.dtype), jnp.asarray(tiles))[0]
 
 
 @gram.defjvp
