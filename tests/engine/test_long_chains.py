@@ -16,6 +16,7 @@ from jaxgeom.engine.scheduler import Scheduler
 from jaxgeom.engine.state_log import Spool
 from jaxgeom.engine.tuning import CPU
 from jaxgeom.models import Decoder
+from jaxgeom.pipeline.collection.progress import CollectionProgress
 
 RNG = np.random.default_rng(0)
 PREFIX = RNG.integers(0, 320, 70).tolist()
@@ -121,3 +122,10 @@ def test_a_chain_of_16000_tokens_equals_teacher_forcing_and_waits_on_disk(make_m
     assert (
         np.linalg.norm(done.states - expected, axis=1) / np.linalg.norm(expected, axis=1)
     ).max() < 1e-4
+
+
+@pytest.mark.parametrize(("limit", "share"), [(30000, 0.5), (4000, 0.75)])
+def test_progress_does_not_call_long_chains_done(limit, share):
+    progress = CollectionProgress([Request([1], limit)] * 2, 0)
+    progress.on_step(0, 2 * 3000)
+    assert progress.tasks[0].completed == pytest.approx(share)

@@ -42,8 +42,11 @@ class CollectionProgress(Progress):
         # An unfinished chain is expected to be as long as the finished ones, once they are many.
         trust = self._finished / count
         typical = self._finished_tokens / max(self._finished, 1)
-        length = trust * typical + (1 - trust) * self._expected
-        total = max(self._to_read + count * length, done) if self._finished < count else done
+        length = max(trust * typical + (1 - trust) * self._expected, typical)
+        # Chains that have outgrown that are taken to be half done, as far as the limit allows.
+        under_way, unfinished = self._generated - self._finished_tokens, count - self._finished
+        more = max(min(under_way, unfinished * self._requests[0].max_new_tokens - under_way), 0)
+        total = max(self._to_read + count * length, done + more) if unfinished else done
         left = timedelta(seconds=round(seconds * (total - done) / max(done, 1)))
         line = (
             f"{self._already_done + self._finished:,}/{self._already_done + count:,} chains, "
