@@ -67,10 +67,8 @@ class Batcher:
         return filling > 0 and (full or not more_to_come or 8 * filling > decoding)
 
     def _prefill(self, waiting: int) -> None:
-        tuning = self._tuning
-        spans = [
-            s.take_prefill(tuning.chunks[-1], tuning.chains_per_chunk) for s in self._schedulers
-        ]
+        tuning, chunk = self._tuning, self._tuning.chunks[-1]
+        spans = [each.take_prefill(chunk, tuning.chains_per_chunk) for each in self._schedulers]
         counts = [sum(count for *_, count in replica) for replica in spans]
         size = self._chunk_sizes.fit(max(counts), 1 + waiting / 8)
         self._runner.prefill(spans, tuning.prefill_shape(size, self._plan.typical_prompt))
@@ -83,9 +81,8 @@ class Batcher:
         known = sum(chain.generated for chain in chains)
         ended = self._run_burst(chains, spans, shape)
         self._on_step(0, sum(chain.generated for chain in chains) - known)
-        self._runner.copy_pages(
-            [[move for c in batch for move in c.take_moves()] for batch in batches]
-        )
+        moves = [[move for chain in batch for move in chain.take_moves()] for batch in batches]
+        self._runner.copy_pages(moves)
         for scheduler, batch in zip(self._schedulers, batches, strict=True):
             for chain in batch:
                 if chain in ended and (completion := chain.finish(ended[chain])):
@@ -124,17 +121,13 @@ class Batcher:
         beams, guessed = self._plan.beams, shape.queries > 1
         # The host chooses what follows a beam or a guess, so those allow no steps in between.
         alone = guessed or (beams and any(chain.lanes != [chain] for chain in chains))
-        most = max(1, *(chain.steps_left for chain in chains))
+        count = 1 if alone else min(self._tuning.burst, max(1, *(c.steps_left for c in chains)))
         ended: dict[LiveChain, StopReason] = {}
-        for output in self._runner.decode(
-            spans, shape, 1 if alone else min(self._tuning.burst, most)
-        ):
+        for output in self._runner.decode(spans, shape, count):
             reasons = self._advance(chains, output.steps(), guessed)
             if beams or any(reasons):
                 ended |= {c: reason for c, reason in zip(chains, reasons, strict=True) if reason}
-                chains = [
-                    chain for chain in chains if chain not in ended and chain.lanes == [chain]
-                ]
+                chains = [c for c in chains if c not in ended and c.lanes == [c]]
         return ended
 
     def _advance(

@@ -91,27 +91,27 @@ class Engine:
 
     def plan(self, requests: Sequence[Request], free: int | None = None) -> Plan:
         """How many of these chains each replica runs at once, given `free` bytes per device."""
-        config, origin = self.decoder.config, _origin(requests)
+        decoder, config, origin = self.decoder, self.decoder.config, _origin(requests)
         if free is None:
-            free = free_beside_weights(self.decoder, self.device_memory, loaded=True)
+            free = free_beside_weights(decoder, self.device_memory, loaded=True)
 
         def pages_for(positions: int) -> int:
             return -(-(origin + positions + self.tuning.overrun) // PAGE)
 
         longest = pages_for(max(request.positions for request in requests))
-        kept = pages_in_host_memory(config, longest) // self._replicas if self._shares else None
+        kept = pages_in_host_memory(config, longest) // self._replicas if self._shares else 2**30
         needs = [
             (pages_for(each.expected_positions()) + spare, pages_for(each.positions) + spare)
             for each in requests
             for spare in [beam_pages(each.guide)]
         ]
-        rows, pages = plan_capacity(self.decoder, needs, self._most_rows, free, self.tuning, kept)
+        rows, pages, first = plan_capacity(decoder, needs, self._most_rows, free, self.tuning, kept)
         typical_prompt = statistics.fmean(len(request.prompt) for request in requests)
         # Recording attention costs in proportion to the table, so then it is not rounded up.
         table_pages = longest if self._shares else 4 * math.ceil(longest / 4)
         beams = max(request.guide.beam_width if request.guide else 0 for request in requests)
         lanes = max(min(rows * beams, self._most_rows), rows, beams)
-        return Plan(rows, pages, lanes, beams, table_pages, origin, typical_prompt)
+        return Plan(rows, pages, lanes, beams, table_pages, origin, typical_prompt, first)
 
     def generate(
         self, requests: Sequence[Request], on_step: OnStep = lambda read, generated: None

@@ -24,12 +24,13 @@ class Plan(NamedTuple):
     """The sizes that an engine gives a list of requests."""
 
     rows: int  # chains per replica
-    pages: int  # cache pages per replica
+    pages: int  # the most cache pages per replica
     lanes: int  # the rows of a decoding step, which beams take too
     beams: int  # of the widest search; 0 without guides
     table_pages: int  # enough for the longest chain
     origin: int  # the slot of position 0
     typical_prompt: float
+    first_pages: int  # what the cache starts with, if `pages` allows
 
 
 def free_bytes(mesh: Mesh) -> int:
@@ -86,21 +87,20 @@ def plan_capacity(
     most_rows: int,
     free: int,
     tuning: Tuning,
-    most_pages: int | None = None,
-) -> tuple[int, int]:
-    """Rows and pages, for chains of these (expected, most) pages, in a share of the free memory."""
-    affordable = int(free * tuning.cache_share) // page_bytes(decoder)
-    if most_pages is not None:
-        affordable = min(affordable, most_pages)
+    most_pages: int,
+) -> tuple[int, int, int]:
+    """Rows, most pages and first pages, for chains of these (expected, most) pages."""
+    affordable = min(int(free * tuning.cache_share) // page_bytes(decoder), most_pages)
     longest = max(most for _, most in chain_pages)
     if longest * page_bytes(decoder) > free * _MOST_FOR_ONE_CHAIN:
         raise JaxgeomError(
             f"The longest chain needs {longest * page_bytes(decoder) / 1e9:.3g} GB of cache on "
             f"each device and {max(free, 0) / 1e9:.3g} GB is free beside the weights; lower "
-            f"{option('max_prompt_tokens')} or {option('max_new_tokens')}, or use more devices."
+            f"{option('max_prompt_tokens')} or {option('max_new_tokens')}, or use more devices "
+            f"or a higher {option('device_memory')}."
         )
     count, (expected, most) = len(chain_pages), map(sum, zip(*chain_pages, strict=True))
     rows = min(most_rows, -(-count // decoder.mesh.shape["data"]))
-    wanted = math.ceil(rows * min(most, expected * tuning.cache_growth) / count)
-    pages = max(min(wanted, affordable), longest)
-    return min(rows, pages * count // expected), pages
+    pages = max(min(math.ceil(rows * most / count), affordable), longest)
+    first = max(math.ceil(rows * expected * tuning.cache_growth / count), longest)
+    return min(rows, pages * count // expected), pages, first

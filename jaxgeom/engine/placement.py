@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+from rich.filesize import decimal
 
 from jaxgeom.engine import hosts
 from jaxgeom.engine.engine import Engine
@@ -45,9 +46,9 @@ def require_room(name: str, candidates: Sequence[Decoder], cap_gb: float | None 
         others = f"raise {option('device_memory')}, " if cap_gb else ""
         others += f"choose another {option('mesh')}, " if mesh.size > 1 else ""
         raise JaxgeomError(
-            f"{name} needs {weights / 1e9:,.1f} GB for its {best.dtype} weights on "
+            f"{name} needs {decimal(weights)} for its {best.dtype} weights on "
             f"each device of a {mesh.shape['data']}x{mesh.shape['model']} mesh, and a "
-            f"{mesh.devices.flat[0].platform} device here has {(left + weights) / 1e9:,.1f} GB "
+            f"{mesh.devices.flat[0].platform} device here has {decimal(left + weights)} "
             f"free; {others}use a larger machine (a dry run sizes one), or try the preset `demo`, "
             f"or {option('model', 'HuggingFaceTB/SmolLM2-135M-Instruct')} {option('limit', 32)}."
         )

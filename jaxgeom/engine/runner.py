@@ -56,7 +56,8 @@ class Runner:
             (steps.Weights(*jax.tree.flatten(group)), _place(whole, np.array(first, np.int32)))
             for first, group in groups.items()
         ]
-        one_cache = abstract_cache(decoder, plan.pages, self._backend)
+        self._pages = min(plan.first_pages, plan.pages)
+        one_cache = abstract_cache(decoder, self._pages, self._backend)
         self._caches = jax.tree.map(
             lambda part: jnp.zeros(part.shape, part.dtype, device=part.sharding),
             [[one_cache] * len(group) for group in groups.values()],
@@ -67,9 +68,8 @@ class Runner:
         if not self._taps.attention:
             backend = for_prefill(backend, self._decoder, shape, self._plan.table_pages)
         ((tokens, layout, taps),) = self._steps(replicas, shape, 1)
-        x, attention, _ = self._forward(
-            tokens, tokens, layout, replace(taps, inputs=False), backend
-        )
+        taps = replace(taps, inputs=False)
+        x, attention, _ = self._forward(tokens, tokens, layout, taps, backend)
         x.block_until_ready()
         self._keep(replicas, 0, attention)
 
@@ -112,8 +112,17 @@ class Runner:
                     own[index] = move
                     if attention:
                         attention.copy(*move)
+            self._hold(moves[..., 1])
             placed = _place(self._by_replica, moves.reshape(-1, 2))
             self._caches = [steps.copy_pages(group, placed, self._mesh) for group in self._caches]
+
+    def _hold(self, written: np.ndarray) -> None:
+        """Double the cache until it has these pages. Schedulers give out the lowest first."""
+        while written[written != NOWHERE].max(initial=0) >= self._pages:
+            added = min(self._pages, self._plan.pages - self._pages)
+            self._pages += added
+            for index, group in enumerate(self._caches):  # so that one group at a time is doubled
+                self._caches[index] = steps.add_pages(group, added, self._mesh)
 
     def _keep(
         self, replicas: Sequence[Sequence[Span]], step: int, attention: list[jax.Array]
@@ -133,14 +142,13 @@ class Runner:
     ) -> Iterator[tuple[jax.Array, Layout, Taps]]:
         """Each step's arguments, on the device. What they have in common is sent once."""
         place, host = partial(_place, self._by_replica), lay_out(replicas, shape, self._plan, count)
+        self._hold(host.pages)
         layout, taps = jax.tree.map(place, host.first), self._taps
-        for step in range(count):
+        for step, (slots, pages) in enumerate(zip(host.slots, host.pages, strict=True)):
             if step:
-                layout = layout._replace(
-                    slots=place(host.slots[step]), pages=place(host.pages[step])
-                )
+                layout = layout._replace(slots=place(slots), pages=place(pages))
             if self._edits:
-                positions = place(host.slots[step] - self._plan.origin)
+                positions = place(slots - self._plan.origin)
                 taps = replace(taps, edits=Edits(self._edits, place(host.edit_lists), positions))
             yield place(host.tokens[step]), layout, taps
 

@@ -130,16 +130,23 @@ def copy_pages(
 ) -> list[LayerCache]:
     """Copy pages within each replica; a move is (from, to), and `to` is out of range to skip it."""
 
-    def copy(caches: list[LayerCache], moves: Array) -> list[LayerCache]:
-        return jax.tree.map(
-            lambda part: part.at[moves[:, 1]].set(part[moves[:, 0]], mode="drop"), caches
-        )
+    def copy(part: Array, moves: Array) -> Array:
+        return part.at[moves[:, 1]].set(part[moves[:, 0]], mode="drop")
 
-    pages = sharding_for(mesh, caches[0].keys.shape, CACHE_AXES).spec
-    specs = (pages, per_replica(mesh).spec)
-    return jax.shard_map(copy, mesh=mesh, in_specs=specs, out_specs=pages, check_vma=False)(
-        caches, moves
-    )
+    return jax.tree.map(lambda part: _on_each_device(copy, mesh, part, moves), caches)
+
+
+@partial(compiled, static_argnames=("count", "mesh"))
+def add_pages(caches: list[LayerCache], count: int, mesh: Mesh) -> list[LayerCache]:
+    pad = partial(jnp.pad, pad_width=((0, count), (0, 0), (0, 0), (0, 0)))
+    return jax.tree.map(partial(_on_each_device, pad, mesh), caches)
+
+
+def _on_each_device(change: Any, mesh: Mesh, part: Array, *others: Array) -> Array:
+    own = sharding_for(mesh, part.shape, CACHE_AXES).spec
+    specs = (own, *[per_replica(mesh).spec] * len(others))
+    changed = jax.shard_map(change, mesh=mesh, in_specs=specs, out_specs=own, check_vma=False)
+    return changed(part, *others)
 
 
 @partial(compiled, static_argnames=("mesh", "temperature", "top"))

@@ -35,7 +35,7 @@ class Tuning:
     long_prefill: tuple[int, int]
     compile_flops: float  # the arithmetic that the device does in the time of one compilation
     cache_share: float  # of the free memory; the rest is for temporaries and other programs
-    cache_growth: float  # the cache holds at most this many times what chains are expected to need
+    cache_growth: float  # the cache starts at this many times what chains are expected to need
     fixed_decoding: bool  # A GPU asks the host at each turn of a loop whose length varies.
     attention: Backend
     free_tokens: int = 0  # a step of up to so many costs little more than reading the weights

@@ -47,8 +47,7 @@ def test_suspended_chains_go_on_with_the_same_tokens(decoder, monkeypatch, burst
     def chains(**cap):
         return sorted(Engine(decoder, **options, **cap).generate(requests), key=lambda c: c.index)
 
-    options["tuning"] = replace(options["tuning"], cache_growth=9)
-    roomy = chains()
+    roomy = chains()  # Its cache starts as small as the other's, and grows.
     assert not suspended
     for cramped, expected in zip(
         chains(device_memory=gigabytes_for(decoder, 31)), roomy, strict=True
