@@ -6,6 +6,7 @@ a record of numbers and arrays, so different edits share one compiled program, a
 be taken with respect to its vector. Edits of one layer apply in the order given.
 """
 
+from operator import index
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -82,7 +83,7 @@ def Replace(layer: int, position: int, state: ArrayLike) -> Edit:
     >>> Replace(7, 12, np.zeros(4)).start
     12
     """
-    if is_known(position) and (position := int(position)) < 0:
+    if is_known(position) and (position := index(position)) < 0:
         raise ModelError(f"The position is {position}; count from the first token, which is 0.")
     return Edit(REPLACE, layer, position, position + 1, _array(state))
 

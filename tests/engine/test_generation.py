@@ -134,7 +134,7 @@ def test_free_memory_sets_the_batch_size(decoder):
     engine = Engine(decoder, tuning=CPU)
     rows = [engine.plan(requests, free).rows for free in (10**6, 10**7, 10**10)]
     assert 1 == rows[0] < rows[1] < rows[2] == CPU.rows[-1]
-    with pytest.raises(JaxgeomError, match="max-prompt-tokens"):
+    with pytest.raises(JaxgeomError, match="max_prompt_tokens"):
         engine.plan(requests, 10**5)
 
 
