@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zipfile import ZipFile
 
 import jax.numpy as jnp
@@ -147,16 +147,15 @@ def _contents(
 
 
 def _npy(path: Path) -> StoredArray:
-    def rows(start: int, stop: int) -> np.ndarray:
-        return np.array(open_memmap(path, "r")[start:stop])
-
-    return StoredArray(path, path.stem, open_memmap(path, "r").shape, rows)
+    shape = open_memmap(path, "r").shape
+    return StoredArray(path, path.stem, shape, lambda a, b: np.array(open_memmap(path, "r")[a:b]))
 
 
 def _npz(path: Path) -> list[StoredArray]:
     archive = ZipFile(path)
     # A compressed member only seeks forward cheaply, so the one being read stays open.
     member = lru_cache(maxsize=1)(archive.open)
+    whole = lru_cache(maxsize=1)(lambda name: np.lib.format.read_array(archive.open(name)))
 
     def describe(name: str) -> StoredArray:
         file = member(name)
@@ -167,34 +166,21 @@ def _npz(path: Path) -> list[StoredArray]:
             raise ValueError(f"{name} holds Python objects, which are never unpickled")
         first, row_size = file.tell(), math.prod(shape[1:]) * dtype.itemsize
 
-        def read(offset: int, size: int) -> np.ndarray:
-            file = member(name)
-            file.seek(first + offset)
-            return np.frombuffer(file.read(size), dtype)
-
         def rows(start: int, stop: int) -> np.ndarray:
-            if by_columns:
-                return whole(read, shape, shape[0] * row_size)[start:stop]
-            size = stop - start
-            return read(start * row_size, size * row_size).reshape(size, *shape[1:])
+            if by_columns:  # It has no contiguous rows to stream.
+                return whole(name)[start:stop]
+            member(name).seek(first + start * row_size)
+            data = member(name).read((stop - start) * row_size)
+            return np.frombuffer(data, dtype).reshape(stop - start, *shape[1:])
 
         return StoredArray(path, name.removesuffix(".npy"), shape, rows)
-
-    @lru_cache(maxsize=1)
-    def whole(read: Callable[[int, int], np.ndarray], shape: tuple[int, ...], size: int) -> Any:
-        """An array stored by columns has no contiguous rows to stream."""
-        return read(0, size).reshape(shape, order="F")
 
     return [describe(name) for name in archive.namelist()]
 
 
 def _safetensors(path: Path) -> list[StoredArray]:
-    reads = count()
-
-    @lru_cache(maxsize=1)
-    def mapping(_generation: int) -> Any:
-        """Opened anew every few reads, which releases the pages read so far."""
-        return safe_open(path, framework="numpy")
+    # Opened anew every few reads, which releases the pages read so far.
+    reads, mapping = count(), lru_cache(maxsize=1)(lambda _: safe_open(path, framework="numpy"))
 
     def describe(name: str) -> StoredArray:
         stored = mapping(0).get_slice(name)
