@@ -10,7 +10,6 @@ from jaxgeom.tasks import thinking
 from jaxgeom.tasks.encoding import opens_thinking
 from jaxgeom.tasks.grading import Commitment, commitments
 from jaxgeom.tasks.kinds import kind_of
-from jaxgeom.tasks.numerals import respell_leading_number
 from jaxgeom.tasks.statements import Found, end_of, statements
 from jaxgeom.tasks.task import Example, Task
 
@@ -119,8 +118,6 @@ def _stated(task: Task, example: Example, text: str) -> Found | None:
 
 def _first_token(tokenizer: Any, task: Task, answer: str) -> int | None:
     line = _MARKUP.sub("", answer, count=1).partition("\n")[0]
-    if task.answer_kind != "text":  # The user's own answers, such as 007, keep their spelling.
-        line = respell_leading_number(line)
     ids = tokenizer.encode(f"{task.delimiter} {line}", add_special_tokens=False)
     index = _token_at(tokenizer, ids, len(f"{task.delimiter} "))
     return None if index is None else ids[index]

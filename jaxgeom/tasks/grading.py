@@ -4,12 +4,12 @@ import re
 from typing import Literal, NamedTuple
 
 from jaxgeom.tasks.execution import passes_tests
-from jaxgeom.tasks.kinds import kind_of
+from jaxgeom.tasks.kinds import Kind, kind_of
 from jaxgeom.tasks.letters import Letters, YesOrNo
 from jaxgeom.tasks.phrases import Phrases
 from jaxgeom.tasks.programs import programs_in
 from jaxgeom.tasks.quantities import read_quantity
-from jaxgeom.tasks.statements import LONE_ANSWERS, Found, Kind, sentences, shifted, statements
+from jaxgeom.tasks.statements import LONE_ANSWERS, Found, sentences, shifted, statements
 from jaxgeom.tasks.task import Example, Task
 from jaxgeom.tasks.thinking import after_thinking
 

@@ -7,8 +7,12 @@ from jaxgeom.tasks.formulas import Formulas
 from jaxgeom.tasks.letters import POLAR, Letters, YesOrNo, options_in
 from jaxgeom.tasks.phrases import Phrases
 from jaxgeom.tasks.quantities import Quantities, read_quantity
-from jaxgeom.tasks.statements import Kind, plain, statements
+from jaxgeom.tasks.statements import plain, statements
 from jaxgeom.tasks.task import Example, Task
+
+Kind = Quantities | Formulas | Letters | YesOrNo | Phrases
+"""Each `read`s the answers that a statement puts forward, `conclude`s those of a reply that marks
+none, and says whether two are the `same`, or None if that was not decided in time."""
 
 _LETTER = re.compile(r"\(?([A-Za-z])(?:\)|\) .*)?")
 _FORMULA = re.compile(
@@ -33,7 +37,8 @@ def kind_of(task: Task, example: Example) -> tuple[Kind, str | None]:
     if not is_name and (quantity := read_quantity(gold)):
         value, unit = quantity
         if task.answer_kind == "text" or not unit or "\\text" in gold:
-            return Quantities(unit), value
+            is_year = task.answer_kind == "text" and bool(re.fullmatch(r"1\d{3}|20\d\d", gold))
+            return Quantities(unit, example.message, is_year), value
     if task.answer_kind != "text" or _FORMULA.search(gold):
         listed = re.search(r",|\\pm", re.sub(r"[(\[][^()\[\]]*[)\]]", "", gold)) is not None
         return Formulas(listed), re.sub(r"^\$+(.*?)\$+$", r"\1", gold)
@@ -44,4 +49,4 @@ def kind_of(task: Task, example: Example) -> tuple[Kind, str | None]:
     if word.casefold() in POLAR:
         return YesOrNo(), word.casefold()
     gold = gold.rstrip(".") or gold
-    return Phrases(gold), gold
+    return Phrases(gold, example.message), gold

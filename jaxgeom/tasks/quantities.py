@@ -14,6 +14,7 @@ from jaxgeom.tasks.statements import (
     REASON,
     Found,
     blank,
+    echo,
     in_bold,
     is_denied,
     plain,
@@ -59,8 +60,13 @@ _CIRCUMSTANCE = re.compile(
     r"|out of|step|day|week|year) +$",
     re.I,
 )
+_WORKING = re.compile(r"=|\b(?:To|First|Let|So|Thus|Therefore)\b")
+_WHEN = re.compile(r"\b(?:when|after)\b")
 _UNIT = re.compile(r"°?| *(°?[^\W\d]+)(?:[ /][^\W\d]+)?")
-_COURTESY = re.compile(r"Let me know|I hope|Feel free|Would you like|If you")
+_AFTERWORD = re.compile(r"\W*(?:Let me know|I hope|Feel free|Would you like|If you|Check:|Note:)")
+_DATED = re.compile(r"(?:\b[Ii]n|\d,|\b[A-Z][a-z]+) +(\d{4})\b(?! \w{3,}s\b)")
+_MEASURED = re.compile(r"([\d.]+) *(?!or\b)([a-z]+)")
+_CONVERSIONS = (3, 7, 12, 16, 24, 60, 100, 1000, 3600)
 _RATIO = re.compile(r"(-?)(?:([\d.]+)/([\d.]+)|\\[dt]?frac\{([\d.]+)\}\{([\d.]+)\})")
 _DECIMAL = re.compile(r"-?[\d.]+(?:[eE][-+]?\d{1,3})?")
 _SPELLINGS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", " x ": "*", "÷": "/", "²": "^2"}
@@ -72,13 +78,18 @@ class Quantities:
     """`unit` is the gold's, if it has one. An answer may leave it out, but not give another."""
 
     unit: str = ""
+    question: str = ""
+    is_year: bool = False  # The gold could be one, so a date in the reply is no circumstance.
 
     def read(self, statement: str) -> list[Found]:
         text = _without_decoration(statement)
         found = self._expressions(text)
         if not found:
             return _in_words(text)
+        found = [each for each in found if not _restates(text, found[0], each)]
         offered = [each for each in found if _is_alternative(text, each.start)]
+        if self.is_year and (years := {match.start(1) for match in _DATED.finditer(text)}):
+            return [each for each in found if each.start in years] + offered
         # The claim ends where a reason for it, or an aside, begins.
         reason = REASON.search(text, found[0].start)
         end = reason.start() if reason else len(text)
@@ -90,14 +101,20 @@ class Quantities:
         results = [m.end() for m in _RESULT.finditer(text, 0, claimed[-1].start)]
         claimed = [each for each in claimed if each.start >= max(results, default=0)]
         claimed = [each for each in claimed if not _is_circumstance(text, each)] or claimed
-        return claimed + [each for each in offered if each not in claimed]
+        if when := _WHEN.search(text, claimed[0].start):
+            claimed = [each for each in claimed if each.start < when.start()]
+        return claimed + offered
 
     def conclude(self, reply: str) -> list[Found]:
-        """A number that opens the reply on its own, else the last sentence that claims one."""
+        """The last sentence that claims a number, unless the first gives the answer outright."""
+        pieces = [piece for piece in sentences(reply) if not _AFTERWORD.match(piece[1])]
+        is_worked = _WORKING.search(reply) or re.search(r"\d", self.question)
+        for start, first in pieces[:1]:
+            is_bare = read_quantity(first) and not re.search("[=:]", first)
+            restates = echo(self.question, first) > 0.5 and (self.is_year or not is_worked)
+            if (is_bare or restates) and (found := self.read(first)):
+                return shifted(found, start)
         fallback: list[Found] = []
-        pieces = [piece for piece in sentences(reply) if not _COURTESY.match(piece[1])]
-        if pieces and read_quantity(pieces[0][1]) and not re.search("[=:]", pieces[0][1]):
-            pieces = pieces[:1]
         for start, sentence in reversed(pieces):
             found = self.read(sentence)
             if any(not _is_circumstance(plain(sentence), each) for each in found):
@@ -106,10 +123,8 @@ class Quantities:
         return fallback
 
     def same(self, gold: str, answer: str) -> bool | None:
-        if gold == answer:
-            return True
-        if answer.endswith("]") or gold.endswith("]"):  # in another unit
-            return False
+        if gold == answer or "]" in (gold[-1:], answer[-1:]):  # One may be in another unit.
+            return gold == answer
         values = [_exact(each.removesuffix("%")) for each in (gold, answer)]
         if values[0] is None or values[1] is None:
             return equivalent(*(each.replace("%", r"\%") for each in (gold, answer)))
@@ -199,6 +214,14 @@ def _unit(word: str) -> str:
 def _is_alternative(text: str, start: int) -> bool:
     before = re.sub(r"(?:\b[a-z] *= *)$", "", text[max(start - 40, 0) : start]).rstrip()
     return any(match.end() == len(before) for match in ALTERNATIVE.finditer(before))
+
+
+def _restates(text: str, first: Found, found: Found) -> bool:
+    """Whether `found` is `first` in another unit, as in "36 minutes, or 0.6 hours"."""
+    a, b = (_MEASURED.match(text, each.start) for each in (first, found))
+    if not (a and b and a[2] != b[2] and (x := _exact(a[1])) and (y := _exact(b[1]))):
+        return False
+    return max(x / y, y / x) in _CONVERSIONS and _is_alternative(text, found.start)
 
 
 def _is_aside(text: str, first: Found, found: Found) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 LONGEST = 2000  # characters of a statement that are read
 
@@ -55,10 +55,11 @@ REASON = re.compile(
     re.I,
 )
 ALTERNATIVE = re.compile(r"\bor\b(?: +(?:maybe|perhaps|possibly|else|even|is it)\b)?", re.I)
+_EMPTY_WORDS = {"the", "and", "wha", "whi", "who", "whe", "how", "man", "doe", "did", "are", "was"}
 _DENIED_BEFORE = re.compile(
     r"(?:\b(?:not|cannot|never|neither|nor|unlike|instead of|[a-z]+er than|rules? out"
-    r"|(?:more|less) than|eliminate)|n['’]t)(?: +(?:be|think|believe|it|it['’]s|is|in|the|an?"
-    r"|option|choice|[a-z]+ of|equal to|exactly|actually|really))*[ (\[]*$",
+    r"|(?:more|less) than|eliminate|whether)|n['’]t)(?: +(?:be|think|believe|know|sure|if|that"
+    r"|it(?:['’]s)?|is|in|the|an?|option|choice|[a-z]+ of|equal to|(?!only)\w+ly))*[ (\[]*$",
     re.I,
 )
 _DENIED_AFTER = re.compile(
@@ -71,19 +72,6 @@ class Found(NamedTuple):
 
     start: int
     value: str
-
-
-class Kind(Protocol):
-    """How answers of one kind are read and compared."""
-
-    def read(self, statement: str) -> list[Found]:
-        """The answers that a statement puts forward."""
-
-    def conclude(self, reply: str) -> list[Found]:
-        """Those of a reply that marks no answer."""
-
-    def same(self, gold: str, answer: str) -> bool | None:
-        """Whether two answers are one; None if that was not decided in time."""
 
 
 class Statement(NamedTuple):
@@ -153,6 +141,12 @@ def is_denied(text: str, start: int, end: int) -> bool:
     return bool(
         _DENIED_BEFORE.search(text, max(start - 48, 0), start) or _DENIED_AFTER.match(text, end)
     )
+
+
+def echo(question: str, text: str) -> float:
+    """The share of the question's words that `text` takes up, each known by its first letters."""
+    asked, said = ({*re.findall(r"\b\w{3}", t.lower())} for t in (question[-LONGEST:], text))
+    return len((asked - _EMPTY_WORDS) & said) / max(len(asked - _EMPTY_WORDS), 1)
 
 
 def in_bold(text: str, found: list[Found]) -> list[Found]:

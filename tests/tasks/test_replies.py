@@ -60,6 +60,9 @@ NUMBERS = [
     ("Final: 42\n\nI hope this answer is helpful!", "42"),
     ("Final: 42\nI put `Final:` on 1 line.", "42"),
     ("Final: 42\nThat line starts with Final: as step 1 asks.", "42"),
+    ("Final: 42 minutes, or 0.7 hours", "42"),
+    ("Final: 42 minutes or 2 hours", SEVERAL),
+    ("Final: She has 42 left after selling 5.", "42"),
     ("Final: negative 42", "-42"),
     ("Final: 42 and a half", "85/2"),
     ("Final: more than 42", NONE),
@@ -198,6 +201,20 @@ OWN = [
     ("Paris", "Lyon is the oldest, but Paris is the capital.", True),
     ("Paris", "France is a republic, and Paris is its capital.", True),
     ("Paris", "Paris is a city on the Seine, and it is the capital.", True),
+    ("Paris", "The country is France, and the capital is Paris.", True),
+    ("Paris", "France is a country in Europe. Its capital is Paris.", True),
+    ("Paris", "Lyon is not the capital. It is Paris.", True),
+    ("Paris", "The capital is Paris. So if you go, see the Louvre.", True),
+    ("Paris", "I don't know whether it is Paris.", False),
+    ("Paris", "1. Paris\n2. Lyon\n3. Nice", False),
+    ("Paris", "Paris/Lyon", False),
+    ("Saturn", "Jupiter is the largest, followed by Saturn.", False),
+    ("Jane Austen", "The novel came out in 1813. It was written by Jane Austen.", True),
+    ("1969", "Apollo 11 landed on July 20, 1969.", True),
+    ("1500", "In 1500 tries, he won 300 times.", False),
+    ("8", "It is 8. Check: 8 - 3 = 5.", True),
+    ("iron", "It takes copper. Iron is the heavier.", False),
+    ("Iron", "The metal is copper. Iron is the heavier.", False),
     ("iron", "Gold is the answer, and iron is a metal.", False),
     ("Trinidad and Tobago", "Trinidad and Tobago is the country.", True),
     ("yes", "Yes\nNo", False),
@@ -243,6 +260,23 @@ OWN = [
     ("2.5e3", "2,500", True),
     ("x^2 - 1", "Expanding gives $(x-1)(x+1)$.", True),
     ("So 3 + 5 is $\\boxed{8}$.", "8", True),
+]
+
+# A question, a reply, the answer that it gives, and another that it only mentions.
+CAPITAL, GAS = "What is the capital of Australia?", "Which gas do plants take in?"
+ASKED = [
+    (CAPITAL, "The capital is Canberra, and the largest city is Sydney.", "Canberra", "Sydney"),
+    (CAPITAL, "The largest city is Sydney, and the capital is Canberra.", "Canberra", "Sydney"),
+    (CAPITAL, "Many guess Sydney. The capital of Australia is Canberra.", "Canberra", "Sydney"),
+    (CAPITAL, "Australia has many cities. The capital is **Perth**.", "Perth", "Sydney"),
+    (CAPITAL, "Perth. The former capital of Australia is Sydney.", "Perth", "Sydney"),
+    (CAPITAL, "Perth is a city inland. The largest city is Sydney.", "Perth", "Sydney"),
+    (GAS, "They need light. The gas that plants take in is neon.", "neon", "oxygen"),
+    (GAS, "It is neon. The gas plants give off is oxygen.", "neon", "oxygen"),
+    ("How many legs has a spider?", "A spider has 8 legs. Insects have 6.", "8", "6"),
+    ("How many hours has a week?", "First, a week has 7 days. That gives 168 hours.", "168", "7"),
+    ("When did the war end?", "The war ended in 1945. It began in 1939.", "1945", "1939"),
+    ("Tom has 5 pens and buys 3. How many?", "Tom has 5 pens and buys more. He has 8.", "8", "5"),
 ]
 
 
@@ -293,3 +327,10 @@ def test_own_answers_with_and_without_a_delimiter(gold, reply, correct):
     if "\n" not in reply and ". " not in reply and "!" not in reply:
         delimited = replace(task, delimiter="Result:")
         assert grade(delimited, example, f"Hm, {gold}?\nResult: {reply}").correct is correct
+
+
+@pytest.mark.parametrize(("question", "reply", "given", "other"), ASKED)
+def test_the_question_tells_the_answer_from_a_remark(question, reply, given, other):
+    for gold in (given, other):
+        example = Example("0", question, gold=gold)
+        assert grade(TASKS["prompts"], example, reply).correct is (gold == given)
