@@ -28,7 +28,7 @@ _MARKS = (
 )
 _OPENING = re.compile(r"(?:\s|[*_`#:]|>(?= ))*+")
 _LONE = r"[ *-]*(?:or |and )?\(?(?:[A-Za-z]|\d[\d.,/]*+|(?i:yes|no|true|false))[.),* ]*(?=\n|\Z)"
-LONE_ANSWERS = re.compile(rf"\s*{_LONE}(?:\n+{_LONE})+")  # one to a line, they are a list
+LONE_ANSWERS = re.compile(rf"\s*+{_LONE}(?:\n+{_LONE})+")  # one to a line, they are a list
 _BODY = re.compile(
     r"(?:[^\n]*(?::|\bis)[*_ ]*\n\s*)?"  # a line that only leads to the next
     r"(?:\\\[.*?(?:\\\]|\Z)|\$\$.*?(?:\$\$|\Z)|\(?A[.)] [^\n]*(?:\n\(?[B-Z][.)] [^\n]*)+)?[^\n]*"
