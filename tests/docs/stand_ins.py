@@ -86,7 +86,7 @@ def replace_the_hub(patch, make_model, bert, chains_file):
     patch.setattr("huggingface_hub.repo_info", lambda *_, **__: None)
     patch.setattr("huggingface_hub.snapshot_download", lambda name, **_: model(name))
     patch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
-    patch.setattr("jaxgeom.pipeline.energy.measure.download_eobqa", lambda folder: chains_file)
+    patch.setattr("jaxgeom.chains.eobqa.download_eobqa", lambda folder: chains_file)
     for name in list(KNOWN_MODELS):  # or the real shapes would be refused as too large
         patch.delitem(KNOWN_MODELS, name)
 
