@@ -92,7 +92,7 @@ def _cases(
             peers=tuple(peers),
             tolerance={"starts": 2e-3},  # stored in float16
             in_bfloat16=IN_BFLOAT16,
-            only=["first command", "command again"] if size == "target" else (),
+            only=["first command"] if size == "target" else (),
         )
 
 

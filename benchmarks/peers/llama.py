@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 from benchmarks import generation_torch
 from benchmarks.case import Answer, Call
@@ -18,7 +18,7 @@ from benchmarks.peers.onednn import with_onednn
 def load(folder: Path, dtype: str, name: str = DECODER) -> tuple[Any, Any, list[list[int]]]:
     """The model, its tokenizer and the prompts in `folder` as tokens."""
     model = with_onednn(generation_torch.load(Path(name), dtype))
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(name)  # the ids of tokenizer.json
     chats = [[{"role": "user", "content": message}] for message in messages(folder)]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
     return model, tokenizer, prompts

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 from benchmarks.case import Answer, Call
 from benchmarks.features.collect import openings
@@ -12,7 +12,7 @@ TEMPLATE_TOKENS = 64
 
 
 def cut(folder: Path, budget: int) -> Call:
-    tokenizer = AutoTokenizer.from_pretrained(DECODER, model_max_length=10**9)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(DECODER, model_max_length=10**9)
     examples = read_lines(folder / "examples.jsonl")
     opening, closing = examples[0]["opening"], examples[0]["closing"]
 
