@@ -57,11 +57,13 @@ class Runner:
             for first, group in groups.items()
         ]
         self._pages = min(plan.first_pages, plan.pages)
-        one_cache = abstract_cache(decoder, self._pages, self._backend)
-        self._caches = jax.tree.map(
-            lambda part: jnp.zeros(part.shape, part.dtype, device=part.sharding),
-            [[one_cache] * len(group) for group in groups.values()],
+        one = abstract_cache(decoder, self._pages, self._backend)
+        # Compiled, so that the memory is cleared while the first step is being compiled.
+        cleared = jax.jit(
+            lambda: jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), one),
+            out_shardings=jax.tree.map(lambda part: part.sharding, one),
         )
+        self._caches = [[cleared() for _ in group] for group in groups.values()]
 
     def prefill(self, replicas: Sequence[Sequence[Span]], shape: StepShape) -> None:
         backend = self._backend
