@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .arrays import centre, einsum, mask_rows, matmul, mean_weights, round_up
 from .blocks import on_cpu
@@ -23,10 +23,7 @@ def gram(x: Float[Array, "n d"], axis: int = 0) -> Float[Array, "m m"]:
     size = x.shape[axis]
     if size < SMALLEST_TILED or not on_cpu():
         return _inner(x, x, axis)
-    # Equal tiles, of which the last may overlap; only those on and below the diagonal are made.
-    side = round_up(math.ceil(size / max(3, math.ceil(size / LARGEST_TILE))), 16)
-    starts = np.minimum(np.arange(0, size, side, dtype=np.int32), size - side)
-    tiles = starts[np.stack(np.tril_indices(len(starts)), axis=1)]
+    side, tiles = lower_tiles(size, LARGEST_TILE)
 
     def fill(matrix: Array, tile: Array) -> tuple[Array, None]:
         rows, columns = (lax.dynamic_slice_in_dim(x, start, side, axis) for start in tile)
@@ -34,7 +31,14 @@ def gram(x: Float[Array, "n d"], axis: int = 0) -> Float[Array, "m m"]:
         matrix = lax.dynamic_update_slice(matrix, block, (tile[0], tile[1]))
         return lax.dynamic_update_slice(matrix, block.T, (tile[1], tile[0])), None
 
-    return lax.scan(fill, jnp.zeros((size, size), x.dtype), jnp.asarray(tiles))[0]
+    return lax.scan(fill, jnp.zeros((size, size), x.dtype), tiles)[0]
+
+
+def lower_tiles(size: int, largest: int) -> tuple[int, Int[Array, "tiles 2"]]:
+    """The side and corners of equal tiles on and below a diagonal. The last ones may overlap."""
+    side = round_up(math.ceil(size / max(3, math.ceil(size / largest))), 16)
+    starts = np.minimum(np.arange(0, size, side, dtype=np.int32), size - side)
+    return side, jnp.asarray(starts[np.stack(np.tril_indices(len(starts)), axis=1)])
 
 
 @gram.defjvp

@@ -14,10 +14,11 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from .arrays import as_rows, centre, kernel, mask_rows, nan_unless, row_numbers, safe_sqrt
+from .arrays import as_rows, centre, kernel, mask_rows, matmul, nan_unless, row_numbers, safe_sqrt
 from .blocks import ACCELERATOR_SCALE, map_rows, on_cpu, squared_differences
 from .errors import JaxgeomError
 from .gram import gram as gram_matrix
+from .gram import lower_tiles
 
 SPARE_CANDIDATES = 4
 # A CPU makes all products at once, at half the cost, while they are at most 8 times the points.
@@ -25,7 +26,7 @@ LARGEST_GRAM = 2**14
 # Up to this many subtractions, or this few columns, the direct search is the faster one.
 SMALL_SEARCH = 2**23
 NARROW = 4
-BLOCK_ROWS = 512
+BLOCK_ROWS, TILE = 512, 1024
 ACCELERATOR_BLOCK = 2**26 // ACCELERATOR_SCALE  # products held at once
 RUN = 16
 
@@ -171,6 +172,8 @@ def _shortlist(x: Array, eligible: Array, count: int, gram: Array | None) -> tup
     precision = "BF16_BF16_F32_X3" if rough else "highest"
     margin = 2**-14 + d * 2**-24 if rough else (8 + d**0.5) * float(jnp.finfo(x.dtype).eps)
     norms = (1 - margin) * (jnp.square(x).sum(1) if gram is None else jnp.diagonal(gram))
+    if gram is None and on_cpu() and n > TILE:
+        return _shortlist_by_tiles(x, eligible, count, norms)
 
     def block(rows: Array) -> tuple[Array, Array]:
         products = jnp.matmul(x[rows], x.T, precision=precision) if gram is None else gram[rows]
@@ -178,3 +181,36 @@ def _shortlist(x: Array, eligible: Array, count: int, gram: Array | None) -> tup
         return _smallest(_only_others(bounds, rows, eligible), count)
 
     return map_rows(block, n, BLOCK_ROWS if on_cpu() else ACCELERATOR_BLOCK // n)
+
+
+def _shortlist_by_tiles(x: Array, eligible: Array, count: int, norms: Array) -> tuple[Array, Array]:
+    """`_shortlist` at half the products: each tile of them serves its mirror image too."""
+    side, tiles = lower_tiles(len(x), TILE)
+    offsets = row_numbers(side)
+
+    def merge(best: tuple, products: Array, row: Array, column: Array, wanted: Array) -> tuple:
+        held, names = (lax.dynamic_slice_in_dim(part, row, side) for part in best)
+        rows, columns = row + offsets, column + offsets
+        # The last tile overlaps the one before it; a pair must not enter a list twice.
+        new_rows, new_columns = (at >= -(-at[0] // side) * side for at in (rows, columns))
+        allowed = (wanted & new_rows)[:, None] & (new_columns & eligible[columns])[None]
+        allowed &= rows[:, None] != columns[None]
+        bounds = jnp.where(
+            allowed, norms[rows][:, None] + norms[columns][None] - 2 * products, jnp.inf
+        )
+        # With the best so far in front, top_k rejects most of the tile with one comparison.
+        held, places = _smallest(jnp.concatenate([held, bounds], 1), count)
+        kept = jnp.take_along_axis(names, places, 1, mode="clip")
+        merged = held, jnp.where(places < count, kept, column + places - count)
+        return jax.tree.map(
+            partial(lax.dynamic_update_slice_in_dim, start_index=row, axis=0), best, merged
+        )
+
+    def visit(best: tuple, tile: Array) -> tuple[tuple, None]:
+        rows, columns = (lax.dynamic_slice_in_dim(x, start, side) for start in tile)
+        products = matmul(rows, columns.T)
+        best = merge(best, products, tile[0], tile[1], jnp.bool(True))
+        return merge(best, products.T, tile[1], tile[0], tile[0] != tile[1]), None
+
+    empty = jnp.full((len(x), count), jnp.inf, x.dtype), jnp.zeros((len(x), count), jnp.int32)
+    return lax.scan(visit, empty, tiles)[0]
