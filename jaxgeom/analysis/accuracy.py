@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from jaxgeom.statistics.association import bounded_ends
-from jaxgeom.statistics.intervals import LEVEL, Interval
+from jaxgeom.statistics.intervals import Interval, student
 
 FEWEST = 10
 
@@ -23,7 +22,7 @@ def accuracy_interval(correct: ArrayLike, problems: ArrayLike) -> Interval:
         return Interval(math.nan, math.nan, math.nan, 0, len(grades))
     sizes = np.unique(np.asarray(problems)[graded], return_counts=True)[1]
     mean, trials = float(grades[graded].mean()), sizes.sum() ** 2 / (sizes @ sizes)
-    ends = bounded_ends(2 * mean - 1, special.ndtri((1 + LEVEL) / 2) / math.sqrt(trials))
+    ends = bounded_ends(2 * mean - 1, student(math.inf) / math.sqrt(trials))
     low, high = np.clip((1 + np.array(ends)) / 2, 0, 1).tolist()
     return Interval(mean, min(low, mean), max(high, mean), int(graded.sum()), int((~graded).sum()))
 

@@ -255,6 +255,17 @@ class Trajectories:
         return cls(sizes, width, read, np.arange(len(sizes)))
 
 
+def as_trajectories(source: object) -> Trajectories:
+    if isinstance(source, Run):
+        return Trajectories.from_run(source)
+    if not isinstance(source, Trajectories):
+        raise JaxgeomError(
+            f"Cannot measure a {type(source).__name__}; wrap arrays with Trajectories.from_arrays "
+            "and paths with Trajectories.open."
+        )
+    return source
+
+
 def to_numpy(array: Any) -> np.ndarray:
     """A NumPy, JAX or torch array on the host."""
     if hasattr(array, "detach"):

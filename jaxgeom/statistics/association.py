@@ -9,9 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
-from jaxgeom.statistics.intervals import LEVEL, RESAMPLES, Interval, finite_rows
+from jaxgeom.statistics.intervals import RESAMPLES, Interval, finite_rows, student
 from jaxgeom.statistics.permutations import permutation_p, permuted_labels
 
 _DRAWN_ROWS, _ROWS_AT_ONCE, _FEWEST_RESAMPLES = 20_000_000, 2_000_000, 200
@@ -43,8 +42,7 @@ def chance_reach(x: np.ndarray, y: np.ndarray, members: np.ndarray, fitted: int 
 
 
 def _reach(variance: float, groups: float) -> float:
-    student = float(special.stdtrit(groups - 1, (1 + LEVEL) / 2))
-    return student * math.sqrt(variance * groups / (groups - 1))
+    return student(groups) * math.sqrt(variance * groups / (groups - 1))
 
 
 def resamples_for(rows: int) -> int:

@@ -1,15 +1,12 @@
 """How well a score separates two classes, with intervals in which a question is one draw."""
 
 import math
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgeom.statistics.association import bounded_ends, chance_reach
 from jaxgeom.statistics.intervals import Interval, finite_rows
-
-_floats = partial(np.asarray, dtype=float)
 
 
 def ranked(values: np.ndarray) -> np.ndarray:
@@ -55,7 +52,7 @@ def _lead(
     The pairs won beyond a half are the product of the centred ranks with the centred labels.
     """
     strata = np.zeros(np.shape(labels), int) if strata is None else strata
-    columns = [_floats(labels), strata, *map(_floats, scores)]
+    columns = [np.asarray(labels, float), strata, *(np.asarray(each, float) for each in scores)]
     (known, strata, *values), members, excluded = finite_rows(columns, groups)
     x, y, pairs, fitted = np.zeros(len(known)), np.zeros(len(known)), 0.0, 0
     varies = np.zeros(len(known), bool)

@@ -54,7 +54,13 @@ def weighted_interval(
     of_weights = statistic(*kept)
     replicates = np.concatenate([[], *map(of_weights, _weights(members, resamples, seed))])
     estimate = of_weights(np.ones((1, len(members)), int))[0] if len(members) else np.nan
-    return _percentiles(estimate, replicates, members, excluded)
+    low = high = np.nan
+    if len(replicates := replicates[np.isfinite(replicates)]):
+        # Plain percentiles are too narrow for few groups; widen them as Student's t would.
+        count = members.max() + 1
+        tail = special.ndtr(-np.sqrt(count / (count - 1)) * student(count))
+        low, high = np.quantile(replicates, [tail, 1 - tail])
+    return Interval(float(estimate), float(low), float(high), len(members), excluded)
 
 
 def mean_interval(
@@ -62,17 +68,11 @@ def mean_interval(
 ) -> Interval:
     """Interval for the mean."""
     column = np.asarray(values, float)
-    return weighted_interval(_means, column, groups=groups, resamples=resamples, seed=seed)
+    return weighted_interval(means, column, groups=groups, resamples=resamples, seed=seed)
 
 
-def _means(values: np.ndarray) -> OfWeights:
+def means(values: np.ndarray) -> OfWeights:
     return lambda weights: weights @ values / weights.sum(1)
-
-
-def median_interval(
-    values: ArrayLike, groups: ArrayLike | None = None, *, seed: int = 0
-) -> Interval:
-    return weighted_interval(medians, np.asarray(values, float), groups=groups, seed=seed)
 
 
 def medians(values: np.ndarray) -> OfWeights:
@@ -101,22 +101,24 @@ def spread_interval(draws: ArrayLike) -> Interval:
     count = len(kept)
     if count < 2:
         return Interval(np.nan, np.nan, np.nan, count, excluded)
-    reach = _student(count) * kept.std(ddof=1) * np.sqrt(1 + 1 / count)
+    reach = student(count) * kept.std(ddof=1) * np.sqrt(1 + 1 / count)
     mean = float(kept.mean())
     return Interval(mean, mean - float(reach), mean + float(reach), count, excluded)
 
 
-def split_interval(these: np.ndarray, those: np.ndarray) -> Interval:
+def split_interval(halves: ArrayLike) -> Interval:
     """Mean and interval of a statistic from its values on both halves of random splits.
 
-    The halves of a split are independent samples, so the variance within splits bounds that of
-    the mean (Hoeffding 1948), and more closely than the spread of all halves does. Taking off the
-    variance between splits would make it unbiased, but too noisy for a few dozen prompts.
+    All first halves come first. The two of a split are independent samples, so the variance within
+    splits bounds that of the mean (Hoeffding 1948), and more closely than the spread of all halves
+    does. Taking off the variance between splits would make it unbiased, but too noisy for a few
+    dozen prompts.
     """
-    count, means = len(these), (these + those) / 2
-    within, between = np.square((these - those) / 2).mean(), means.var(ddof=1)
-    reach = _student(count) * float(np.sqrt(within + between / count))
-    mean = float(means.mean())
+    these, those = np.reshape(halves, (2, -1))
+    count, both = len(these), (these + those) / 2
+    within, between = np.square((these - those) / 2).mean(), both.var(ddof=1)
+    reach = student(count) * float(np.sqrt(within + between / count))
+    mean = float(both.mean())
     return Interval(mean, mean - reach, mean + reach, 2 * count)
 
 
@@ -160,18 +162,6 @@ def _weights(members: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndar
         yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(size, -1).take(members, 1)
 
 
-def _student(count: int) -> float:
+def student(count: float) -> float:
+    """How many standard errors a 95% interval reaches, from `count` independent draws."""
     return float(special.stdtrit(count - 1, (1 + LEVEL) / 2))
-
-
-def _percentiles(
-    estimate: float, replicates: np.ndarray, members: np.ndarray, excluded: int
-) -> Interval:
-    replicates = replicates[np.isfinite(replicates)]
-    low = high = np.nan
-    if len(replicates):
-        # Plain percentiles are too narrow for few groups; widen them as Student's t would.
-        count = members.max() + 1
-        tail = special.ndtr(-np.sqrt(count / (count - 1)) * _student(count))
-        low, high = np.quantile(replicates, [tail, 1 - tail])
-    return Interval(float(estimate), float(low), float(high), len(members), excluded)

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
-from jaxgeom.statistics.intervals import LEVEL, Interval, finite_rows
+from jaxgeom.statistics.intervals import Interval, finite_rows, student
 
 
 def rate_difference(hits: ArrayLike, baseline: ArrayLike, groups: ArrayLike | None) -> Interval:
@@ -21,6 +20,6 @@ def rate_difference(hits: ArrayLike, baseline: ArrayLike, groups: ArrayLike | No
     mean = float(changes.mean()) if count else math.nan
     if count > 1:
         variance = np.square(np.bincount(members, changes - mean) / len(changes)).sum()
-        reach = special.stdtrit(count - 1, (1 + LEVEL) / 2) * math.sqrt(variance + 2 / count**2)
+        reach = student(count) * math.sqrt(variance + 2 / count**2)
     low, high = np.clip([mean - reach, mean + reach], -1, 1).tolist()
     return Interval(mean, low, high, len(changes), excluded)

@@ -12,6 +12,7 @@ from jaxgeom import JaxgeomError, Trajectories
 from jaxgeom.analysis.comparison import chains as comparison
 from jaxgeom.analysis.comparison.differences import _median_change
 from jaxgeom.analysis.comparison.result import Study
+from jaxgeom.analysis.geometry.starts import START_MEASURES
 from jaxgeom.analysis.geometry.table import MEASURES
 from jaxgeom.cli.terminal import print_results
 from jaxgeom.report.comparison import plots as study_plots
@@ -232,7 +233,7 @@ def test_split_intervals_cover_a_statistic_of_neighbours_where_the_spread_overst
     covered = []
     for sample in rng.normal(size=(600, 64)):
         values = mean_gap(rng.permuted(np.tile(sample, (32, 1)), axis=1).reshape(32, 2, 32)).T
-        intervals = split_interval(*values), spread_interval(values[0])
+        intervals = split_interval(values), spread_interval(values[0])
         covered.append([interval.low <= truth <= interval.high for interval in intervals])
     split, spread = np.mean(covered, axis=0)
     assert 0.94 < split < spread
@@ -243,7 +244,7 @@ def test_the_same_start_states_are_not_tested_in_whatever_order_they_come():
     second = planted(1) - planted(1)[:, :1] + first[:, :1]
     study = jaxgeom.compare([Trajectories.from_arrays(x) for x in (first, second[::-1])])
     (pair,) = study.pairs
-    for name in comparison.START_MEASURES:
+    for name in START_MEASURES:
         assert pair.differences[name].verdict.outcome == Outcome.NOT_APPLICABLE
         assert "same start states" in pair.differences[name].sentence
     assert pair.shared == N and f"of the {len(MEASURES) - 1} tests" in study.notes[0]

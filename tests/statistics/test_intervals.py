@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from jaxgeom import JaxgeomError
-from jaxgeom.statistics.intervals import mean_interval, median_interval, spread_interval
+from jaxgeom.statistics.intervals import mean_interval, medians, spread_interval, weighted_interval
 from tests.statistics.reference import bootstrap_interval
 
 
@@ -24,7 +24,9 @@ def test_the_interval_of_a_mean_is_students():
 
 def test_the_interval_of_a_median_is_that_of_numpys_on_each_resample():
     values, groups = np.random.default_rng(0).normal(size=31), np.arange(31) // 2
-    assert median_interval(values, groups) == bootstrap_interval(np.median, values, groups=groups)
+    assert weighted_interval(medians, values, groups=groups) == bootstrap_interval(
+        np.median, values, groups=groups
+    )
 
 
 def test_intervals_cover_the_truth_when_rows_share_a_prompt():

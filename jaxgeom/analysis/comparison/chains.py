@@ -4,24 +4,16 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxgeom.analysis.comparison.result import Condition
 from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.result import Options
-from jaxgeom.analysis.geometry.starts import half_values, local_d95, measure_starts, random_orders
+from jaxgeom.analysis.geometry.starts import StartGeometry, measure_starts, random_orders
 from jaxgeom.analysis.geometry.table import ChainMeasure
 
-START_MEASURES = ("d_mle", "d95_global", "gl_ratio", "silhouette", "clusters")
 SPLITS = 32
-
-
-class StartValues(NamedTuple):
-    whole: dict[str, float]
-    halves: dict[str, np.ndarray]
-    """[2 splits]: both halves of each split. Conditions of one size are split alike."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +29,7 @@ class ConditionChains:
     has_prompts: bool
     """Whether `prompt_key` names the prompts, and is more than the row numbers of arrays."""
     options: Options
-    _measured: dict[bytes, StartValues] = field(default_factory=dict)
+    _measured: dict[bytes, StartGeometry] = field(default_factory=dict)
 
     @cached_property
     def by_prompt(self) -> list[list[int]]:
@@ -47,9 +39,8 @@ class ConditionChains:
         """
 
         def place(row: int) -> tuple[bytes, int]:
-            key = (
-                f"{self.options.seed} {self.columns['prompt_key'][row] if self.has_prompts else ''}"
-            )
+            prompt = self.columns["prompt_key"][row] if self.has_prompts else ""
+            key = f"{self.options.seed} {prompt}"
             return hashlib.sha256(key.encode()).digest(), self.columns["order"][row]
 
         found: dict[object, list[int]] = {}
@@ -74,27 +65,17 @@ class ConditionChains:
     def moves(self) -> Displacements:
         return Displacements(self.starts, self.ends, np.arange(len(self.starts)))
 
-    def start_values(self, rows: np.ndarray) -> StartValues:
-        """The measures of the chains in `rows`, which have distinct starts."""
-        if (key := rows.tobytes()) not in self._measured:
-            self._measured[key] = self._measure(rows)
-        return self._measured[key]
+    def start_values(self, rows: np.ndarray) -> StartGeometry:
+        """The measures of the chains in `rows`, which have distinct starts.
 
-    def _measure(self, rows: np.ndarray) -> StartValues:
-        if len(rows) < 2:
-            return StartValues(dict.fromkeys(START_MEASURES, np.nan), {})
-        orders = random_orders(len(rows), SPLITS, self.options.seed)
-        # In the order that seeds k-means, so that a whole run gives what `analyze` does.
-        ranked = np.argsort(self.columns["order"][rows])
-        rows, places = rows[ranked], np.argsort(ranked)
-        orders = places.astype(np.int32)[np.concatenate([orders, orders[:, ::-1]])]
-        found = measure_starts(self.starts[rows], replace(self.options, controls=False), orders)
-        best = found.clustering if found.clustering and found.clustering.k > 0 else None
-        clustering = (best.silhouette, best.k) if best else (np.nan, np.nan)
-        ratio = found.d95 / local_d95(self.columns, rows)
-        values = np.median(found.pointwise_mle), found.d95, ratio, *clustering
-        halves = half_values(found.halves, self.columns, rows) if found.halves else {}
-        return StartValues(
-            dict(zip(START_MEASURES, map(float, values), strict=True)),
-            {name: each.reshape(2, -1) for name, each in halves.items()},
-        )
+        The first half of every split comes first, then the second. Equal sizes are split alike.
+        """
+        if (key := rows.tobytes()) not in self._measured:
+            orders = random_orders(len(rows), SPLITS, self.options.seed)
+            # In the order that seeds k-means, so that a whole run gives what `analyze` does.
+            ranked = np.argsort(self.columns["order"][rows])
+            rows, places = rows[ranked], np.argsort(ranked)
+            orders = places.astype(np.int32)[np.concatenate([orders, orders[:, ::-1]])]
+            found = measure_starts(self.starts[rows], replace(self.options, controls=False), orders)
+            self._measured[key] = found.with_ratio(self.columns, rows)
+        return self._measured[key]

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxgeom.analysis.comparison.chains import START_MEASURES
 from jaxgeom.analysis.comparison.matching import Matching, are_same_states
 from jaxgeom.analysis.comparison.result import FLAGS, TITLES, Difference
 from jaxgeom.analysis.geometry.controls import prefix_columns
+from jaxgeom.analysis.geometry.starts import START_MEASURES
 from jaxgeom.analysis.geometry.table import MEASURES, PREFIXES, ChainMeasure
 from jaxgeom.statistics import verdict as verdicts
 from jaxgeom.statistics.intervals import OfWeights, medians, split_interval, weighted_interval
@@ -60,11 +60,11 @@ def of_starts(matching: Matching) -> dict[str, Difference]:
         if are_same:
             reason = "both sides have the same start states"
             test = verdicts.not_applicable(f"comparison.{name}", reason)
-        elif first.halves and np.isfinite(change := second.halves[name] - first.halves[name]).all():
+        elif len(change := second.halves[name] - first.halves[name]) and np.isfinite(change).all():
             levels = replace(levels, half_n=n // 2)
             if name in _DIMENSION_FLAGS:
-                levels = replace(levels, percent=split_interval(*100 * change / first.halves[name]))
-            test = Evidence(split_interval(*change), rounding=_ROUNDING * max(abs(a), 1))
+                levels = replace(levels, percent=split_interval(100 * change / first.halves[name]))
+            test = Evidence(split_interval(change), rounding=_ROUNDING * max(abs(a), 1))
         found[name] = _judged(name, replace(levels, title=TITLES[name]), test)
     return found
 

@@ -7,7 +7,6 @@ from statistics import fmean
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from jaxgeom.analysis.comparison.result import (
     LEARNABILITY_MEASURES,
@@ -19,7 +18,7 @@ from jaxgeom.analysis.comparison.result import (
 )
 from jaxgeom.analysis.operators.result import TargetResult
 from jaxgeom.result import DataFrame
-from jaxgeom.statistics.intervals import LEVEL, Interval
+from jaxgeom.statistics.intervals import Interval, student
 from jaxgeom.statistics.permutations import sign_flip_test
 from jaxgeom.statistics.verdict import (
     FEWEST_PROMPTS,
@@ -146,7 +145,7 @@ def _orders(cells: Sequence[tuple[str, str]], seed: int) -> np.ndarray:
 
 def _interval(rho: float, units: int) -> Interval:
     """Fisher's, counting the tasks or the models, whichever are more, as the independent units."""
-    reach = special.ndtri((1 + LEVEL) / 2) * np.sqrt(1.06 / max(units - 3, 1))
+    reach = student(np.inf) * np.sqrt(1.06 / max(units - 3, 1))
     centre = np.arctanh(np.clip(rho, -1 + 1e-9, 1 - 1e-9))
     return Interval(rho, float(np.tanh(centre - reach)), float(np.tanh(centre + reach)), units)
 

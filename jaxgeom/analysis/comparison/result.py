@@ -98,11 +98,9 @@ class Condition:
 
     def level(self, name: str) -> float:
         """A measure's value; for one of the start states, at the study's common n."""
-        return (
-            self.at_common_n[name]
-            if name in self.at_common_n
-            else self.geometry.measures[name].value
-        )
+        if name in self.at_common_n:
+            return self.at_common_n[name]
+        return self.geometry.measures[name].value
 
 
 @dataclass(frozen=True)

@@ -71,11 +71,12 @@ def _pair(everyone: Sequence[ConditionChains], first: int, second: int, kind: st
 
 def _at_common_n(side: ConditionChains, n: int) -> Condition:
     rows = side.start_rows[: n if len(side.start_rows) >= n else 0]
-    values, halves = side.start_values(rows)
+    found = side.start_values(rows)
+    halves = {name: x for name, x in found.halves.items() if len(x) and np.isfinite(x).all()}
     return replace(
         side.condition,
-        at_common_n=values | {"compactness": phases.compactness(values["d95_global"])},
-        common_intervals={k: split_interval(*x) for k, x in halves.items() if np.isfinite(x).all()},
+        at_common_n=found.whole | {"compactness": phases.compactness(found.whole["d95_global"])},
+        common_intervals={name: split_interval(values) for name, values in halves.items()},
     )
 
 
@@ -86,8 +87,9 @@ def _notes(sides: Sequence[ConditionChains], pairs: Sequence[Pair], common_n: in
     verdicts = [d.differs for p in pairs for d in p.differences.values() if d.differs is not None]
     if verdicts:
         notes.append(
-            f"A difference was found in {sum(verdicts)} of the {len(verdicts)} tests. They are not "
-            f"corrected for their number: chance could give about {ALPHA * len(verdicts):.1f}."
+            f"A difference was found in {sum(verdicts)} of the {len(verdicts)} tests, controls "
+            "aside. They are not corrected for their number: chance could give about "
+            f"{ALPHA * len(verdicts):.1f}."
         )
     if small := [side.condition.name for side in sides if len(side.start_rows) < common_n]:
         notes.append(

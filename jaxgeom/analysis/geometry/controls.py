@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.gaussian import BesideGaussian
-from jaxgeom.analysis.geometry.result import Control, Geometry, is_near_bound
-from jaxgeom.analysis.geometry.starts import FEWEST_TO_HALVE, Halves
+from jaxgeom.analysis.geometry.result import Control, Geometry, Options, is_near_bound
+from jaxgeom.analysis.geometry.starts import FEWEST_TO_HALVE, StartGeometry
 from jaxgeom.analysis.geometry.summaries import SUMMARIES, Columns
 from jaxgeom.analysis.geometry.table import MEASURES, PREFIXES
 from jaxgeom.statistics.intervals import OfWeights, ratios, spread_interval, weighted_interval
@@ -25,7 +26,31 @@ from jaxgeom.statistics.verdict import (
 FLOAT32_ROUNDING = 1e-6
 PERMUTATIONS = 499
 EQUAL_SUBSETS = 100
-_LOOPING = ("in a repetition loop", "without one")
+# The column that splits the chains into two groups, and each group's value and words.
+_SPLITS: dict[str, tuple[str, dict[Any, str]]] = {
+    "stop_reason": ("stop_reason", {"stop": "that finished", "length": "cut at the token limit"}),
+    "loops": ("looping", {True: "in a repetition loop", False: "without one"}),
+}
+
+
+def chain_controls(columns: Columns, moves: Displacements, seed: int) -> dict[str, Control]:
+    """The controls that need no measure of the start states."""
+    found = {
+        "coherence_shuffled": shuffled_order(columns, columns["draw"], seed),
+        "alignment_random_pairs": random_pairs(moves, columns["draw"][moves.rows], seed),
+        "alignment_stop_reason": between("alignment", "stop_reason", columns, moves, seed),
+        "d95_chain_length": chain_length(columns, columns["draw"], seed),
+    }
+    for measure in ("coherence", "alignment") if columns["looping"].any() else ():
+        found[f"{measure}_loops"] = between(measure, "loops", columns, moves, seed)
+    return found
+
+
+def start_controls(starts: StartGeometry, options: Options) -> dict[str, Control]:
+    found = {"d95_sample_size": sample_size(starts)}
+    for name, fewest in ("d_mle", options.k + 1), ("silhouette", options.most_clusters + 1):
+        found[f"{name}_gaussian"] = one_gaussian(name, starts.gaussian.get(name), fewest)
+    return found
 
 
 def _untested(name: str, subject: str, reference: str, need: str) -> Control:
@@ -81,7 +106,6 @@ def shuffled_order(columns: Columns, draws: np.ndarray, seed: int) -> Control:
 def random_pairs(moves: Displacements, draws: np.ndarray, seed: int) -> Control:
     name, subject = "alignment_random_pairs", "the alignment"
     reference = "that of starts and ends paired at random"
-    draws = draws[moves.rows]
     if not _are_enough(draws):
         return _untested(name, subject, reference, f"{FEWEST_PROMPTS} prompts with a step")
     own = moves.influence(moves.rows, moves.rows)
@@ -91,45 +115,31 @@ def random_pairs(moves: Displacements, draws: np.ndarray, seed: int) -> Control:
     return _tested(name, evidence, *sides, source="Pairing starts and ends at random")
 
 
-def stop_reason(
-    moves: Displacements, reasons: np.ndarray | None, draws: np.ndarray, seed: int
-) -> Control:
-    name, kinds = "alignment_stop_reason", ("that finished", "cut at the token limit")
-    if reasons is None:
+def between(measure: str, split: str, columns: Columns, moves: Displacements, seed: int) -> Control:
+    """The "alignment" or "coherence" of two groups of chains. The test permutes their labels."""
+    name, (column, kinds) = f"{measure}_{split}", _SPLITS[split]
+    if column not in columns:
         verdict = not_applicable(f"geometry.{name}", "it is not known why each chain ended")
         return Control(verdict.sentence("the alignment of finished chains", "cut ones"), verdict)
-    rows = moves.rows[np.isin(reasons[moves.rows], ("stop", "length"))]
-    return _alignment_between(name, kinds, moves, rows, reasons[rows] == "stop", draws[rows], seed)
-
-
-def loop_alignment(
-    moves: Displacements, looping: np.ndarray, draws: np.ndarray, seed: int
-) -> Control:
-    name, rows = "alignment_loops", moves.rows
-    return _alignment_between(name, _LOOPING, moves, rows, looping[rows], draws[rows], seed)
-
-
-def loop_coherence(columns: Columns, draws: np.ndarray, seed: int) -> Control:
-    name, rows = "coherence_loops", np.argsort(columns["order"])
-    rows = rows[np.isfinite(columns["coherence"][rows])]
-    values, looping, draws = columns["coherence"][rows], columns["looping"][rows], draws[rows]
-    subject, reference = _groups("coherence", _LOOPING, looping)
-    if not _are_enough(draws[looping], draws[~looping]):
+    (first, second), marks, rows = kinds, np.asarray(columns[column]), np.argsort(columns["order"])
+    rows = rows[np.isfinite(columns[measure][rows]) & np.isin(marks[rows], [first, second])]
+    values, is_first, draws = columns[measure][rows], marks[rows] == first, columns["draw"][rows]
+    count, others = int(is_first.sum()), int((~is_first).sum())
+    subject = f"the {measure} of the {count:,} chain{'s' * (count != 1)} {kinds[first]}"
+    reference = f"that of the {others:,} {kinds[second]}"
+    if not _are_enough(draws[is_first], draws[~is_first]):
         return _untested(name, subject, reference, f"{FEWEST_PROMPTS} prompts of each kind")
-    effect = weighted_interval(_gap, values, looping, groups=draws, seed=seed)
-    labels = permuted_labels(looping, draws, draws=PERMUTATIONS, seed=seed)
-    null = labels @ values / labels.sum(1) - ~labels @ values / (~labels).sum(1)
-    evidence = Evidence(effect, permutation_p(effect.estimate, null))
-    sides = (subject, values[looping].mean()), (reference, values[~looping].mean())
-    return _tested(name, evidence, *sides)
-
-
-def _groups(measure: str, kinds: tuple[str, str], is_first: np.ndarray) -> tuple[str, str]:
-    count = int(is_first.sum())
-    return (
-        f"the {measure} of the {count:,} chain{'s' * (count != 1)} {kinds[0]}",
-        f"that of the {len(is_first) - count:,} {kinds[1]}",
-    )
+    labels = np.vstack([is_first, permuted_labels(is_first, draws, draws=PERMUTATIONS, seed=seed)])
+    if measure == "alignment":
+        gaps = np.subtract(*moves.split_alignments(rows, labels))
+        values = _at_equal_size(moves, rows, is_first, draws, seed)
+    else:
+        gaps = labels @ values / labels.sum(1) - ~labels @ values / (~labels).sum(1)
+    effect = weighted_interval(_gap, values, is_first, groups=draws, seed=seed)
+    sides = (subject, values[is_first].mean()), (reference, values[~is_first].mean())
+    found = _tested(name, Evidence(effect, permutation_p(gaps[0], gaps[1:])), *sides)
+    remark = f" Both are measured {min(count, others):,} chains at a time."
+    return replace(found, sentence=found.sentence + remark) if measure == "alignment" else found
 
 
 def _gap(values: np.ndarray, is_first: np.ndarray) -> OfWeights:
@@ -139,47 +149,32 @@ def _gap(values: np.ndarray, is_first: np.ndarray) -> OfWeights:
     return lambda weights: mean(weights, is_first) - mean(weights, ~is_first)
 
 
-def _alignment_between(
-    name: str,
-    kinds: tuple[str, str],
-    moves: Displacements,
-    rows: np.ndarray,
-    is_first: np.ndarray,
-    draws: np.ndarray,
-    seed: int,
-) -> Control:
-    """Two groups, each with its own mean direction.
+def _at_equal_size(
+    moves: Displacements, rows: np.ndarray, is_first: np.ndarray, draws: np.ndarray, seed: int
+) -> np.ndarray:
+    """Values whose mean in each group is its alignment with its own mean direction.
 
     A chain counts in that direction, so fewer chains seem better aligned. The larger group is
-    therefore measured on subsets as large as the smaller, and the test permutes the labels.
+    therefore measured on subsets as large as the smaller.
     """
-    subject, reference = _groups("alignment", kinds, is_first)
-    if not _are_enough(draws[is_first], draws[~is_first]):
-        return _untested(name, subject, reference, f"{FEWEST_PROMPTS} prompts of each kind")
-    labels = np.vstack([is_first, permuted_labels(is_first, draws, draws=PERMUTATIONS, seed=seed)])
-    gaps = np.subtract(*moves.split_alignments(rows, labels))
-
     size, rng = min(is_first.sum(), (~is_first).sum()), np.random.default_rng([seed, 3])
-    values, means = np.empty(len(rows)), []
+    values = np.empty(len(rows))
     for members in is_first, ~is_first:
         own, prompts = rows[members], np.unique(draws[members], return_inverse=True)[1]
         places = rng.random((EQUAL_SUBSETS, prompts.max() + 1))[:, prompts]  # whole prompts
-        subsets = places.argsort(kind="stable").argsort() < size
-        means.append(moves.split_alignments(own, subsets)[0].mean())
+        aligned = moves.split_alignments(own, places.argsort(kind="stable").argsort() < size)[0]
         influence = moves.influence(own, own)
-        values[members] = influence - influence.mean() + means[-1]
-    effect = weighted_interval(_gap, values, is_first, groups=draws, seed=seed)
-    evidence = Evidence(effect, permutation_p(gaps[0], gaps[1:]))
-    found = _tested(name, evidence, (subject, means[0]), (reference, means[1]))
-    return replace(found, sentence=f"{found.sentence} Both are measured {size:,} chains at a time.")
+        values[members] = influence - influence.mean() + aligned.mean()
+    return values
 
 
-def sample_size(d95: float, n: int, halves: Halves | None) -> Control:
+def sample_size(starts: StartGeometry) -> Control:
+    n, d95, halves = starts.n, starts.whole["d95_global"], starts.halves["d95_global"]
     name, subject, reference = "d95_sample_size", f"global d95 at n={n:,}", f"that at n={n // 2:,}"
-    if halves is None or np.isnan(halves.d95).any():
+    if not len(halves) or np.isnan(halves).any():
         return _untested(name, subject, reference, f"{FEWEST_TO_HALVE} distinct start states")
-    evidence = Evidence(spread_interval(d95 - halves.d95))
-    sides = (subject, d95), (reference, halves.d95.mean())
+    evidence = Evidence(spread_interval(d95 - halves))
+    sides = (subject, d95), (reference, halves.mean())
     return _tested(name, evidence, *sides, ".1f", if_found="Compare runs only at equal n.")
 
 
@@ -210,10 +205,8 @@ def prefix_columns(columns: Columns) -> dict[int, np.ndarray]:
 def one_gaussian(measure: str, found: BesideGaussian | None, fewest: int) -> Control:
     """`measure` is "silhouette" or "d_mle"."""
     name, reference = f"{measure}_gaussian", "that of a Gaussian with the same principal variances"
-    subject, spec = {
-        "silhouette": ("the best silhouette", ".3f"),
-        "d_mle": ("the intrinsic dimension", ".1f"),
-    }[measure]
+    subject = "the intrinsic dimension" if measure == "d_mle" else "the best silhouette"
+    spec = ".1f" if measure == "d_mle" else ".3f"
     if found is None or not np.isfinite([found.value, *found.clouds]).all():
         return _untested(name, subject, reference, f"{fewest} start states at distinct distances")
     effect = spread_interval(found.value - found.clouds)
@@ -240,9 +233,15 @@ def loop_notes(columns: Columns) -> list[str]:
     return [f"{note} Without them, {' and '.join(others)}." if others else note]
 
 
-def limit_notes(result: Geometry) -> list[str]:
+def limit_notes(result: Geometry, given_prompts: int) -> list[str]:
     """Warnings for numbers that the amount of data or the search, not the model, may have set."""
     notes = []
+    if result.prompts != given_prompts:
+        notes.append(
+            f"The {result.chains:,} chains count as {result.prompts:,} in intervals and tests. "
+            "Exact copies are one draw, and so are chains with the same start state unless prompts "
+            "are given."
+        )
     whole, local = result.d95_global, result.d95_local
     if is_near_bound(whole.value, whole.n - 1, result.width):
         notes.append(

@@ -1,8 +1,6 @@
 """Single chains, token by token, for the report's browser: few enough that the page stays small."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import zip_longest
 
 import numpy as np
 
@@ -11,29 +9,22 @@ from jaxgeom.analysis.trajectories import Trajectories
 
 MOST_CHAINS = 500
 MOST_STATES = 100_000
+OUTCOMES = ["correct", "stop_reason"]
 COMPONENTS = 3
 FITTED_STATES = 2048
 
 
 def choose_chains(chains: Trajectories, wanted: Sequence[int] = (), seed: int = 0) -> list[int]:
     """`wanted`, then chains at random from each outcome in turn, so that rare ones are shown."""
-    outcomes = [
-        chains.columns[name] for name in ("correct", "stop_reason") if name in chains.columns
-    ]
-    groups = defaultdict(list)
-    for index in np.random.default_rng(seed).permutation(len(chains)).tolist():
-        groups[tuple(outcome[index] for outcome in outcomes)].append(index)
-    chosen = set(wanted)
-    states = chains.lengths[list(chosen)].sum()
-    for turn in zip_longest(*groups.values()):
-        for index in turn:
-            if index is None or index in chosen or chains.lengths[index] < 2:
-                continue
-            states += chains.lengths[index]
-            if chosen and (states > MOST_STATES or len(chosen) >= MOST_CHAINS):
-                return sorted(chosen)
-            chosen.add(index)
-    return sorted(chosen)
+    import pandas as pd
+
+    outcomes = pd.DataFrame({k: chains.columns.get(k) for k in OUTCOMES}, range(len(chains)))
+    others = np.setdiff1d(np.flatnonzero(chains.lengths > 1), wanted)
+    shuffled = outcomes.iloc[np.random.default_rng(seed).permutation(others)]
+    turns = shuffled.groupby(OUTCOMES, dropna=False).cumcount().sort_values(kind="stable")
+    queue = [*wanted, *turns.index.tolist()]
+    fitting = (chains.lengths[queue].cumsum() <= MOST_STATES)[:MOST_CHAINS].sum()
+    return sorted(queue[: max(fitting, len(wanted), 1)])
 
 
 def trace_paths(

@@ -1,9 +1,9 @@
 """Measures of the start states, on all of them and on half-samples, from one Gram matrix."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from jax import Array
 from jaxgeom import kernels
 from jaxgeom.analysis.geometry.gaussian import BesideGaussian, clouds, neighbour_distances
 from jaxgeom.analysis.geometry.result import Options
+from jaxgeom.analysis.geometry.summaries import Columns
 from jaxgeom_kernels.arrays import centre, safe_sqrt, valid_rows
 from jaxgeom_kernels.dimension import levina_bickel
 from jaxgeom_kernels.gram import centred_gram, gram
@@ -25,28 +26,42 @@ POINTS_PER_COLUMN = 1.5
 SMALL_SAMPLE = 512
 FEWEST_TO_HALVE = 8
 SMALLER_SAMPLES = 3
-
-
-class Halves(NamedTuple):
-    """One value per half-sample; NaN where a half is too small for the measure."""
-
-    rows: np.ndarray
-    d_mle: np.ndarray
-    d95: np.ndarray
-    silhouette: np.ndarray
-    clusters: np.ndarray
-    d95_by_size: dict[int, float]
+START_MEASURES = ("d_mle", "d95_global", "gl_ratio", "silhouette", "clusters")
+_COLUMNS = ("start_mle", "start_pc1", "start_pc2", "cluster")
 
 
 class StartGeometry(NamedTuple):
-    pointwise_mle: np.ndarray
-    d95: float
-    scores: np.ndarray
-    """Coordinates along the leading principal components."""
-    clustering: kernels.Clustering | None
-    halves: Halves | None
+    """Values are NaN where there are too few states, and for G/L until `with_ratio`."""
+
+    orders: np.ndarray
+    """[draws n]. Each half-sample is the first half of one of them."""
+    whole: dict[str, float]
+    halves: dict[str, np.ndarray]
+    columns: dict[str, np.ndarray]
+    """The values of each start state."""
+    curves: dict[str, dict[str, list[float]]]
     gaussian: dict[str, BesideGaussian | None]
     """The controls of "d_mle" and "silhouette"; empty without controls."""
+
+    @property
+    def n(self) -> int:
+        return self.orders.shape[1]
+
+    @property
+    def padded_halves(self) -> np.ndarray:
+        return self.orders[:, : self.n if self.n <= SMALL_SAMPLE else self.n // 2]
+
+    def with_ratio(self, columns: Columns, rows: np.ndarray) -> "StartGeometry":
+        """With G/L. Local d95 is over all chains of the prompts that those in `rows` stand for."""
+
+        def local(rows: np.ndarray) -> float:
+            values = columns["d95_local"][np.isin(columns["draw"], columns["draw"][rows])]
+            return float(np.nanmedian(values)) if np.isfinite(values).any() else np.nan
+
+        of_halves = [local(rows[order[: self.n // 2]]) for order in self.orders]
+        whole = self.whole | {"gl_ratio": self.whole["d95_global"] / local(rows)}
+        halves = self.halves | {"gl_ratio": self.halves["d95_global"] / of_halves}
+        return self._replace(whole=whole, halves=halves)
 
 
 @jax.jit
@@ -95,46 +110,25 @@ _pointwise = jax.jit(levina_bickel)
 def measure_starts(
     starts: np.ndarray, options: Options, orders: np.ndarray | None = None
 ) -> StartGeometry:
-    """`starts` are two or more finite, distinct states.
-
-    Each half-sample is the first half of one of `orders`, by default random ones for the controls.
-    """
+    """`starts` are finite and distinct. By default the `orders` are random, for the controls."""
     n, d = starts.shape
+    if orders is None:
+        orders = random_orders(n, options.half_samples if options.controls else 0, options.seed)
+    halves = {name: np.full(len(orders), np.nan) for name in START_MEASURES}
+    columns = {name: np.full(n, np.nan) for name in _COLUMNS}
+    found = StartGeometry(orders, dict.fromkeys(START_MEASURES, np.nan), halves, columns, {}, {})
+    if n < 2:
+        return found
     points = jax.device_put(starts)
     matrix = _gram(points) if n <= POINTS_PER_COLUMN * d else None
-    if orders is None:
-        draws = options.half_samples if options.controls else 0
-        orders = random_orders(n, draws, options.seed)
-    padded = orders[:, : n if n <= SMALL_SAMPLE else n // 2]
-
     # Each has steps that use one core, compilation among them, so they run side by side.
     with ThreadPoolExecutor(3) as pool:
-        clusters = pool.submit(_cluster, points, matrix, padded, options)
-        counts = pool.submit(_count, points, matrix, padded, options)
-        dimensions = pool.submit(_mle, points, matrix, orders[:, : n // 2], options.k)
-        gaussian = {"d_mle": gaussian_mle(starts, options)} if options.controls else {}
-        scores, clustering, half_clusterings = clusters.result()
+        jobs = [pool.submit(x, points, matrix, options, found) for x in (_cluster, _count, _mle)]
         if options.controls:
-            gaussian["silhouette"] = gaussian_silhouette(scores, options)
-        d95, half_d95, by_size = counts.result()
-        pointwise, half_mle = dimensions.result()
-    halves = Halves(orders[:, : n // 2], half_mle, half_d95, *half_clusterings, by_size)
-    return StartGeometry(
-        pointwise, d95, scores, clustering, halves if len(orders) else None, gaussian
-    )
-
-
-def local_d95(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> float:
-    """The median over all chains of the prompts that the chains in `rows` stand for."""
-    values = columns["d95_local"][np.isin(columns["draw"], columns["draw"][rows])]
-    return float(np.nanmedian(values)) if np.isfinite(values).any() else np.nan
-
-
-def half_values(halves: Halves, columns: Mapping[str, Any], rows: np.ndarray) -> dict[str, Any]:
-    """Each measure on every half-sample of the start states of the chains in `rows`."""
-    ratios = halves.d95 / [local_d95(columns, rows[half]) for half in halves.rows]
-    found = {"d_mle": halves.d_mle, "d95_global": halves.d95, "gl_ratio": ratios}
-    return found | {"silhouette": halves.silhouette, "clusters": halves.clusters}
+            found.gaussian["d_mle"] = gaussian_mle(starts, options)
+        for job in jobs:
+            job.result()
+    return found
 
 
 def gaussian_mle(starts: np.ndarray, options: Options) -> BesideGaussian | None:
@@ -180,56 +174,55 @@ def random_orders(n: int, draws: int, seed: int) -> np.ndarray:
     """[draws n] permutations; none if n is too small to halve."""
     rng = np.random.default_rng(seed)
     orders = [rng.permutation(n) for _ in range(draws if n >= FEWEST_TO_HALVE else 0)]
-    return np.array(orders, np.int32).reshape(-1, n)
+    return np.array(orders, np.int32).reshape(len(orders), n)
 
 
-def _mle(
-    points: Array, matrix: Array | None, halves: np.ndarray, k: int
-) -> tuple[np.ndarray, np.ndarray]:
-    n = len(points)
-    medians = np.full(len(halves), np.nan)
-    if n <= k:
-        return np.full(n, np.nan), medians
+def _mle(points: Array, matrix: Array | None, options: Options, found: StartGeometry) -> None:
+    if (n := found.n) <= (k := options.k):
+        return
     # A half holds k of this many neighbours for all but about one point in 10⁸.
-    listed = min(n - 1, 4 * k + 24) if len(halves) else k
+    listed = min(n - 1, 4 * k + 24) if len(found.orders) else k
     distances, indices = jax.device_get(_neighbours(points, matrix, listed))
-    for draw, rows in enumerate(halves if n // 2 > k else ()):
+    for draw, rows in enumerate(found.orders[:, : n // 2] if n // 2 > k else ()):
         within = np.where(np.isin(indices[rows], rows), distances[rows], np.nan)
-        medians[draw] = np.nanmedian(_pointwise(np.sort(within)[:, :k]))
-    return np.asarray(_pointwise(distances[:, :k]), float), medians
+        found.halves["d_mle"][draw] = np.nanmedian(_pointwise(np.sort(within)[:, :k]))
+    found.columns["start_mle"][:] = _pointwise(distances[:, :k])
+    found.whole["d_mle"] = float(np.median(found.columns["start_mle"]))
 
 
-def _count(
-    points: Array, matrix: Array | None, samples: np.ndarray, options: Options
-) -> tuple[float, np.ndarray, dict[int, float]]:
-    n = len(points)
+def _count(points: Array, matrix: Array | None, options: Options, found: StartGeometry) -> None:
+    n, samples = found.n, found.padded_halves
 
     def at(size: int, draws: np.ndarray) -> np.ndarray:
         counts = [_subset_d95(points, matrix, rows, size, options.variance) for rows in draws]
         return np.array(counts, float)
 
     if len(samples) and samples.shape[1] == n:
-        whole = float(at(n, np.arange(n, dtype=np.int32)[None])[0])
+        found.whole["d95_global"] = float(at(n, np.arange(n, dtype=np.int32)[None])[0])
     else:
-        whole = float(_d95(points, matrix, options.variance))
-    if not len(samples):
-        return whole, np.empty(0), {}
-    halves = at(n // 2, samples)
-    smaller = {m: float(at(m, samples[:SMALLER_SAMPLES]).mean()) for m in (n // 8, n // 4) if m > 1}
-    return whole, halves, smaller | {n // 2: float(halves.mean()), n: whole}
+        found.whole["d95_global"] = float(_d95(points, matrix, options.variance))
+    if len(samples):
+        found.halves["d95_global"] = halves = at(n // 2, samples)
+        d95 = {m: float(at(m, samples[:SMALLER_SAMPLES]).mean()) for m in (n // 8, n // 4) if m > 1}
+        d95 |= {n // 2: float(halves.mean()), n: found.whole["d95_global"]}
+        found.curves["d95_by_n"] = {"n": list(d95), "d95": list(d95.values())}
 
 
-def _cluster(
-    points: Array, matrix: Array | None, samples: np.ndarray, options: Options
-) -> tuple[np.ndarray, kernels.Clustering | None, tuple[np.ndarray, np.ndarray]]:
-    n = len(points)
-    scores = principal_scores(points, matrix, options)
-    whole = jax.device_get(_best(scores, n, options)) if n > options.most_clusters else None
-    silhouettes, counts = np.full((2, len(samples)), np.nan)
-    for draw, rows in enumerate(samples if n // 2 > options.most_clusters else ()):
-        half = jax.device_get(_best(scores[rows], n // 2, options))
-        silhouettes[draw], counts[draw] = half.silhouette, half.k if half.k > 0 else np.nan
-    return scores, whole, (silhouettes, counts)
+def _cluster(points: Array, matrix: Array | None, options: Options, found: StartGeometry) -> None:
+    n, scores = found.n, principal_scores(points, matrix, options)
+    for name, coordinates in zip(("start_pc1", "start_pc2"), scores.T, strict=False):
+        found.columns[name][:] = coordinates
+    if n > options.most_clusters and (best := _best(scores, n, options)).k > 0:
+        found.whole.update(silhouette=float(best.silhouette), clusters=float(best.k))
+        found.columns["cluster"][:] = best.labels
+        curve = best.silhouettes.tolist()
+        found.curves["silhouette_by_k"] = {"k": [*range(2, len(curve) + 2)], "silhouette": curve}
+    for draw, rows in enumerate(found.padded_halves if n // 2 > options.most_clusters else ()):
+        if (half := _best(scores[rows], n // 2, options)).k > 0:
+            found.halves["silhouette"][draw] = half.silhouette
+            found.halves["clusters"][draw] = half.k
+    if options.controls:
+        found.gaussian["silhouette"] = gaussian_silhouette(scores, options)
 
 
 def principal_scores(points: Array, matrix: Array | None, options: Options) -> np.ndarray:
@@ -240,4 +233,5 @@ def principal_scores(points: Array, matrix: Array | None, options: Options) -> n
 
 
 def _best(scores: np.ndarray, length: int, options: Options) -> kernels.Clustering:
-    return kernels.best_clustering(scores.astype(np.float32), options.most_clusters, length=length)
+    best = kernels.best_clustering(scores.astype(np.float32), options.most_clusters, length=length)
+    return jax.device_get(best)

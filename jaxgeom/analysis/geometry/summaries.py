@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxgeom.analysis.geometry.result import Measure, Options
 from jaxgeom.analysis.geometry.table import ChainMeasure
-from jaxgeom.statistics.intervals import mean_interval, median_interval
+from jaxgeom.statistics.intervals import means, medians, weighted_interval
 from jaxgeom.statistics.verdict import FEWEST_PROMPTS
 
 Columns = Mapping[str, Any]
@@ -26,8 +26,8 @@ def summarised(row: ChainMeasure, columns: Columns, options: Options) -> Measure
     # A bootstrap of a few prompts cannot reach beyond them, so it covers far less than 95%.
     if options.controls and len(np.unique(draws[known])) >= FEWEST_PROMPTS:
         resampled = columns["alignment_influence"] if row.of == "ends" else values
-        interval_of = mean_interval if row.summary == "mean" else median_interval
-        interval = interval_of(resampled, draws, seed=options.seed)
+        statistic = means if row.summary == "mean" else medians
+        interval = weighted_interval(statistic, resampled, groups=draws, seed=options.seed)
     return Measure(float(summary(values[known])), int(known.sum()), excluded, interval=interval)
 
 

@@ -18,13 +18,13 @@ from jaxgeom.analysis.geometry.result import Geometry, Options
 from jaxgeom.analysis.geometry.table import MEASURES, all_rows
 from jaxgeom.analysis.geometry.user import Functions, user_columns, with_columns
 from jaxgeom.analysis.operators.result import OperatorResults
-from jaxgeom.analysis.trajectories import Trajectories
+from jaxgeom.analysis.trajectories import Trajectories, as_trajectories
 from jaxgeom.errors import DamagedFile, JaxgeomError
 from jaxgeom.pipeline.correctness.columns import correctness_of, stage_columns
-from jaxgeom.pipeline.geometry.analyze import geometry_origin
+from jaxgeom.pipeline.correctness.measure import is_apart
+from jaxgeom.pipeline.geometry.analyze import geometry_origin, opened
 from jaxgeom.store.chain_tables import saved_tables
 from jaxgeom.store.endpoints import read_endpoints
-from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.provenance import Standing, saved_origin
 from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run
@@ -35,42 +35,26 @@ Opened = Run | Trajectories | Geometry
 
 def open_source(name: str, source: Source, options: Options, measures: Functions) -> Opened:
     """Everything that can be refused is, before anything is measured."""
-    if isinstance(source, str | Path):
-        if not Path(source).is_dir():
-            return Trajectories.open(source)
-        if Path(source, MANIFEST).exists() or not has_result(source, "geometry"):
-            source = Run(source)
-        else:
-            saved = Geometry.read(source)
-            source = replace(saved, endpoints=read_endpoints(Path(source), saved.endpoints_crc32))
-    if not isinstance(source, Opened):
-        raise JaxgeomError(
-            f"Cannot compare a {type(source).__name__}; give run folders or array files, or wrap "
-            "arrays with Trajectories.from_arrays."
-        )
-    if isinstance(source, Geometry):
-        _require_measured_alike(name, source, options, measures)
-    elif isinstance(source, Run) and (source.is_slice or not len(source)):
-        return Trajectories.from_run(source)  # which refuses an empty one
-    return source
-
-
-def _require_measured_alike(
-    name: str, found: Geometry, options: Options, measures: Functions
-) -> None:
-    """A result has no states from which to take what it lacks."""
-    k, variance = found.options.k, found.options.variance
+    if isinstance(source, str | Path) and is_apart(source):
+        saved = Geometry.read(source)
+        source = replace(saved, endpoints=read_endpoints(Path(source), saved.endpoints_crc32))
+    if not isinstance(source, Geometry):
+        whole, chains = opened(source)
+        return whole if isinstance(whole, Run) else chains
+    # A result has no states from which to take what it lacks.
+    k, variance = source.options.k, source.options.variance
     if (k, variance) != (options.k, options.variance):
         raise JaxgeomError(
             f"{name} was measured with k = {k} and variance {variance}; compare with those, or "
             f"measure it again with {options.k} and {options.variance}."
         )
-    if found.endpoints is None:
+    if source.endpoints is None:
         raise JaxgeomError(f"{name} was read without its chains' ends; give its folder instead.")
-    if missing := [each for each in measures if each not in found.user_measures]:
+    if missing := [each for each in measures if each not in source.user_measures]:
         raise JaxgeomError(
             f"{name} is a result without {missing}; give its states, or add them in `analyze`."
         )
+    return source
 
 
 def read_condition(
@@ -150,7 +134,7 @@ def _geometry(source: Opened, options: Options, measures: Functions) -> Geometry
     """A function that is given is run again, since a saved measure of its name may be another."""
     if isinstance(source, Geometry):
         return source
-    chains = Trajectories.from_run(source) if isinstance(source, Run) else source
+    chains = as_trajectories(source)
     columns = user_columns(chains, measures)
     if isinstance(source, Run) and (saved := saved_geometry(source, options)):
         ends = source.anchors("start"), source.anchors("end")

@@ -30,8 +30,7 @@ def measure_correctness(run: str | Path | Run | Geometry) -> Correctness:
       print(jaxgeom.measure_correctness("runs/demo").to_frame())
     """
     if isinstance(run, str | Path):
-        apart = has_result(run, "geometry") and not Path(run, MANIFEST).exists()
-        run = Geometry.read(run) if apart else Run(run)
+        run = Geometry.read(run) if is_apart(run) else Run(run)
     if isinstance(run, Geometry):
         result = correctness_of(None, {"geometry": run.table}, run.user_measures)
     else:
@@ -43,6 +42,11 @@ def measure_correctness(run: str | Path | Run | Geometry) -> Correctness:
             f"{option('execute_code', True)}, or give arrays their `correct`."
         )
     return result
+
+
+def is_apart(folder: str | Path) -> bool:
+    """Whether it holds a geometry without the run that this is of."""
+    return has_result(folder, "geometry") and not Path(folder, MANIFEST).exists()
 
 
 def save_correctness(run: Run, folder: Path) -> Correctness | None:

@@ -3,16 +3,15 @@
 import zlib
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
-
-import numpy as np
 
 from jaxgeom.analysis.geometry.layers import measure_layers
 from jaxgeom.analysis.geometry.measure import measure_geometry
 from jaxgeom.analysis.geometry.result import Geometry, Options
 from jaxgeom.analysis.geometry.user import Functions, with_columns
-from jaxgeom.analysis.trajectories import Trajectories
+from jaxgeom.analysis.trajectories import Trajectories, as_trajectories
 from jaxgeom.errors import DamagedFile, JaxgeomError, notices, option
 from jaxgeom.pipeline.correctness.columns import correctness_of
 from jaxgeom.pipeline.correctness.measure import save_correctness
@@ -70,17 +69,12 @@ def analyze(
       reach = lambda states: np.linalg.norm(states - states[0], axis=1).max()
       print(jaxgeom.analyze("runs/demo", measures={"reach": reach}))
     """
-    source, chains = _opened(source, lengths)
-
-    def measure(controls: bool) -> Geometry:
-        return measure_geometry(
-            chains, controls, measures=measures, k=k, variance=variance, seed=seed
-        )
-
+    source, chains = opened(source, lengths)
+    take = partial(measure_geometry, chains, measures=measures, k=k, variance=variance, seed=seed)
     run = source if isinstance(source, Run) else None
     if isinstance(source, Trajectories):
         if out is None:
-            return measure(controls)
+            return take(controls)
         if ((folder := Path(out)) / MANIFEST).exists():
             raise JaxgeomError(f"{out} is a run; give these results another {option('out')}.")
     else:
@@ -95,10 +89,12 @@ def analyze(
         if saved and not controls and _CHOSEN(saved.options) == (True, k, variance, seed):
             notices.warning(f"{folder} has this geometry with its controls; keeping them.")
             if not measures:
-                return measure(controls)
+                return take(controls)
             controls, origin = True, replace(origin, options={**origin.options, "controls": True})
-        result = replace(measure(controls), source=given.name)
-        result = with_columns(result, _kept_columns(saved, result))
+        result = replace(take(controls), source=given.name)
+        if saved:
+            kept = [name for name in saved.user_measures if name not in result.table]
+            result = with_columns(result, {name: saved.table[name].to_numpy() for name in kept})
         _save(result, folder, origin)
         save_paths(run or chains, folder, seed=seed, source=given)
         if run and has_layers:
@@ -110,24 +106,18 @@ def analyze(
     return result
 
 
-def _opened(
-    source: str | Path | Run | Trajectories, lengths: str | Path | None
+def opened(
+    source: str | Path | Run | Trajectories, lengths: str | Path | None = None
 ) -> tuple[Path | Run | Trajectories, Trajectories]:
     """The source as a file, a whole run or chains in memory; and its chains."""
     if isinstance(source, str | Path):
         if not Path(source).is_dir():
             return Path(source), Trajectories.open(source, lengths=lengths)
         source = Run(source)
-    if not isinstance(source, Run | Trajectories):
-        raise JaxgeomError(
-            f"Cannot analyze a {type(source).__name__}; wrap arrays with Trajectories.from_arrays."
-        )
+    chains = as_trajectories(source)
     if lengths is not None:
         raise JaxgeomError(f"These chains have their lengths; leave {option('lengths')} out.")
-    if isinstance(source, Trajectories):
-        return source, source
-    chains = Trajectories.from_run(source)
-    return chains if source.is_slice else source, chains
+    return source if isinstance(source, Run) and not source.is_slice else chains, chains
 
 
 def geometry_origin(
@@ -157,13 +147,6 @@ def _saved_geometry(folder: Path, origin: Origin, run: Run | None) -> Geometry |
                     f"{folder / EARLIER}; only those given to `jaxgeom.analyze` are taken anew."
                 )
     return None
-
-
-def _kept_columns(saved: Geometry | None, result: Geometry) -> dict[str, np.ndarray]:
-    """The user's measures of an earlier call that this one has not taken again."""
-    if saved is None:
-        return {}
-    return {x: saved.table[x].to_numpy() for x in saved.user_measures if x not in result.table}
 
 
 def _save(result: Geometry, folder: Path, origin: Origin) -> None:

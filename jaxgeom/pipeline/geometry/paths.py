@@ -40,9 +40,9 @@ def save_paths(
     import pandas as pd
 
     from jaxgeom.analysis.geometry.paths import choose_chains, trace_paths
-    from jaxgeom.analysis.trajectories import Trajectories
+    from jaxgeom.analysis.trajectories import as_trajectories
 
-    chains = Trajectories.from_run(states) if isinstance(states, Run) else states
+    chains = as_trajectories(states)
     names = chains.ids
     if unknown := set(ids) - set(names):
         raise JaxgeomError(

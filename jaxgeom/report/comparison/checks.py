@@ -16,30 +16,21 @@ from jaxgeom.report.blocks import Number, Table, Text
 from jaxgeom.report.correctness import section as stage
 from jaxgeom.report.wording import interval, number
 from jaxgeom.statistics.intervals import Interval
+from jaxgeom.statistics.questions import QUESTIONS
 from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 
 Named = Mapping[str, Condition]
-# name: (column, what is measured, what it is set against, format)
+# Each control's column and format.
 CONTROLS = {
-    "coherence_shuffled": ("Shuffled", "Coherence", "of the same states in shuffled order", ".2f"),
-    "alignment_random_pairs": (
-        "Re-paired",
-        "Alignment",
-        "with starts and ends paired at random",
-        ".3f",
-    ),
-    "alignment_stop_reason": ("Cut off", "Alignment of finished chains", "of cut-off ones", ".2f"),
-    "d95_sample_size": ("Half n", "Global d95", "at half the prompts", ".0f"),
-    "d95_chain_length": (
-        "Half length",
-        "Local d95",
-        "of the same chains at half the length",
-        ".0f",
-    ),
-    "silhouette_gaussian": ("Gaussian", "The silhouette", "of one Gaussian cloud", ".2f"),
-    "d_mle_gaussian": ("Gaussian d_mle", "d_mle", "of one Gaussian cloud", ".1f"),
-    "coherence_loops": ("Loops, coher.", "Coherence in loops", "of the other chains", ".2f"),
-    "alignment_loops": ("Loops, align.", "Alignment in loops", "of the other chains", ".2f"),
+    "coherence_shuffled": ("Shuffled", ".2f"),
+    "alignment_random_pairs": ("Re-paired", ".3f"),
+    "alignment_stop_reason": ("Cut off", ".2f"),
+    "d95_sample_size": ("Half n", ".0f"),
+    "d95_chain_length": ("Half length", ".0f"),
+    "silhouette_gaussian": ("Gaussian", ".2f"),
+    "d_mle_gaussian": ("Gaussian d_mle", ".1f"),
+    "coherence_loops": ("Loops, coher.", ".2f"),
+    "alignment_loops": ("Loops, align.", ".2f"),
 }
 
 
@@ -54,20 +45,20 @@ def reproduced(named: Named) -> str:
     found = [each.geometry.controls for each in named.values()]
     return "".join(
         f"In {count} of {len(named)} condition(s) a control reproduces nearly all of "
-        f"{_inside(what)}: it is about the same as that {control}. "
-        for name, (_, what, control, _) in CONTROLS.items()
+        f"the value: {_inside(QUESTIONS[f'geometry.{name}'])}. "
+        for name in CONTROLS
         if (count := sum(bool(each[name].lead) for each in found if name in each))
     )
 
 
 def controls(named: Named) -> list[Text | Table]:
     cells, tallies = {}, []
-    for name, (column, what, control, spec) in CONTROLS.items():
+    for name, (column, spec) in CONTROLS.items():
         found = [each.geometry.controls.get(name) for each in named.values()]
         if any(values := [_against(each, spec) for each in found]):
             cells[column] = values
         if verdicts := [each.verdict for each in found if each]:
-            tallies.append(_tally(what, f"that {control}", verdicts, len(named), spec))
+            tallies.append(_tally(QUESTIONS[f"geometry.{name}"], verdicts, len(named), spec))
     rows = [*zip(named, *cells.values(), strict=True)]
     caption = "Controls: each result / its control, with * where a difference was found"
     sentences = []
@@ -157,13 +148,13 @@ def _operator_controls(named: Named) -> list[Text | Table]:
     )
     columns = ("Operator", "Cosine", "Mean's", "Probe %", "Over majority", "Over inputs")
     blocks: list[Text | Table] = [Table(caption, ("Condition", *columns), rows, "operators")]
-    for key, what, control in (
-        ("cosine", "The operator's cosine", "the mean"),
-        ("own.majority", "The probe's accuracy", "the majority token"),
-        ("own.inputs", "The probe's accuracy", "a probe on its inputs"),
+    for key, question in (
+        ("cosine", "The operator's cosine against that of the mean"),
+        ("own.majority", "The probe's accuracy against that of the majority token"),
+        ("own.inputs", "The probe's accuracy against that of a probe on its inputs"),
     ):
         verdicts = [end.verdicts.get(key, NO_VERDICT) for end in ends.values()]
-        blocks.append(_tally(what, f"that of {control}", verdicts, len(named), ".3f"))
+        blocks.append(_tally(question, verdicts, len(named), ".3f"))
     sentences = [
         [f"{label}, the {TARGET_TITLES[target]}", sentence]
         for label, each in named.items()
@@ -184,11 +175,11 @@ def _inside(subject: str) -> str:
     return subject[:1].lower() + subject[1:]
 
 
-def _tally(what: str, control: str, verdicts: list[Verdict], conditions: int, spec: str) -> Text:
+def _tally(question: str, verdicts: list[Verdict], conditions: int, spec: str) -> Text:
     """One sentence on all conditions, from the verdicts of those that have one."""
     tested = [each for each in verdicts if each.tested]
     if not tested:
-        return Text(f"There is no verdict on {_inside(what)} against {control} in any condition.")
+        return Text(f"There is no verdict on {_inside(question)} in any condition.")
     counts = Counter(each.brief() for each in tested if each.found)
     parts = [f"{word} in {count}" for word, count in counts.most_common()]
     if bounds := [each.ruled_out for each in tested if not each.found]:
@@ -197,7 +188,7 @@ def _tally(what: str, control: str, verdicts: list[Verdict], conditions: int, sp
         )
     if untested := conditions - len(tested):
         parts.append(f"no verdict in {untested}")
-    return Text(f"{what} against {control}, over {conditions} condition(s): {', '.join(parts)}.")
+    return Text(f"{question}, over {conditions} condition(s): {', '.join(parts)}.")
 
 
 def _best_predictors(

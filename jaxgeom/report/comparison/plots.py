@@ -72,9 +72,8 @@ def _phases(sheet: Sheet) -> Plot:
 
 
 def _d95(sheet: Sheet) -> Plot:
-    levels, changes = (
-        partial(rows, measure="d95_global") for rows in (condition_rows, change_rows)
-    )
+    levels = partial(condition_rows, measure="d95_global")
+    changes = partial(change_rows, measure="d95_global")
     label = f"Change of global d95, % (shaded: ±{INVARIANT_PERCENT}%)"
     charts = (levels, "Global d95", (".0f", ".0f"), False), (changes, label, ("+.1f", "+.1f"), True)
     ours, paper, *below = sheet.bars(*charts[: 2 if sheet.ours.changes else 1])
@@ -246,8 +245,7 @@ def _correctness(sheet: Sheet) -> Plot | None:
         f"{sheet.ours.tasks[task].name}\n{sheet.ours.models[model]}\n": each.correctness
         for (task, model), each in sheet.ours.conditions.items()
     }
-    figure = correctness.figure(results)
-    return Plot("correctness", correctness.CAPTION, figure) if figure else None
+    return next(iter(correctness.plots(results, "correctness")), None)
 
 
 def _learnability(sheet: Sheet) -> Plot | None:

@@ -10,29 +10,19 @@ from jaxgeom.report.wording import ends
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _SERIES: dict[str, tuple[str, float, dict[str, Any]]] = {
     "auroc": ("as it is", -0.18, {"color": PALETTE[-1], "marker": "o", "mfc": "white"}),
     "shown": ("with length held fixed", 0.18, {"color": PALETTE[0], "marker": "o"}),
 }
 _MOST_COLUMNS = 4
-CAPTION = (
-    "AUROC for correctness. To be of use, a measure must beat the baselines and keep its AUROC "
-    "with length held fixed."
-)
 
 
-def plots(result: Correctness) -> list[Plot]:
-    drawn = figure({"": result})
-    return [Plot("auroc", CAPTION, drawn)] if drawn else []
-
-
-def figure(results: Mapping[str, Correctness | None]) -> "Figure | None":
+def plots(results: Mapping[str, Correctness | None], export: str = "auroc") -> list[Plot]:
     """A panel for each result that has an AUROC."""
     tested = {title: result for title, result in results.items() if result and _scored(result)}
     if not tested:
-        return None
+        return []
     stages: dict[str, dict[str, str]] = {}
     for result in tested.values():
         for name, measure in _scored(result).items():
@@ -64,7 +54,11 @@ def figure(results: Mapping[str, Correctness | None]) -> "Figure | None":
     if untested := len(results) - len(tested):
         note += f" Not shown: {untested} condition(s) with too few correct or wrong chains."
     footnote(drawn, note)
-    return drawn
+    caption = (
+        "AUROC for correctness. To be of use, a measure must beat the baselines and keep its AUROC "
+        "with length held fixed."
+    )
+    return [Plot(export, caption, drawn)]
 
 
 def _scored(result: Correctness) -> dict[str, Predictor]:

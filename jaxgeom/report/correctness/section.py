@@ -49,4 +49,4 @@ def row(measure: Predictor) -> list[object]:
     ]
 
 
-SECTION = Section(Correctness, "Does it predict correctness?", tables, plots)
+SECTION = Section(Correctness, "Does it predict correctness?", tables, lambda x: plots({"": x}))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgeom.analysis.geometry.result import Geometry, Paths
+from jaxgeom.analysis.geometry.result import Paths
 from jaxgeom.analysis.geometry.table import all_rows
 from jaxgeom.report.blocks import Table, Text
 from jaxgeom.report.section import Section
@@ -46,21 +46,15 @@ def tables(result: Paths) -> list[Text | Table]:
 
 def rows(result: Paths) -> DataFrame:
     """One row per token: h_t, which predicts it, and the step v_t that reading it causes."""
-    import pandas as pd
-
     if (chains := result.table).empty:
         return chains
-    counts = chains["step"].map(len)
-    columns = {name: np.repeat(chains[name].to_numpy(), counts) for name in ("chain", "id")}
-    columns["position"] = np.concatenate([np.arange(count) for count in counts])
-    for name in ("tokens", "pieces", *_COORDINATES, *_PER_TOKEN):
-        if name in chains:
-            parts = [
-                np.full(count, None) if values is None else values[:count]
-                for values, count in zip(chains[name], counts, strict=True)
-            ]
-            columns[name.removesuffix("s")] = np.concatenate(parts)
-    return pd.DataFrame(columns)
+    counts, series = chains["step"].map(len), ["tokens", "pieces", *_COORDINATES, *_PER_TOKEN]
+    table = chains[["chain", "id"]].loc[chains.index.repeat(counts)]
+    table["position"] = table.groupby(level=0).cumcount()
+    for name, values in chains.filter(series).items():
+        parts = [[None] * n if x is None else x[:n] for x, n in zip(values, counts, strict=True)]
+        table[str(name).removesuffix("s")] = np.concatenate(parts)
+    return table.reset_index(drop=True)
 
 
 def browser(result: Paths, page: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -69,7 +63,14 @@ def browser(result: Paths, page: Mapping[str, Any]) -> dict[str, Any] | None:
     per_chain = {"mean_logprob": "Mean log-probability"} if "mean_logprob" in chains else {}
     labels: dict[str, str] = {}
     if geometry := page.get("geometry"):
-        chains, titles, labels = _with_geometry(chains, geometry)
+        # A user's name could be that of anything else that a chain has in the script.
+        own = {name: f"user {name}" for name in (*geometry.user_measures, *geometry.labels)}
+        measures = all_rows(geometry.user_measures).items()
+        titles = {own.get(k, k): row.title for k, row in measures if k in geometry.table}
+        labels = {own[name]: name for name in geometry.labels}
+        keys = ["example", "sample"] if "example" in chains else ["chain"]
+        table = geometry.table.rename(columns=own)[[*keys, *titles, *labels]]
+        chains = chains.merge(table, how="left", on=keys)
         per_chain |= titles
     per_token = {name: title for name, title in _PER_TOKEN.items() if name in chains}
     digits = {
@@ -91,20 +92,6 @@ def browser(result: Paths, page: Mapping[str, Any]) -> dict[str, Any] | None:
         "perToken": per_token,
         "chains": [packed(chain) for chain in chains.to_dict("records")],
     }
-
-
-def _with_geometry(
-    chains: DataFrame, geometry: Geometry
-) -> tuple[DataFrame, dict[str, str], dict[str, str]]:
-    """The chains with their measures and labels, and the titles of both by column."""
-    # A user's name could be that of anything else that a chain has in the script.
-    own = {name: f"user {name}" for name in (*geometry.user_measures, *geometry.labels)}
-    rows = all_rows(geometry.user_measures).items()
-    titles = {own.get(name, name): row.title for name, row in rows if name in geometry.table}
-    labels = {own[name]: name for name in geometry.labels}
-    keys = ["example", "sample"] if "example" in chains else ["chain"]
-    table = geometry.table.rename(columns=own)[[*keys, *titles, *labels]]
-    return chains.merge(table, how="left", on=keys), titles, labels
 
 
 def _digits(values: np.ndarray) -> int:

@@ -83,15 +83,15 @@ def _alignment(axes: "Axes", result: Geometry) -> None:
     axes.legend()
 
 
-def _bound(axes: "Axes", largest: float, width: int, label: str) -> None:
+def _bound(axes: "Axes", largest: float, width: int) -> None:
     sizes = np.linspace(1, largest, 50)
-    axes.plot(sizes, np.minimum(sizes - 1, width), color=GREY, linestyle=":", label=label)
+    axes.plot(sizes, np.minimum(sizes - 1, width), color=GREY, linestyle=":", label="upper bound")
 
 
 def _global_d95(axes: "Axes", result: Geometry) -> None:
     curve = result.curves["d95_by_n"]
     axes.plot(curve["n"], curve["d95"], marker="o", label="random subsets")
-    _bound(axes, curve["n"][-1], result.width, "upper bound")
+    _bound(axes, curve["n"][-1], result.width)
     axes.set(xlabel="Start states, n", ylabel="Global d95", xlim=(0, None))
     axes.set_ylim(0, 1.5 * np.nanmax(curve["d95"], initial=1))
     axes.legend(loc="lower right")
@@ -104,7 +104,7 @@ def _local_d95(axes: "Axes", result: Geometry) -> None:
         axes.plot(
             curve["states"], curve["d95"], color=ORANGE, marker="o", label="first states, median"
         )
-    _bound(axes, chains["states"].max(), result.width, "upper bound")
+    _bound(axes, chains["states"].max(), result.width)
     axes.set(xlabel="States in the chain", ylabel="Local d95", xlim=(0, None))
     axes.set_ylim(0, 1.3 * chains["d95_local"].max())
     axes.legend(loc="lower right", frameon=True, fontsize=8)

@@ -6,13 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 
 from jaxgeom import Trajectories, kernels
-from jaxgeom.analysis.comparison.chains import START_MEASURES, ConditionChains
+from jaxgeom.analysis.comparison.chains import ConditionChains
 from jaxgeom.analysis.comparison.differences import of_like_paths, of_paths, of_starts
 from jaxgeom.analysis.comparison.learnability import cosine_verdict, learnability
 from jaxgeom.analysis.comparison.matching import match
 from jaxgeom.analysis.comparison.result import LEARNABILITY_MEASURES
 from jaxgeom.analysis.geometry.chains import measure_chains
 from jaxgeom.analysis.geometry.result import Options
+from jaxgeom.analysis.geometry.starts import START_MEASURES
 from jaxgeom.analysis.geometry.table import all_rows
 from jaxgeom.statistics.intervals import Interval
 from tests.calibration import data

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxgeom.analysis.geometry import controls, starts
 from jaxgeom.analysis.geometry.chains import measure_chains
-from jaxgeom.analysis.geometry.measure import chain_columns, chain_controls
+from jaxgeom.analysis.geometry.measure import chain_columns
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.analysis.trajectories import Trajectories
 from tests.calibration.data import marked, noise, real_chains
@@ -29,7 +29,7 @@ def _of_chains(states, flags, prompts=None):
     reasons = np.where(flags, "length", "stop")
     chains = Trajectories.from_arrays(states, prompts=prompts, stop_reasons=reasons)
     columns, moves = chain_columns(chains, measure_chains(chains, OPTIONS))
-    found = chain_controls(columns | {"looping": flags}, moves, OPTIONS.seed)
+    found = controls.chain_controls(columns | {"looping": flags}, moves, OPTIONS.seed)
     return [control.verdict for control in found.values()]
 
 
@@ -108,7 +108,7 @@ def _sample_size(rng, variances):
     points = noise(rng, 24, len(variances)) * np.sqrt(variances, dtype=np.float32) @ axes
     orders = starts.random_orders(24, OPTIONS.half_samples, OPTIONS.seed)
     found = starts.measure_starts(points, Options(controls=False, most_clusters=24), orders)
-    return [controls.sample_size(found.d95, 24, found.halves).verdict]
+    return [controls.sample_size(found).verdict]
 
 
 def _gaussian(rng, count, width, anisotropic=False):
