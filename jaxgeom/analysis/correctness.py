@@ -229,12 +229,10 @@ def _shuffled_grades(
 
     The correct chains' centred ranks in their strata add up to the pairs that they win beyond half.
     """
-    if not measures:
-        return {}
-    ranks = np.column_stack(list(measures.values()))
-    for rows in (strata == stratum for stratum in np.unique(strata)):
-        middle = (np.isfinite(ranks[rows]).sum(0) + 1) / 2
-        ranks[rows] = np.nan_to_num(ranked(ranks[rows]) - middle)
+    import pandas as pd
+
+    groups = pd.DataFrame(dict(measures), range(len(strata)), dtype=float).groupby(strata)
+    ranks = np.nan_to_num((groups.rank() - groups.rank(ascending=False)) / 2)
     batches = range(max(RESAMPLES, _SHUFFLES_PER_MEASURE * len(measures)) // _BATCH)
     null = np.concatenate(
         [permuted_labels(correct, prompts, draws=_BATCH, seed=seed) @ ranks for seed in batches]

@@ -53,9 +53,9 @@ def of_starts(matching: Matching) -> dict[str, Difference]:
     first, second = (side.start_values(rows) for side, rows in matching.each())
     are_same = are_same_states(*(side.starts[rows] for side, rows in matching.each()))
     n, found = matching.rows.shape[1], {}
-    test: Evidence | Verdict | None
     for name in START_MEASURES:
-        a, b, test = first.whole[name], second.whole[name], None
+        a, b = first.whole[name], second.whole[name]
+        test: Evidence | Verdict | None = None
         levels = Difference(a, b, b - a, n, marks=_DIMENSION_FLAGS.get(name, "PU"))
         if are_same:
             reason = "both sides have the same start states"

@@ -127,9 +127,7 @@ def _orders(cells: Sequence[tuple[str, str]], seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
     tasks, models = (Counter(names) for names in zip(*cells, strict=True))
     linked = [(task if tasks[task] + models[model] > 2 else "", model) for task, model in cells]
-    rows, columns = (
-        np.unique(names, return_inverse=True)[1] for names in zip(*linked, strict=True)
-    )
+    rows, columns = (np.unique(names, return_inverse=True)[1] for names in np.transpose(linked))
     grid = np.full((rows.max() + 1, columns.max() + 1), -1)
     grid[rows, columns] = np.arange(len(cells))
 

@@ -86,7 +86,6 @@ def _measure_chain(
     values |= {
         "coherence_shuffled": shuffled.mean(),
         "coherence_implied": kernels.implied_coherence(values["autocorrelation_1"], lag2),
-        "autocorrelation_2": lag2,
     }
     first = (
         matrix[:corner, :corner]

@@ -215,7 +215,7 @@ def one_gaussian(measure: str, found: BesideGaussian | None, fewest: int) -> Con
     return _tested(name, evidence, *sides, spec, source="One Gaussian cloud")
 
 
-def loop_notes(columns: Columns) -> list[str]:
+def _loop_notes(columns: Columns) -> list[str]:
     """How many chains loop, and what the measures of a chain are without them."""
     looping = columns["looping"]
     if not looping.any():
@@ -233,9 +233,9 @@ def loop_notes(columns: Columns) -> list[str]:
     return [f"{note} Without them, {' and '.join(others)}." if others else note]
 
 
-def limit_notes(result: Geometry, given_prompts: int) -> list[str]:
-    """Warnings for numbers that the amount of data or the search, not the model, may have set."""
-    notes = []
+def notes_on(result: Geometry, given_prompts: int) -> list[str]:
+    """Where loops, copies, the amount of data or the search may have set a number."""
+    notes = _loop_notes(result.table)
     if result.prompts != given_prompts:
         notes.append(
             f"The {result.chains:,} chains count as {result.prompts:,} in intervals and tests. "

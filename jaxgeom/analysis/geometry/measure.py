@@ -110,12 +110,12 @@ def measure_geometry(
         chains=len(chains),
         prompts=int(columns["draw"].max()) + 1,
         width=chains.width,
-        notes=(*chains.notes, *checks.loop_notes(columns)),
+        notes=(),
         options=options,
         table=table,
         endpoints=(passed.starts, passed.ends),
     )
-    notes = (*result.notes, *checks.limit_notes(result, prompts))
+    notes = (*chains.notes, *checks.notes_on(result, prompts))
     return with_columns(replace(result, notes=notes), own)
 
 

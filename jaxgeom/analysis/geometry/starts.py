@@ -40,16 +40,12 @@ class StartGeometry(NamedTuple):
     columns: dict[str, np.ndarray]
     """The values of each start state."""
     curves: dict[str, dict[str, list[float]]]
-    gaussian: dict[str, BesideGaussian | None]
-    """The controls of "d_mle" and "silhouette"; empty without controls."""
+    gaussian: dict[str, BesideGaussian]
+    """The controls of "d_mle" and "silhouette"; empty without controls, or with too few states."""
 
     @property
     def n(self) -> int:
         return self.orders.shape[1]
-
-    @property
-    def padded_halves(self) -> np.ndarray:
-        return self.orders[:, : self.n if self.n <= SMALL_SAMPLE else self.n // 2]
 
     def with_ratio(self, columns: Columns, rows: np.ndarray) -> "StartGeometry":
         """With G/L. Local d95 is over all chains of the prompts that those in `rows` stand for."""
@@ -62,6 +58,10 @@ class StartGeometry(NamedTuple):
         whole = self.whole | {"gl_ratio": self.whole["d95_global"] / local(rows)}
         halves = self.halves | {"gl_ratio": self.halves["d95_global"] / of_halves}
         return self._replace(whole=whole, halves=halves)
+
+
+def _padded_half(n: int) -> int:
+    return n if n <= SMALL_SAMPLE else n // 2
 
 
 @jax.jit
@@ -124,17 +124,15 @@ def measure_starts(
     # Each has steps that use one core, compilation among them, so they run side by side.
     with ThreadPoolExecutor(3) as pool:
         jobs = [pool.submit(x, points, matrix, options, found) for x in (_cluster, _count, _mle)]
-        if options.controls:
+        if options.controls and n > options.k:
             found.gaussian["d_mle"] = gaussian_mle(starts, options)
         for job in jobs:
             job.result()
     return found
 
 
-def gaussian_mle(starts: np.ndarray, options: Options) -> BesideGaussian | None:
+def gaussian_mle(starts: np.ndarray, options: Options) -> BesideGaussian:
     """Of at most `SMALL_SAMPLE` start states, since a cloud costs the cube of its size."""
-    if len(starts) <= options.k:
-        return None
 
     def measure(points: np.ndarray) -> float:
         return float(np.median(_pointwise(neighbour_distances(points, options.k))))
@@ -142,15 +140,13 @@ def gaussian_mle(starts: np.ndarray, options: Options) -> BesideGaussian | None:
     return _beside_gaussian(measure, starts, max(SMALL_SAMPLE, options.k + 1), options)
 
 
-def gaussian_silhouette(scores: np.ndarray, options: Options) -> BesideGaussian | None:
+def gaussian_silhouette(scores: np.ndarray, options: Options) -> BesideGaussian:
     """Of all of a small sample, and half of a large one: shapes that are compiled already."""
-    if (n := len(scores)) <= options.most_clusters:
-        return None
 
     def measure(points: np.ndarray) -> float:
         return float(_best(points, len(points), options).silhouette)
 
-    return _beside_gaussian(measure, scores, n if n <= SMALL_SAMPLE else n // 2, options)
+    return _beside_gaussian(measure, scores, _padded_half(len(scores)), options)
 
 
 def _beside_gaussian(
@@ -191,7 +187,7 @@ def _mle(points: Array, matrix: Array | None, options: Options, found: StartGeom
 
 
 def _count(points: Array, matrix: Array | None, options: Options, found: StartGeometry) -> None:
-    n, samples = found.n, found.padded_halves
+    n, samples = found.n, found.orders[:, : _padded_half(found.n)]
 
     def at(size: int, draws: np.ndarray) -> np.ndarray:
         counts = [_subset_d95(points, matrix, rows, size, options.variance) for rows in draws]
@@ -217,11 +213,11 @@ def _cluster(points: Array, matrix: Array | None, options: Options, found: Start
         found.columns["cluster"][:] = best.labels
         curve = best.silhouettes.tolist()
         found.curves["silhouette_by_k"] = {"k": [*range(2, len(curve) + 2)], "silhouette": curve}
-    for draw, rows in enumerate(found.padded_halves if n // 2 > options.most_clusters else ()):
-        if (half := _best(scores[rows], n // 2, options)).k > 0:
+    for draw, rows in enumerate(found.orders if n // 2 > options.most_clusters else ()):
+        if (half := _best(scores[rows[: _padded_half(n)]], n // 2, options)).k > 0:
             found.halves["silhouette"][draw] = half.silhouette
             found.halves["clusters"][draw] = half.k
-    if options.controls:
+    if options.controls and n > options.most_clusters:
         found.gaussian["silhouette"] = gaussian_silhouette(scores, options)
 
 

@@ -144,7 +144,10 @@ RESERVED = {
     *("alignment_finished", "alignment_cut", "alignment_no_loop", "coherence_no_loop"),
     "d95_local_equal_length",
 }
-"""The names of jaxgeom's own columns and measures, which a user's cannot take."""
+"""The names of jaxgeom's own columns and measures, which a user's cannot take.
+
+Older tables have `autocorrelation_2`.
+"""
 
 
 def all_rows(user_measures: Iterable[str]) -> dict[str, ChainMeasure]:

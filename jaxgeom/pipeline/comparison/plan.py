@@ -16,6 +16,7 @@ from jaxgeom.pipeline.collection.settings import Collection
 _HOSTS = ("coordinator", "hosts", "host_index")
 _NOT_IN_A_FILE = ("model", "execute_code", *_HOSTS)
 _TYPES = {k: hint for k, hint in get_type_hints(Collection).items() if k not in _NOT_IN_A_FILE}
+_OF_A_TASK = {name: hint for name, hint in _TYPES.items() if name != "mesh"}
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,7 @@ class StudyPlan:
             )
         _check(shared, _TYPES, str(path))
         for name, options in tasks.items():
-            _check(
-                options, {k: x for k, x in _TYPES.items() if k != "mesh"}, f"{path}, [tasks.{name}]"
-            )
+            _check(options, _OF_A_TASK, f"{path}, [tasks.{name}]")
         return cls(path.stem, models, {name: shared | x for name, x in tasks.items()}, operators)
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
