@@ -45,8 +45,9 @@ def reproduced(named: Named) -> str:
     found = [each.geometry.controls for each in named.values()]
     return "".join(
         f"In {count} of {len(named)} condition(s) a control reproduces nearly all of "
-        f"the value: {_inside(QUESTIONS[f'geometry.{name}'])}. "
+        f"{_inside(what)}: it is about the same as that of {control}. "
         for name in CONTROLS
+        for what, control in [QUESTIONS[f"geometry.{name}"].split(" against ")]
         if (count := sum(bool(each[name].lead) for each in found if name in each))
     )
 

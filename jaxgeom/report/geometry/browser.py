@@ -52,7 +52,8 @@ def rows(result: Paths) -> DataFrame:
     table = chains[["chain", "id"]].loc[chains.index.repeat(counts)]
     table["position"] = table.groupby(level=0).cumcount()
     for name, values in chains.filter(series).items():
-        parts = [[None] * n if x is None else x[:n] for x, n in zip(values, counts, strict=True)]
+        pairs = zip(values, counts, strict=True)
+        parts = [np.full(count, None) if x is None else x[:count] for x, count in pairs]
         table[str(name).removesuffix("s")] = np.concatenate(parts)
     return table.reset_index(drop=True)
 
