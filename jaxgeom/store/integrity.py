@@ -14,6 +14,8 @@ import numpy as np
 
 from jaxgeom.errors import JaxgeomError
 
+FORMAT_VERSION = 2
+"""Of manifests, with their shards, and of results. Checkpoints and diagrams have their own."""
 _CHECKSUM = "crc32"
 # What NumPy and zipfile raise for a damaged file. An array's header is parsed as Python.
 ARRAY_DAMAGE = (

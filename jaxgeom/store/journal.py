@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxgeom.store.files import write_json
-from jaxgeom.store.integrity import sealed, unsealed
-from jaxgeom.store.manifest import FORMAT_VERSION, MANIFEST, read_manifest, require_same_run
+from jaxgeom.store.integrity import FORMAT_VERSION, sealed, unsealed
+from jaxgeom.store.manifest import MANIFEST, read_manifest, require_same_run
 
 
 def journal_identity(folder: Path) -> dict[str, Any]:

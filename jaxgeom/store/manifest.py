@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxgeom.errors import JaxgeomError, option
-from jaxgeom.store.integrity import refuse_newer
+from jaxgeom.store.integrity import FORMAT_VERSION, refuse_newer
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 # What every reader takes for granted in an identity.
 _IDENTITY = {"model", "revision", "dtype", "task", "delimiter", "examples", "samples", "seed"}

@@ -5,11 +5,10 @@ import os
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from jaxgeom import __version__
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.run import Run
@@ -49,11 +48,6 @@ class Input:
         return self.place == other.place if self.place and other.place else self.name == other.name
 
 
-@cache
-def _version() -> str:
-    return version("jaxgeom")
-
-
 @dataclass(frozen=True)
 class Origin:
     """Equal origins give the same result.
@@ -67,7 +61,7 @@ class Origin:
     inputs: tuple[Input, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     results_crc32: Mapping[str, int] = field(default_factory=dict)
-    version: str | None = field(default_factory=_version)
+    version: str | None = __version__
 
     def saved_in(self, folder: Path) -> dict[str, Any]:
         """Places are relative to the folder, so that both can move."""

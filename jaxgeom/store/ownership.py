@@ -13,7 +13,7 @@ from zipfile import ZipFile, is_zipfile
 
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.store.files import is_partial
-from jaxgeom.store.integrity import ARRAY_DAMAGE
+from jaxgeom.store.integrity import ARRAY_DAMAGE, FORMAT_VERSION
 
 MARK = "written_by_jaxgeom"
 """In a table's metadata, and among the names of an archive's arrays."""
@@ -98,7 +98,7 @@ def _is_result(path: Path) -> bool:
         start = content.rstrip(b"\0")[: len(_RESULT_START)]
         return _RESULT_START.startswith(start) or b'\n  "crc32": ' in content[-30:]
     if isinstance(version := record.get("format_version"), int):
-        return "crc32" in record or version > 1
+        return "crc32" in record or version > FORMAT_VERSION
     return path.stem in _UNSEALED_KEYS and record.keys() >= _UNSEALED_KEYS[path.stem]
 
 

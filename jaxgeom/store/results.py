@@ -12,7 +12,7 @@ from jaxgeom.errors import DamagedFile, JaxgeomError
 from jaxgeom.stages import STAGES
 from jaxgeom.store.earlier import keep_earlier
 from jaxgeom.store.files import as_json, atomic_write
-from jaxgeom.store.integrity import refuse_newer, sealed, unsealed
+from jaxgeom.store.integrity import FORMAT_VERSION, refuse_newer, sealed, unsealed
 from jaxgeom.store.origin import Origin
 from jaxgeom.store.ownership import MARK, is_foreign, refuse_foreign
 from jaxgeom.store.records import plain
@@ -20,7 +20,6 @@ from jaxgeom.store.records import plain
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
 _TABLE_CHECKSUM = "table_crc32"
 _ORIGIN = "origin"
 

@@ -15,7 +15,8 @@ from jaxgeom.stages import STAGES
 from jaxgeom.store.chain import Chain
 from jaxgeom.store.earlier import EARLIER
 from jaxgeom.store.files import is_partial, remove, require_space, write_json, writing_to
-from jaxgeom.store.manifest import FORMAT_VERSION, MANIFEST, read_manifest, require_same_run
+from jaxgeom.store.integrity import FORMAT_VERSION
+from jaxgeom.store.manifest import MANIFEST, read_manifest, require_same_run
 from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.shard import write_shard
@@ -59,7 +60,7 @@ class RunWriter:
     def __init__(self, folder: Path, identity: Mapping[str, Any]) -> None:
         self.folder = folder
         self.done: set[tuple[int, int]] = set()
-        self._manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "invocations": []}
+        self._manifest: dict[str, Any] = {"invocations": []}
         results = [stage for stage in STAGES.values() if has_result(folder, stage.name)]
         if (folder / MANIFEST).exists():
             read_manifest(folder)
@@ -79,7 +80,7 @@ class RunWriter:
 
     def begin(self, description: Mapping[str, Any], invocation: Mapping[str, Any]) -> None:
         """Save the manifest, with the settings of this start that may change at the next."""
-        self._manifest = {**description, **self._manifest}
+        self._manifest = {**description, **self._manifest, "format_version": FORMAT_VERSION}
         self._manifest["invocations"].append(dict(invocation))
         write_json(self.folder / MANIFEST, self._manifest)
 

@@ -216,9 +216,9 @@ def test_a_newer_format_is_refused_and_kept(history, name, file):
     folder = whole.copy(whole.end)
     newer = list(folder.glob(file))
     for path in newer:
-        path.write_text('{"format_version": 2}')
+        path.write_text('{"format_version": 99}')
     assert "upgrade jaxgeom" in execute(name, folder).code
-    assert {path.read_text() for path in newer} == {'{"format_version": 2}'}
+    assert {path.read_text() for path in newer} == {'{"format_version": 99}'}
 
 
 @pytest.mark.parametrize(

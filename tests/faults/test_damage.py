@@ -88,9 +88,9 @@ def test_a_table_is_never_shown_with_another_result(tmp_path):
 def test_a_result_without_a_version_opens_and_a_newer_one_does_not(tmp_path):
     (tmp_path / "results").mkdir()
     (tmp_path / "results/old.json").write_text('{"x": 1}')
-    (tmp_path / "results/new.json").write_text('{"format_version": 2, "crc32": "of another kind"}')
+    (tmp_path / "results/new.json").write_text('{"format_version": 99, "crc32": "of another kind"}')
     assert read_result(tmp_path, "old") == {"x": 1}
-    with pytest.raises(JaxgeomError, match=r"new\.json has format version 2.*upgrade"):
+    with pytest.raises(JaxgeomError, match=r"new\.json has format version 99.*upgrade"):
         read_result(tmp_path, "new")
 
 

@@ -82,4 +82,4 @@ def test_a_newer_format_and_a_folder_without_a_run_are_refused(make_run, tmp_pat
 
 def test_results_are_strict_json(tmp_path):
     write_result(tmp_path, "stage", {"values": np.array([1.5, np.nan]), "n": np.int64(2)})
-    assert read_result(tmp_path, "stage") == {"format_version": 1, "values": [1.5, None], "n": 2}
+    assert read_result(tmp_path, "stage") == {"format_version": 2, "values": [1.5, None], "n": 2}
