@@ -8,6 +8,7 @@ from jaxgeom.stages import STAGES
 from jaxgeom.store import results
 from jaxgeom.store.origin import Origin
 from jaxgeom.store.records import typed, unsaved
+from jaxgeom.store.run import Run
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -31,7 +32,7 @@ class Result:
     table: DataFrame = unsaved()
 
     @classmethod
-    def read(cls, folder: str | Path) -> Self:
+    def read(cls, folder: str | Path | Run) -> Self:
         """The result that was saved in `folder`, by this version or an earlier one.
 
         Args:
@@ -43,6 +44,7 @@ class Result:
         Example:
           geometry = jaxgeom.Geometry.read("runs/demo")
         """
+        folder = Path(folder)
         saved, table = results.read_result(folder, cls.stage), None
         if results.has_table(folder, cls.stage):
             table = results.read_per_example(folder, cls.stage)

@@ -20,7 +20,7 @@ from jaxgeom.store.run import Run
 _PAGES = ("report.html", "jaxgeom-report.html")  # the second, where the first is the user's own
 
 
-def write_report(folder: str | Path, figures: Literal["pdf", "svg"] = "svg") -> Path:
+def write_report(folder: str | Path | Run, figures: Literal["pdf", "svg"] = "svg") -> Path:
     """Write one self-contained report.html with every current stage that the folder holds.
 
     Its figures also go to exports/figures, as PNG and as vector files, and its tables to

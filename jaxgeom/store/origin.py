@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from jaxgeom import __version__
-from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.run import Run
 
@@ -27,19 +26,15 @@ class Input:
 
     @classmethod
     def of(cls, source: Run | str | Path) -> Self:
-        if not isinstance(source, Run) and Path(source, MANIFEST).exists():
-            source = Run.open(source)
-        if not isinstance(source, Run):
+        path = Path(source).resolve()
+        if not (path / MANIFEST).exists():
             # Its size and time stand for its content, which may be too large to read twice.
-            path = Path(source).resolve()
             stamp = checksum_of([path.stat().st_size, path.stat().st_mtime_ns])
             return cls("file", path.name, path, content_crc32=stamp)
-        if source.is_slice:
-            raise JaxgeomError("A slice of a run has no folder for results; give the whole run.")
-        path, records = source.path.resolve(), source.records
-        chains = [[r.example, r.sample, r.prompt_hash] for r in records], source.checksums
-        grades = [[r.answer, r.answer_forced, r.correct] for r in records]
-        return cls("run", path.name, path, len(source), checksum_of(chains), checksum_of(grades))
+        run = source if isinstance(source, Run) else Run(source)
+        chains = [[r.example, r.sample, r.prompt_hash] for r in run.records], run.checksums
+        grades = [[r.answer, r.answer_forced, r.correct] for r in run.records]
+        return cls("run", path.name, path, len(run), checksum_of(chains), checksum_of(grades))
 
     def is_same_source(self, other: "Input") -> bool:
         """Whether they are one run or file, which may have grown, changed or moved since."""

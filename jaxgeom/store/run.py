@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self, overload
+from typing import TYPE_CHECKING, NamedTuple, Self, get_args, overload
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Run:
     """The committed chains of a run, in input order. States are read when they are asked for.
 
     `run[i]` is a `Chain`. `run[a:b]` is a run of those chains, which can be measured like the
-    whole, but has no folder to save results in.
+    whole, but has no folder to save results in. A whole run can be given wherever its folder can.
 
     Args:
       path: the folder that `collect` wrote.
@@ -66,7 +66,7 @@ class Run:
 
     is_slice = False
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: "str | Path | Run") -> None:
         self.path = path = Path(path)
         self.manifest = read_manifest(path)
         self._shards = [Shard(shard) for shard in shard_paths(path)]
@@ -90,6 +90,11 @@ class Run:
           The chains that it holds now.
         """
         return cls(path)
+
+    def __fspath__(self) -> str:
+        if self.is_slice:
+            raise JaxgeomError("A slice of a run has no folder for results; give the whole run.")
+        return str(self.path)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -155,6 +160,8 @@ class Run:
         Returns:
           [n d] in float32, with NaN where a chain has no such state.
         """
+        if name not in get_args(Anchor):
+            raise JaxgeomError(f"There is no anchor {name!r}; choose from {get_args(Anchor)}.")
         stored = {shard: shard.anchors(name) for shard in self._shards}
         rows = [stored[shard][row] for shard, row in self._places]
         return np.array(rows, np.float32).reshape(len(self), self.width)

@@ -11,12 +11,12 @@ from jaxgeom.analysis.energy.embedding import embed_chains
 from jaxgeom.analysis.energy.options import EnergyOptions
 from jaxgeom.analysis.energy.paper import majority_rate
 from jaxgeom.analysis.energy.result import ClassifierResult, FineTuning
-from jaxgeom.chains.sources import ChainSource, load_chains
+from jaxgeom.chains.sources import ChainSource
 from jaxgeom.chains.splitting import Split
 from jaxgeom.chains.text import TextChains
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.pipeline.energy.measure import input_of, run_and_folder
+from jaxgeom.pipeline.energy.measure import open_chains
 from jaxgeom.recipe import FINE_TUNING, Recipe
 from jaxgeom.statistics.auroc import auroc_interval
 from jaxgeom.store.earlier import keep_earlier
@@ -61,8 +61,7 @@ def train_classifier(
 
     if not 0 <= seed < 2**31:
         raise JaxgeomError(f"The seed is {seed}; give a number from 0 to {2**31 - 1}.")
-    run, folder = run_and_folder(source, out)
-    loaded = load_chains(run or source, split=split, limit=limit)
+    _, folder, loaded, given = open_chains(source, out, EnergyOptions(split=split, limit=limit))
     chains = TextChains([chain for chain in loaded if chain.label is not None], loaded.source)
     if not len(chains):
         raise JaxgeomError(f"No chain in {loaded.source} has a label; add a column 'label'.")
@@ -71,7 +70,7 @@ def train_classifier(
     checkpoint = Checkpoint.open(model or DEFAULT_ENCODER)
     choices = asdict(recipe)
     choices.update(revision=checkpoint.revision, seed=seed, split=split)
-    origin = Origin((input_of(run or source, chains),), choices | {"limit": limit})
+    origin = Origin((given,), choices | {"limit": limit})
     with claim(folder, ["classifier"], origin):
         if saved_origin(folder, "classifier") not in (None, origin):
             keep_earlier(folder, "classifier")

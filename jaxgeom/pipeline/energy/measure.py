@@ -15,7 +15,6 @@ from jaxgeom.chains.text import TextChains
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.options import takes
 from jaxgeom.pipeline.correctness.measure import save_correctness
-from jaxgeom.store.manifest import refuse_another_run
 from jaxgeom.store.origin import Input, Origin, checksum_of
 from jaxgeom.store.provenance import claim
 from jaxgeom.store.records import plain
@@ -47,13 +46,12 @@ def energy(
       jaxgeom.energy("chains.jsonl", "runs/chains", goal="question")
       jaxgeom.write_report("runs/chains")
     """
-    run, folder = run_and_folder(source, out)
-    chains = load_chains(run or source, split=options.split, limit=options.limit)
+    run, folder, chains, given = open_chains(source, out, options)
     model = options.model
     named = replace(
         options, model=model.checkpoint.name if isinstance(model, TextEncoder) else model
     )
-    origin = Origin((input_of(run or source, chains),), plain(named))
+    origin = Origin((given,), plain(named))
     console = Console(stderr=True)
     progress = Progress(console=console, transient=True, disable=not console.is_terminal)
     bar = progress.add_task("Embedding", total=None)
@@ -74,22 +72,18 @@ def energy(
     return result
 
 
-def run_and_folder(source: ChainSource, out: str | Path | None) -> tuple[Run | None, Path]:
-    """The run, if the source is one, and where the results go."""
-    if isinstance(source, str | Path) and Path(source).is_dir():
-        source = Run.open(source)
-    if isinstance(source, Run):
-        refuse_another_run(Path(out or source.path), source.path)
-        return source, Path(out or source.path)
-    if out is None:
+def open_chains(
+    source: ChainSource, out: str | Path | None, options: EnergyOptions
+) -> tuple[Run | None, Path, TextChains, Input]:
+    """The run, if the source is a whole one; where results go; the chains; and their record."""
+    stored = not source.is_slice if isinstance(source, Run) else isinstance(source, str | Path)
+    path = Path(source) if stored else None  # type: ignore[arg-type]
+    run = Run(path) if path and path.is_dir() else None
+    if not (folder := out if out or run is None else path):
         raise JaxgeomError(
             f"{source_name(source)} is not a run folder; say where the results go with "
             f"{option('out')}."
         )
-    return None, Path(out)
-
-
-def input_of(source: ChainSource, chains: TextChains) -> Input:
-    if isinstance(source, Run | str | Path):
-        return Input.of(source)
-    return Input("memory", chains.source, content_crc32=checksum_of(list(chains)))
+    chains = load_chains(run or source, split=options.split, limit=options.limit)
+    held = Input("memory", chains.source, content_crc32=checksum_of(list(chains)))
+    return run, Path(folder), chains, Input.of(run or path) if path else held

@@ -74,7 +74,7 @@ def train_operators(
     targets = tuple(dict.fromkeys(targets))
     options = Options(tuple(kinds), seeds, recipe, equal_parameters, targets=targets)
     mesh = mesh if isinstance(mesh, Mesh) else make_mesh(*mesh_shape(mesh) or ())
-    run = run if isinstance(run, Run) else Run.open(run)
+    run = Run(run)
     origin = Origin((Input.of(run),), plain(options))
     endpoints = {target: Endpoints.from_run(run, target) for target in TARGETS}
     data = fingerprint([vars(each) for each in endpoints.values()])

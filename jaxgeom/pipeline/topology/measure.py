@@ -55,7 +55,7 @@ def measure_topology(
       print(result.means["total_persistence"], result.table.persistence_gain.max())
     """
     use_compilation_cache()
-    run = run if isinstance(run, Run) else Run.open(run)
+    run = Run(run)
     about, origin = run.about, Origin((Input.of(run),), plain(options))
     settings = Collection(model or about.model, dtype=about.dtype, device_memory=device_memory)
     with claim(run.path, WRITES, origin), DiagramRecorder(run.path, options) as recorder:

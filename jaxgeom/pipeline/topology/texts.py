@@ -139,6 +139,7 @@ def guided_generate(
 
 
 def _several(texts: Sequence[Any]) -> Sequence[Any]:
-    if isinstance(texts, str) or not len(texts):
-        raise JaxgeomError("Give a list of one or more texts, such as [text].")
+    is_table = hasattr(texts, "columns") or hasattr(texts, "column_names")
+    if isinstance(texts, str | dict) or is_table or not len(texts):
+        raise JaxgeomError("Give a list of one or more texts, such as [text] or a table's column.")
     return texts
