@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 from experiments.presets import PRESETS
 from jaxgeom.cli import options
 from jaxgeom.cli.app import new_app, run_app
+from jaxgeom.cli.terminal import show
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.options import entries
 from jaxgeom.pipeline.collection.settings import Collection
@@ -24,7 +25,7 @@ app = new_app()
 
 
 @app.command(no_args_is_help=True)
-@options.with_options(Collection, defaults=False)
+@options.with_options(Collection, defaults=object())
 def run(
     context: Context,
     preset: Annotated[str | None, Argument(metavar="PRESET", help="See --list.")] = None,
@@ -84,7 +85,6 @@ def _study(
     plan = plan.with_options(given)
     runs = {folder / name: settings for name, settings in plan.collections().items()}
     if not options.planned_only(runs, dry_run):
-        from jaxgeom.cli.terminal import show
         from jaxgeom.pipeline.comparison.study import run_study
 
         run_study(plan, folder)

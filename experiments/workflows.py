@@ -7,6 +7,7 @@ from typing import Any
 
 import jaxgeom
 from jaxgeom.analysis.topology.options import GuideOptions, TopologyOptions
+from jaxgeom.cli.terminal import show
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.stages import RUN_STAGES
@@ -35,16 +36,14 @@ def geometry_experiment(collection: Collection, out: Path) -> None:
     """Trajectories, their geometry and the endpoint operators."""
     from jaxgeom.engine import hosts
     from jaxgeom.pipeline.collection.collect import collect_run
-    from jaxgeom.store.provenance import require_room_for
+    from jaxgeom.store.provenance import claim, require_room_for
 
-    require_room_for(out, (*RUN_STAGES, "operators"))
-    collect_run(collection, out)  # first, so that a refusal does not wait for the imports below
+    require_room_for(out, stages := (*RUN_STAGES, "operators"))
+    collect_run(collection, out)  # first, so that a refusal does not wait for analysis to load
     if not hosts.is_first():
         return
 
-    from jaxgeom.store.writer import sole_writer
-
-    with sole_writer(out):
+    with claim(out, stages):
         jaxgeom.analyze(out)
         if collection.coordinator:
             # Orbax saves nothing once the other hosts have finished and gone.
@@ -53,17 +52,16 @@ def geometry_experiment(collection: Collection, out: Path) -> None:
             report = jaxgeom.write_report(out)  # Training can take long; this is worth reading.
             print(f"Training the operators. The geometry is already in {report}", flush=True)
             jaxgeom.train_operators(out)
-        _show(out, "operators", "layers", "geometry", "correctness")
+        show(out, "operators", "layers", "geometry", "correctness")
 
 
 def obqa_experiment(collection: Collection, out: Path) -> None:
     """The Hamiltonian paper's analysis of the eOBQA chains."""
     from jaxgeom.chains.eobqa import download_eobqa
-    from jaxgeom.pipeline.energy.measure import energy
 
     data = download_eobqa(out) if collection.data is None else collection.data
-    energy(data, out, model=collection.model, limit=collection.limit, published=True)
-    _show(out, "energy")
+    jaxgeom.energy(data, out, model=collection.model, limit=collection.limit, published=True)
+    show(out, "energy")
 
 
 def topology_experiment(collection: Collection, out: Path) -> None:
@@ -77,7 +75,7 @@ def topology_experiment(collection: Collection, out: Path) -> None:
     with DiagramRecorder(out, TopologyOptions()) as recorder:
         run = collect_run(collection, out, recorder)
     measure_topology(run, model=collection.model, device_memory=collection.device_memory)
-    _show(out, "topology", "correctness")
+    show(out, "topology", "correctness")
 
 
 def guided_experiment(collection: Collection, out: Path) -> None:
@@ -85,7 +83,7 @@ def guided_experiment(collection: Collection, out: Path) -> None:
     from jaxgeom.pipeline.topology.guided import guided_study
 
     guided_study(collection, out, GuideOptions())
-    _show(out, "guided")
+    show(out, "guided")
 
 
 def portability_experiment(_: Collection, out: Path) -> None:
@@ -93,15 +91,9 @@ def portability_experiment(_: Collection, out: Path) -> None:
     from jaxgeom.pipeline.portability import check_portability
 
     checks = check_portability(out).checks
-    _show(out, "portability")
+    show(out, "portability")
     if failed := [f"{each.name} ({each.setting})" for each in checks if not each.passed]:
         raise JaxgeomError(
             f"{len(failed)} of {len(checks)} checks failed, the first being {failed[0]}; do not "
             "rely on this machine's results until it passes, with another JAX version or backend."
         )
-
-
-def _show(out: Path, *stages: str) -> None:
-    from jaxgeom.cli.terminal import show
-
-    show(out, *stages)

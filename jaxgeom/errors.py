@@ -18,11 +18,17 @@ class DamagedFile(JaxgeomError):
     """Saved work that cannot be trusted. A stage that can make it again does so."""
 
 
+def require(is_valid: object, name: str, value: object, remedy: str) -> None:
+    """Refuse an option's value, by its keyword or its flag."""
+    if not is_valid:
+        raise JaxgeomError(f"{option(name)} is {value}; {remedy}.")
+
+
 def require_positive(options: object, *names: str) -> None:
     """Refuse those of an options record's counts that are given and below 1."""
     for name in names:
-        if (value := getattr(options, name)) is not None and value < 1:
-            raise JaxgeomError(f"{option(name)} is {value}; give at least 1.")
+        value = getattr(options, name)
+        require(value is None or value >= 1, name, value, "give at least 1")
 
 
 def disk_refusal(error: BaseException) -> str | None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.errors import require
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,13 +32,9 @@ class Recipe:
     def __post_init__(self) -> None:
         for name in ("learning_rate", "batch_size", "epochs", "clip_norm"):
             value = getattr(self, name)
-            if value is not None and not value > 0:
-                raise JaxgeomError(f"{option(name)} is {value}; make it greater than zero.")
-        if not (0 <= self.warmup < 1 and self.weight_decay >= 0):
-            raise JaxgeomError(
-                f"{option('weight_decay')} is {self.weight_decay} and the warm-up {self.warmup}; "
-                "keep the first at zero or more and the second in [0, 1)."
-            )
+            require(value is None or value > 0, name, value, "make it greater than zero")
+        require(self.weight_decay >= 0, "weight_decay", self.weight_decay, "give zero or more")
+        require(0 <= self.warmup < 1, "warmup", self.warmup, "give a share in [0, 1)")
 
 
 PAPER_RECIPE = Recipe()

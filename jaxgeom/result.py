@@ -71,6 +71,17 @@ class Result:
         """
         results.write_result(folder, self.stage, self, self.table, origin)
 
+    def to_frame(self) -> DataFrame:
+        """The result's rows.
+
+        Returns:
+          A copy of `table`.
+
+        Example:
+          jaxgeom.measure_energy("chains.jsonl").to_frame().groupby("label").energy.mean()
+        """
+        return self.table.copy()
+
     def headlines(self) -> list[str]:
         """The few lines of its repr."""
         raise NotImplementedError

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxgeom.chains.splitting import Split, split_steps
 from jaxgeom.chains.text import TextChain, TextChains
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, require
 from jaxgeom.store.chain import ChainRecord
 from jaxgeom.store.run import Run
 from jaxgeom.tasks import TASKS, Example, grade
@@ -29,8 +29,7 @@ def load_chains(
     says), and may have `answer`, `label` and `id`; or they have eOBQA's. In a run, the question is
     the prompt, the answer is the model's own, and the label is whether that was correct.
     """
-    if limit is not None and limit < 1:
-        raise JaxgeomError(f"The limit is {limit}; make it at least 1.")
+    require(limit is None or limit >= 1, "limit", limit, "make it at least 1")
     if isinstance(source, str | Path) and Path(source).is_dir():
         source = Run.open(source)
     if isinstance(source, Run):

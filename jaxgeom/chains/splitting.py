@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, get_args
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import require
 
 Split = Literal["sentences", "lines", "paragraphs"]
 
@@ -20,8 +20,7 @@ def split_steps(text: str, split: Split = "sentences") -> list[str]:
     >>> split_steps("1. Dr. Lee has 2.5 kg. She eats half.\\nFinal: 1.25")
     ['1. Dr. Lee has 2.5 kg.', 'She eats half.', 'Final: 1.25']
     """
-    if split not in get_args(Split):
-        raise JaxgeomError(f"Cannot split into {split!r}; choose sentences, lines or paragraphs.")
+    require(split in get_args(Split), "split", split, "choose sentences, lines or paragraphs")
     pieces = re.split(r"\n\s*\n", text) if split == "paragraphs" else text.splitlines()
     if split == "sentences":
         pieces = [sentence for line in pieces for sentence in _sentences(line)]

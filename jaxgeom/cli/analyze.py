@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from jaxgeom.cli.terminal import show
+
 Neighbours = Annotated[int, typer.Option(help="Neighbours for d_mle.")]
 Variance = Annotated[float, typer.Option(help="Share of the variance for d95.")]
 ResamplingSeed = Annotated[int, typer.Option(help="Seed of the shuffles and resamples.")]
@@ -27,7 +29,6 @@ def analyze(
     seed: ResamplingSeed = 0,
 ) -> None:
     """Measure the geometry of saved trajectories. No model is loaded."""
-    from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.geometry import analyze as geometry
 
     geometry.analyze(

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from jaxgeom.cli import options
+from jaxgeom.cli.terminal import print_results
 from jaxgeom.pipeline.collection.settings import Collection
 
 
@@ -21,7 +22,6 @@ def collect(
     if options.planned_only({out: settings}, dry_run):
         return
 
-    from jaxgeom.cli.terminal import print_results
     from jaxgeom.pipeline.collection.collect import collect_run
 
     collect_run(settings, out)

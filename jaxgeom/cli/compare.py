@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jaxgeom.cli.analyze import Neighbours, ResamplingSeed, Variance
+from jaxgeom.cli.terminal import show
 
 
 def compare(
@@ -22,7 +23,6 @@ def compare(
     seed: ResamplingSeed = 0,
 ) -> None:
     """Compare the geometry of runs at equal n, with paired intervals and controls."""
-    from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.comparison.compare import compare
 
     compare(sources, out, k=k, variance=variance, seed=seed)

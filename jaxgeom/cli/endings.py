@@ -9,7 +9,6 @@ from contextlib import contextmanager
 
 from jaxgeom.errors import JaxgeomError, disk_refusal, is_out_of_memory, notices
 from jaxgeom_kernels.errors import naming_flags
-from jaxgeom_models.errors import ModelError
 from jaxgeom_models.hub import without_tokens
 
 _INTERRUPTED = 130  # the exit status that Typer, like a shell, gives to Ctrl-C
@@ -19,7 +18,7 @@ _INTERRUPTED = 130  # the exit status that Typer, like a shell, gives to Ctrl-C
 def plain_endings() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has τ or é.
-    usual = sys.unraisablehook
+    usual, logged = sys.unraisablehook, (notices.level, notices.handlers, notices.propagate)
 
     def repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
         # Python drops a Ctrl-C that lands in a callback, and JAX has one in the garbage collector.
@@ -29,8 +28,10 @@ def plain_endings() -> Iterator[None]:
             usual(lost)
 
     sys.unraisablehook = repeat_lost_interrupt
+    notices.setLevel(logging.INFO)
+    notices.handlers, notices.propagate = [_Stderr()], False  # Libraries give the root a handler.
     try:
-        with naming_flags(), _showing_notices():
+        with naming_flags():
             yield
     except SystemExit as ending:
         if ending.code == _INTERRUPTED:
@@ -42,6 +43,8 @@ def plain_endings() -> Iterator[None]:
         sys.exit(f"Error: {without_tokens(sentence)}")
     finally:
         sys.unraisablehook = usual
+        level, notices.handlers, notices.propagate = logged
+        notices.setLevel(level)
 
 
 class _Stderr(logging.Handler):
@@ -49,20 +52,8 @@ class _Stderr(logging.Handler):
         print(self.format(record), file=sys.stderr)  # A progress bar may have replaced the stream.
 
 
-@contextmanager
-def _showing_notices() -> Iterator[None]:
-    usual = notices.level, notices.handlers, notices.propagate
-    notices.setLevel(logging.INFO)
-    notices.handlers, notices.propagate = [_Stderr()], False  # Libraries give the root a handler.
-    try:
-        yield
-    finally:
-        level, notices.handlers, notices.propagate = usual
-        notices.setLevel(level)
-
-
 def _explain(error: Exception) -> str | None:
-    if isinstance(error, JaxgeomError | ModelError):
+    if isinstance(error, JaxgeomError):
         return str(error)
     if cause := disk_refusal(error):
         return f"A write failed ({cause}); finished work is saved, so make room and run it again."

@@ -10,7 +10,8 @@ from typer import Argument, Context, Option
 import jaxgeom
 from jaxgeom.analysis.energy.options import EnergyOptions
 from jaxgeom.cli.options import given_options, with_options
-from jaxgeom.recipe import FINE_TUNING
+from jaxgeom.cli.terminal import show
+from jaxgeom.recipe import FINE_TUNING, Recipe
 
 Source = Annotated[
     Path,
@@ -24,8 +25,6 @@ Out = Annotated[
 @with_options(EnergyOptions)
 def energy(context: Context, source: Source, out: Out = None, **_: Any) -> None:
     """Embed each step with BERT and run the Hamiltonian analysis, with its controls."""
-    from jaxgeom.cli.terminal import show
-
     jaxgeom.energy(source, out, **given_options(context, EnergyOptions))
     show(out or source, "energy", "correctness")
 
@@ -51,24 +50,16 @@ def rank(
 
 
 @with_options(EnergyOptions, without=("variant", "pooling", "goal"))
+@with_options(Recipe, without=("weight_decay", "warmup", "clip_norm"), defaults=FINE_TUNING)
 def train_classifier(
     context: Context,
     source: Source,
     out: Out = None,
-    epochs: Annotated[
-        int, Option(metavar="N", help="Passes over the chains.")
-    ] = FINE_TUNING.epochs,
-    learning_rate: Annotated[float, Option(help="At its peak.")] = FINE_TUNING.learning_rate,
-    batch_size: Annotated[
-        int, Option(help="About N chains a step.", metavar="N")
-    ] = FINE_TUNING.batch_size,
     seed: Annotated[int, Option(help="Seeds the split, the order and dropout.")] = 42,
     **_: Any,
 ) -> None:
     """Fine-tune BERT to tell valid chains from invalid ones. The same command resumes."""
-    from jaxgeom.cli.terminal import show
-
-    recipe = replace(FINE_TUNING, epochs=epochs, learning_rate=learning_rate, batch_size=batch_size)
+    recipe = replace(FINE_TUNING, **given_options(context, Recipe))
     options = given_options(context, EnergyOptions)
     jaxgeom.train_classifier(source, out, recipe=recipe, seed=seed, **options)
     show(out or source, "classifier")

@@ -6,7 +6,9 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 import jaxgeom
-from jaxgeom.cli.options import Data, Limit, MeshShape, given_options, with_options
+from jaxgeom.analysis.operators.options import Options, PredictOptions
+from jaxgeom.cli.options import given_options, with_options
+from jaxgeom.cli.terminal import show
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.recipe import Recipe
 
@@ -15,6 +17,7 @@ SHOWN_ANSWERS = 20
 
 
 @with_options(Recipe, without=("warmup", "clip_norm"))
+@with_options(Options, without=("kinds", "recipe", "targets"))
 def train_operators(
     context: Context,
     run: Annotated[Path, Argument(help="A run folder.")],
@@ -24,10 +27,6 @@ def train_operators(
     target: Annotated[
         list[str] | None, Option(help="end or before_answer. By default, both.")
     ] = None,
-    seeds: Annotated[int, Option(help="Trainings of each operator.")] = 3,
-    equal_parameters: Annotated[
-        bool, Option("--equal-parameters", help="Give each the linear operator's size.")
-    ] = False,
     mesh: Annotated[
         str | None, Option(metavar="DATAxMODEL", help="By default, weights span all devices.")
     ] = None,
@@ -37,43 +36,31 @@ def train_operators(
     **_: Any,
 ) -> None:
     """Learn to predict a chain's end from its start, beside baselines. The same command resumes."""
-    from jaxgeom.analysis.operators.result import Options
-    from jaxgeom.cli.terminal import show
 
     jaxgeom.train_operators(
         run,
         kinds=operator or Options.kinds,
         targets=target or Options.targets,
         recipe=Recipe(**given_options(context, Recipe)),
-        seeds=seeds,
-        equal_parameters=equal_parameters,
         mesh=mesh,
         replace=replace,
+        **given_options(context, Options),
     )
     show(run, "operators")
 
 
+@with_options(PredictOptions)
 def predict(
+    context: Context,
     folder: Annotated[Path, Argument(help="A run with trained operators, or one saved operator.")],
-    data: Data = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="Rows in place of the hub's.")] = None,
     operator: Annotated[
         str | None, Option(help=f"{KINDS}. By default, the best on the validation rows.")
     ] = None,
-    target: Annotated[str | None, Option(help="end or before_answer.")] = None,
-    probe: Annotated[
-        str, Option(help="own imitates the model's answer; gold aims at the right one.")
-    ] = "own",
-    compare: Annotated[
-        bool, Option("--compare", help="Decode the full chains too, for agreement and speed-up.")
-    ] = False,
-    limit: Limit = None,
-    model: Annotated[
-        str | None, Option(metavar="DIR", help="The run's model folder, if it has moved.")
-    ] = None,
-    mesh: MeshShape = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Save every answer as JSON Lines.")
     ] = None,
+    **_: Any,
 ) -> None:
     """Answer prompts from the prefill and at most one decoding step."""
     from jaxgeom.store.earlier import write_answers
@@ -84,17 +71,8 @@ def predict(
     if out:
         refuse_all_but_answers(out)
 
-    predictions = jaxgeom.predict(
-        folder,
-        data,
-        kind=operator,
-        target=target,
-        probe=probe,
-        compare=compare,
-        limit=limit,
-        model=model,
-        mesh=mesh,
-    )
+    options = given_options(context, PredictOptions)
+    predictions = jaxgeom.predict(folder, data, kind=operator, **options)
     frame = predictions.to_frame()
     if out:
         write_answers(out, frame.to_json(orient="records", lines=True, force_ascii=False).encode())

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Context, Exit, Option
 
+from jaxgeom.cli.terminal import print_blocks
 from jaxgeom.options import entries
 from jaxgeom.pipeline.collection.settings import Collection
 
@@ -22,20 +23,17 @@ _TYPED = {
 }
 
 
-Data = Annotated[Path | None, Option(metavar="FILE", help="Rows in place of the hub's.")]
-Limit = Annotated[int | None, Option(metavar="N", help="Use only N examples.")]
-MeshShape = Annotated[str | None, Option(metavar="DATAxMODEL", help="The devices' layout.")]
 DryRun = Annotated[
     bool, Option("--dry-run", help="Say whether it fits, without weights or the data set.")
 ]
 
 
 def with_options(
-    record: type, without: Sequence[str] = (), defaults: bool = True
+    record: type, without: Sequence[str] = (), defaults: object = None
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Show typer, in place of a command's `**_`, the fields of the dataclass that it lacks.
 
-    Without `defaults`, only those that the user types are given.
+    `defaults` is an object whose attributes replace the record's defaults; None where it has none.
     """
 
     def flag(field: Parameter) -> Parameter:
@@ -43,7 +41,7 @@ def with_options(
         kind, metavar = _TYPED.get(name, (kind, "N" if kind in (int, int | None) else None))
         text = " ".join(entries(record).get(name, "").split())
         option = Option("--" + name.replace("_", "-"), metavar=metavar, help=text)
-        default = field.default if defaults else None
+        default = getattr(defaults, name, None) if defaults else field.default
         typed = Annotated[kind | None, option]  # type: ignore[valid-type]
         return Parameter(name, field.KEYWORD_ONLY, default=default, annotation=typed)
 
@@ -69,7 +67,6 @@ def planned_only(runs: Mapping[Path, Collection], dry_run: bool) -> bool:
         take_memory_as_needed(*(settings.device_memory for settings in runs.values()))
         return False
 
-    from jaxgeom.cli.terminal import print_blocks
     from jaxgeom.pipeline.collection import dry_run as planning
 
     plans = []

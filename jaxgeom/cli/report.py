@@ -1,20 +1,16 @@
 """`jaxgeom report`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-
-class Vector(StrEnum):
-    pdf = "pdf"
-    svg = "svg"
+from jaxgeom.cli.terminal import print_results
 
 
 def report(
     folder: Annotated[Path, Argument(help="A run, study or results folder.")],
-    figures: Annotated[Vector, Option(help="The format of the exported figures.")] = Vector.svg,
+    figures: Annotated[Literal["pdf", "svg"], Option(help="The exported figures' format.")] = "svg",
     chain: Annotated[
         list[str] | None,
         Option(metavar="ID", help="A chain that the browser must have; repeat for several."),
@@ -24,11 +20,10 @@ def report(
     ] = False,
 ) -> None:
     """Print a folder's saved results, and rebuild its report.html and exports."""
-    from jaxgeom.cli.terminal import print_results
     from jaxgeom.pipeline.geometry.paths import refresh_paths
     from jaxgeom.report.page import write_report
     from jaxgeom.stages import STAGES
 
     refresh_paths(folder, chain or ())
     print_results(folder, *STAGES, details=details)
-    print(f"Report: {write_report(folder, figures.value)}")
+    print(f"Report: {write_report(folder, figures)}")

@@ -6,18 +6,20 @@ from pathlib import Path
 from rich import box, table, text
 from rich.console import Console
 
+import jaxgeom
 from jaxgeom.report.blocks import Table, Text
-from jaxgeom.report.page import sections_of, write_report
 
 
 def show(folder: str | Path, *stages: str) -> None:
     """How a command ends: with the stages' summary, and the report's place."""
     print_results(folder, *stages)
-    print(f"Report: {write_report(folder)}")
+    print(f"Report: {jaxgeom.write_report(folder)}")
 
 
 def print_results(folder: str | Path, *stages: str, details: bool = False) -> None:
     """Print what ran, then the summary of the given stages that the folder holds."""
+    from jaxgeom.report.page import sections_of
+
     shown, left_out = sections_of(Path(folder), stages)
     for section, result in shown.values():
         blocks = [block for block in section.tables(result) if details or not block.detail]

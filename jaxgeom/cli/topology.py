@@ -7,6 +7,7 @@ from typer import Argument, Context, Option
 
 from jaxgeom.analysis.topology.options import NOT_GUIDED, GuideOptions, TopologyOptions
 from jaxgeom.cli.options import given_options, take_memory_as_needed, with_options
+from jaxgeom.cli.terminal import show
 from jaxgeom.pipeline.collection.settings import Collection
 
 Heads = Annotated[
@@ -30,7 +31,6 @@ def topology(
     """Persistent homology of a run's attention, and whether it goes with correct answers."""
     take_memory_as_needed(device_memory)
 
-    from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.topology.measure import measure_topology
 
     options = given_options(context, TopologyOptions)
@@ -54,7 +54,6 @@ def guide(
     guiding = GuideOptions(**given_options(context, GuideOptions))
     take_memory_as_needed(settings.device_memory)
 
-    from jaxgeom.cli.terminal import show
     from jaxgeom.pipeline.topology.guided import guided_study
 
     guided_study(settings, out, guiding)

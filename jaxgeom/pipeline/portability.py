@@ -18,7 +18,15 @@ _LIBRARIES = ("jaxgeom", "jax", "jaxlib", "flax", "optax", "numpy")
 
 def check_portability(out: Path) -> Portability:
     """Run every check, and save its error and times."""
-    machine, references = _machine(), load_references()
+    references, devices = load_references(), jax.devices()
+    machine = Machine(
+        backend=jax.default_backend(),
+        runtime=devices[0].client.platform_version,
+        devices=[device.device_kind for device in devices],
+        system=platform.platform(),
+        python=platform.python_version(),
+        libraries={library: version(library) for library in _LIBRARIES},
+    )
     with claim(out, ["portability"]):
         notices.info(f"Checking {len(machine.devices)} {machine.backend} device(s)")
         checks = [*kernel_checks.kernel_checks(), *model_checks.model_checks(references["tokens"])]
@@ -27,14 +35,3 @@ def check_portability(out: Path) -> Portability:
         result = Portability(passed, machine, kernel_checks.plain_product_errors(), outcomes)
         result.save(out, Origin())
     return result
-
-
-def _machine() -> Machine:
-    return Machine(
-        backend=jax.default_backend(),
-        runtime=jax.devices()[0].client.platform_version,
-        devices=[device.device_kind for device in jax.devices()],
-        system=platform.platform(),
-        python=platform.python_version(),
-        libraries={library: version(library) for library in _LIBRARIES},
-    )

@@ -1,6 +1,5 @@
 """What a check is, and running one against the stored references."""
 
-import io
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -27,8 +26,8 @@ class Check:
 
 
 def load_references() -> dict[str, np.ndarray]:
-    with np.load(io.BytesIO(REFERENCES.read_bytes()), allow_pickle=False) as stored:
-        return dict(stored)
+    with REFERENCES.open("rb") as file:
+        return dict(np.load(file, allow_pickle=False))
 
 
 def relative_error(value: Any, reference: np.ndarray) -> float:

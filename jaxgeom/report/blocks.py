@@ -49,6 +49,9 @@ class Table:
         return [[format_cell(cell) for cell in row] for row in self.rows]
 
 
+Blocks = list[Text | Table]
+
+
 @dataclass(frozen=True)
 class Plot:
     name: str

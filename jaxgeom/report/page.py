@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, require
 from jaxgeom.report import collection
 from jaxgeom.report.blocks import Table, Text, figure_style
 from jaxgeom.report.section import Section, data_url, templates
 from jaxgeom.stages import STAGES
 from jaxgeom.store.exports import write_exports
-from jaxgeom.store.files import atomic_write
+from jaxgeom.store.files import write_bytes
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.ownership import is_foreign, refuse_foreign
 from jaxgeom.store.provenance import Standing
@@ -37,8 +37,7 @@ def write_report(folder: str | Path | Run, figures: Literal["pdf", "svg"] = "svg
       jaxgeom.analyze("runs/demo")
       page = jaxgeom.write_report("runs/demo", figures="pdf")
     """
-    if figures not in ("pdf", "svg"):
-        raise JaxgeomError(f"Figures come as pdf or svg, not {figures}; choose one of those.")
+    require(figures in ("pdf", "svg"), "figures", figures, "choose pdf or svg")
     folder, files = Path(folder), dict[str, bytes]()
     path = next((folder / n for n in _PAGES if not is_foreign(folder / n)), folder / _PAGES[0])
     refuse_foreign(filter(is_foreign, [path]))
@@ -55,8 +54,7 @@ def write_report(folder: str | Path | Run, figures: Literal["pdf", "svg"] = "svg
         embed=lambda stem, suffix: data_url(suffix, files[f"{stem}.{suffix}"]),
     )
     write_exports(folder, files)
-    with atomic_write(path) as scratch:
-        scratch.write_text(page, encoding="utf-8")
+    write_bytes(path, page.encode())
     return path
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxgeom.errors import notices
 from jaxgeom.stages import STAGES
-from jaxgeom.store.files import PARTIAL, atomic_write
+from jaxgeom.store.files import PARTIAL, atomic_write, write_bytes
 from jaxgeom.store.ownership import is_foreign, refuse_all_but_answers
 
 EARLIER = "earlier"
@@ -41,11 +41,9 @@ def write_answers(path: Path, content: bytes) -> None:
     if path.exists() and (before := path.read_bytes()) not in (content, b""):
         kept = path.with_stem(f"{path.stem}.{EARLIER}-{zlib.crc32(before):08x}")
         if not kept.exists():
-            with atomic_write(kept) as scratch:
-                scratch.write_bytes(before)
+            write_bytes(kept, before)
         notices.warning(f"Keeping the earlier answers in {kept}")
-    with atomic_write(path) as scratch:
-        scratch.write_bytes(content)
+    write_bytes(path, content)
 
 
 def _share(source: str, copy: str) -> None:

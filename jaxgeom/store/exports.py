@@ -2,11 +2,11 @@
 
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from jaxgeom.errors import notices
-from jaxgeom.store.files import atomic_write
+from jaxgeom.store.files import write_bytes
 
 _LISTING = ".written"  # a line for each file: its name, and after a tab its checksum
 
@@ -32,19 +32,13 @@ def write_exports(folder: Path, files: Mapping[str, bytes]) -> None:
         else:
             notices.warning(f"{exports / name} is your own or edited, so it is not renewed.")
     lines = [_line(name, content) for name, content in wanted.items()]
-    _list(listing, [*ours.values(), *lines])  # A crash may leave either.
+    write_bytes(listing, "\n".join([*ours.values(), *lines]).encode())  # A crash may leave either.
     for name in ours.keys() - wanted.keys():
         present[name].unlink(missing_ok=True)
     for name, content in wanted.items():
-        with atomic_write(exports / name) as scratch:
-            scratch.write_bytes(content)
-    _list(listing, lines)
+        write_bytes(exports / name, content)
+    write_bytes(listing, "\n".join(lines).encode())
 
 
 def _line(name: str, content: bytes) -> str:
     return f"{name}\t{zlib.crc32(content)}"
-
-
-def _list(listing: Path, lines: Iterable[str]) -> None:
-    with atomic_write(listing) as scratch:
-        scratch.write_text("\n".join(lines))

@@ -61,9 +61,13 @@ def require_space(folder: Path, size: int, purpose: str) -> None:
         )
 
 
-def write_json(path: Path, payload: Any) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic_write(path) as scratch:
-        scratch.write_bytes(as_json(payload))
+        scratch.write_bytes(content)
+
+
+def write_json(path: Path, payload: Any) -> None:
+    write_bytes(path, as_json(payload))
 
 
 def as_json(payload: Any) -> bytes:

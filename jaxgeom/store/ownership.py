@@ -48,10 +48,10 @@ def is_foreign(path: Path) -> bool:
         case "results", ".json":
             return not _is_result(path)
         case "results", ".parquet" | ".npz":
-            return not (_is_named_by_its_result(path) or MARK.encode() in _tail(path))
+            return not (_is_named_by_its_result(path) or MARK.encode() in _piece(path, -(2**20)))
         case "diagrams", ".npz":
             return not _is_diagram(path)
-    return path.suffix != ".html" or _PAGE_TITLE not in _head(path)
+    return path.suffix != ".html" or _PAGE_TITLE not in _piece(path, 0, 2**12)
 
 
 def foreign_within(folder: Path) -> Iterator[Path]:
@@ -127,12 +127,8 @@ def _parsed(content: bytes) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
-def _head(path: Path) -> bytes:
+def _piece(path: Path, start: int, size: int = -1) -> bytes:
+    """A negative `start` counts from the end."""
     with path.open("rb") as file:
-        return file.read(2**12)
-
-
-def _tail(path: Path) -> bytes:
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - 2**20, 0))
-        return file.read()
+        file.seek(start if start >= 0 else max(path.stat().st_size + start, 0))
+        return file.read(size)

@@ -1,6 +1,6 @@
 """The rule of a folder: which results may be written into it, and which of its own are current."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -115,10 +115,7 @@ class Standing:
             return "on other chains"
         if "grades" in stage.inputs and then.grades_crc32 != now.grades_crc32:
             return "on other grades"
-        return self._changed_result(origin.results_crc32)
-
-    def _changed_result(self, used: Mapping[str, int]) -> str | None:
-        for name, checksum in used.items():
+        for name, checksum in origin.results_crc32.items():
             if name not in self.current or result_checksum(self._folder, name) != checksum:
                 return f"on an earlier result of {STAGES[name].subject}"
         return None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, get_args, overload
 
 import numpy as np
 
-from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.errors import JaxgeomError, option, require
 from jaxgeom.stages import run_section
 from jaxgeom.store.chain import Anchor, Chain, ChainRecord
 from jaxgeom.store.manifest import read_manifest
@@ -160,8 +160,7 @@ class Run:
         Returns:
           [n d] in float32, with NaN where a chain has no such state.
         """
-        if name not in get_args(Anchor):
-            raise JaxgeomError(f"There is no anchor {name!r}; choose from {get_args(Anchor)}.")
+        require(name in get_args(Anchor), "name", repr(name), f"choose from {get_args(Anchor)}")
         stored = {shard: shard.anchors(name) for shard in self._shards}
         rows = [stored[shard][row] for shard, row in self._places]
         return np.array(rows, np.float32).reshape(len(self), self.width)

@@ -15,10 +15,10 @@ from jaxtyping import Array, Float
 
 from jaxgeom.chains.sources import ChainSource, load_chains
 from jaxgeom.chains.text import TextChain
-from jaxgeom.errors import JaxgeomError, notices, option
+from jaxgeom.errors import JaxgeomError, notices
 from jaxgeom.recipe import Recipe
 from jaxgeom.store.files import atomic_write, remove, write_json
-from jaxgeom.training.checkpoints import has_checkpoint, restore_checkpoint
+from jaxgeom.training.checkpoints import restore_checkpoint
 from jaxgeom.training.loop import Fit, fit
 from jaxgeom.training.splits import Split, split_by_group
 from jaxgeom_models.bert.classifier import BertClassifier
@@ -128,11 +128,6 @@ def fine_tune(
     The same call resumes after an interruption. An earlier classifier stays until this is done.
     """
     config, weights, training = (folder / name for name in (_CONFIG, _WEIGHTS, _TRAINING))
-    if config.exists() and not has_checkpoint(weights):
-        raise JaxgeomError(
-            f"{folder} holds a model that `train-classifier` did not write; choose another "
-            f"{option('out')}."
-        )
     base_rate = float(np.mean([bool(chain.label) for chain in train]))
     if not 0 < base_rate < 1:
         raise JaxgeomError(

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Self, cast
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -82,14 +83,7 @@ class Endpoints:
         return len(self.rows)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(
-            self.starts[rows],
-            None if self.seconds is None else self.seconds[rows],
-            self.targets[rows],
-            self.groups[rows],
-            {name: tokens[rows] for name, tokens in self.tokens.items()},
-            self.rows[rows],
-        )
+        return type(self)(**jax.tree.map(lambda column: column[rows], vars(self)))
 
     def complete(self) -> Self:
         """The rows whose states are all there and finite, in an order that their content gives."""

@@ -40,12 +40,12 @@ def split_by_group(groups: ArrayLike, *, seed: int = 42) -> Split:
     return Split(*(np.flatnonzero(np.isin(group_of_row, part)) for part in parts))
 
 
-def split_of_usable(groups: np.ndarray, usable: np.ndarray, *, seed: int = 42) -> Split:
+def split_of_usable(groups: np.ndarray, usable: np.ndarray) -> Split:
     """Split the `usable` rows as all `groups` are split, so that every target has one test set.
 
     Where that would leave a set empty, the usable rows get a split of their own.
     """
-    own = split_by_group(usable, seed=seed)
-    parts = split_by_group(groups, seed=seed)
+    own = split_by_group(usable)
+    parts = split_by_group(groups)
     shared = Split(*(np.flatnonzero(np.isin(usable, groups[rows])) for rows in parts))
     return shared if all(map(len, shared)) else own

@@ -41,8 +41,9 @@ def test_collect_imports_no_analysis(imported_by, tiny_model, tmp_path):
     small = "--task=synthetic", "--limit=2", "--max-new-tokens=2"
     imported = imported_by("collect", "--model", tiny_model, "--out", tmp_path, *small)
     analysis = {name for name in imported if name.startswith("jaxgeom.analysis.")}
-    # The options of `topology`, `guide` and `energy` are the defaults in their help.
-    light = {f"jaxgeom.analysis.{x}{y}" for x in ("topology", "energy") for y in ("", ".options")}
+    # The other commands' options are the defaults in their help.
+    features = "topology", "energy", "operators"
+    light = {f"jaxgeom.analysis.{x}{y}" for x in features for y in ("", ".options")}
     assert analysis <= light
     assert "jax" in imported and not {"scipy.stats", "matplotlib"} & imported
 

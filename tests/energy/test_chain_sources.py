@@ -172,3 +172,14 @@ def test_eobqa_is_downloaded_once_and_only_if_whole(tmp_path, replies):
 
 def test_the_real_eobqa_has_the_published_counts(shared):
     assert eobqa.is_whole_eobqa(load_chains(shared / "data/eobqa/obqa_chains.tsv"))
+
+
+def test_the_energy_of_a_slice_is_saved_apart_from_its_run(make_run, tmp_path, tiny_bert):
+    from jaxgeom import energy
+
+    texts = [f"Ban {word}. Del dit." for word in ("fan", "gel", "kit")]
+    run = make_run(tmp_path / "run", [np.ones((2, 4))] * 3, text=texts)
+    with pytest.raises(JaxgeomError, match="slice"):
+        energy(run[1:], model=tiny_bert)
+    assert energy(run[1:], tmp_path / "part", model=tiny_bert).table.id.tolist() == ["1", "2"]
+    assert not (run.path / "results").exists()

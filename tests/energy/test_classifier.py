@@ -122,7 +122,7 @@ def test_another_model_in_the_folder_and_a_negative_seed_are_refused(
     with pytest.raises(JaxgeomError, match="did not write"):
         train_classifier(planted_chains, tmp_path, model=own)
     assert (own / "config.json").exists()
-    with pytest.raises(JaxgeomError, match="seed is -1"):
+    with pytest.raises(JaxgeomError, match="`seed=` is -1"):
         train_classifier(planted_chains, tmp_path, model=own, seed=-1)
 
 

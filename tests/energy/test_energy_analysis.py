@@ -96,8 +96,9 @@ def test_awkward_chains_get_a_counted_outcome(tmp_path, tiny_bert):
         **{"blank_steps": 3, "blank_questions": 1, "blank_answers": 2},
     }
     missing = rows[rows.status == "measured"][list(TITLES)].isna().sum()
-    assert result["undefined"] == missing[missing > 0].to_dict()
-    assert result["undefined"]["torsion"] == 2
+    undefined = {name: x["excluded"] for name, x in result["means"].items() if x["excluded"]}
+    assert undefined == missing[missing > 0].to_dict()
+    assert undefined["torsion"] == 2
     assert (tmp_path / "report.html").read_text().count("<img") == 10
 
 
@@ -205,8 +206,8 @@ def test_unusable_input_is_refused(encoder):
     good, arrays = [np.ones((2, 3))], jaxgeom.EmbeddedChains.from_arrays
     for message, call in {
         "has a step": lambda: jaxgeom.measure_energy(AWKWARD[2:3], model=encoder),
-        "no variant": lambda: jaxgeom.measure_energy(AWKWARD, model=encoder, variant="x"),
-        "no goal": lambda: jaxgeom.measure_energy(AWKWARD, model=encoder, goal="x"),
+        "`variant=` is 'x'": lambda: jaxgeom.measure_energy(AWKWARD, model=encoder, variant="x"),
+        "`goal=` is ": lambda: jaxgeom.measure_energy(AWKWARD, model=encoder, goal="x"),
         "list of texts": lambda: jaxgeom.rank_chains("a. b.", question="q", model=encoder),
         "one goal": lambda: arrays(good, np.ones((1, 4))),
         "NaN or infinity": lambda: arrays(good, np.full((1, 3), np.nan)),

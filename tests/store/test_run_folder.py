@@ -4,6 +4,7 @@ import time
 import numpy as np
 import pytest
 
+import jaxgeom
 from jaxgeom import JaxgeomError, Run
 from jaxgeom.store import writer
 from jaxgeom.store.results import read_result, write_result
@@ -83,3 +84,19 @@ def test_a_newer_format_and_a_folder_without_a_run_are_refused(make_run, tmp_pat
 def test_results_are_strict_json(tmp_path):
     write_result(tmp_path, "stage", {"values": np.array([1.5, np.nan]), "n": np.int64(2)})
     assert read_result(tmp_path, "stage") == {"format_version": 2, "values": [1.5, None], "n": 2}
+
+
+def test_a_run_stands_for_its_folder_and_a_slice_does_not(make_run, tmp_path):
+    early = make_run(tmp_path, STATES[:2])
+    make_run(tmp_path, STATES[2:], identity={"examples": 2}, example=[2, 3])
+    assert (len(early), len(Run(early))) == (2, 4)
+    assert jaxgeom.write_report(early) == tmp_path / "report.html"
+    with pytest.raises(JaxgeomError, match=r"operators\.json is missing"):
+        jaxgeom.predict(early, ["Why?"])
+    with pytest.raises(JaxgeomError, match="slice"):
+        jaxgeom.write_report(early[:1])
+
+
+def test_a_misspelt_anchor_is_not_called_damage(make_run, tmp_path):
+    with pytest.raises(JaxgeomError, match=r"is 'first'; choose from .*before_answer"):
+        make_run(tmp_path, STATES).anchors("first")

@@ -208,3 +208,10 @@ def test_a_cap_on_memory_reaches_the_engine(stage, collapse_run, tiny_model, tmp
     weights = bytes_per_device(Decoder.load(tiny_model)) / 1e9
     assert "raise --device-memory" in command(app, stage, *given, "--device-memory", weights / 2)
     assert "GB of cache" in command(app, stage, *given, "--device-memory", weights * 1.001)
+
+
+def test_a_table_is_not_read_as_its_column_names(tiny_model):
+    import pandas as pd
+
+    with pytest.raises(JaxgeomError, match="a table's column"):
+        next(jaxgeom.read_attention(tiny_model, pd.DataFrame({"prompt": ["Why?"]})))

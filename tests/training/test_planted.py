@@ -7,7 +7,7 @@ from flax import nnx
 from sklearn.linear_model import Ridge
 
 from jaxgeom import JaxgeomError, Recipe, fit_operator
-from jaxgeom.analysis.operators.result import KINDS, Options
+from jaxgeom.analysis.operators.options import KINDS, Options
 from jaxgeom.pipeline.operators.bench import Bench
 from jaxgeom.store.records import plain
 from jaxgeom.training.endpoints import Endpoints

@@ -51,7 +51,6 @@ def sound_protocol(
     return SoundProtocol(
         majority_rate(valid),
         {name: auroc_interval(score, valid, groups) for name, score in scores.items()},
-        auroc_difference(scores[energy], scores["relevance"], valid, groups),
         cross_validate(values, valid, groups, energy),
         {name: first_choice(score, valid, groups) for name, score in choosers.items()},
         judge_energy(scores[energy], scores["relevance"], valid, groups),
@@ -116,15 +115,13 @@ def held_out_chances(features: np.ndarray, valid: np.ndarray, folds: np.ndarray)
     """Each chain's chance of being valid, by a logistic regression on the other folds."""
     from sklearn.impute import SimpleImputer
     from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
     from sklearn.preprocessing import scale
 
     # Neither step sees a label, so they need no folds.
     features = scale(SimpleImputer(keep_empty_features=True).fit_transform(features))
-    chances = np.empty(len(valid))
-    for held in folds == np.arange(FOLDS)[:, None]:
-        model = LogisticRegression(max_iter=1000).fit(features[~held], valid[~held])
-        chances[held] = model.predict_proba(features[held])[:, 1]
-    return chances
+    model, splits = LogisticRegression(max_iter=1000), PredefinedSplit(folds)
+    return cross_val_predict(model, features, valid, cv=splits, method="predict_proba")[:, 1]
 
 
 def judge_gain(

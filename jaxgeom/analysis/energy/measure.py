@@ -19,8 +19,6 @@ from jaxgeom.result import DataFrame
 from jaxgeom.statistics.association import resamples_for
 from jaxgeom.statistics.intervals import mean_interval
 
-REASONS = ("one_step", "no_steps", "no_goal")
-
 
 @takes(EnergyOptions)
 def measure_energy(
@@ -74,7 +72,7 @@ def _result(chains: EmbeddedChains, measures: ChainMeasures, setup: Setup) -> En
         "valid": int(np.sum(labels == 1)),
         "invalid": int(np.sum(labels == 0)),
         "unlabelled": int(np.isnan(labels).sum()),
-        **{reason: int(np.sum(status == reason)) for reason in REASONS},
+        **{why: int(np.sum(status == why)) for why in ("one_step", "no_steps", "no_goal")},
         "repeated_steps": int(measures.values["repeated_steps"][measured].sum()),
         **chains.counts,
     }
@@ -95,7 +93,6 @@ def _result(chains: EmbeddedChains, measures: ChainMeasures, setup: Setup) -> En
     return EnergyResult(
         setup,
         counts,
-        {name: mean.excluded for name, mean in means.items() if mean.excluded},
         means,
         measures.variance_shares.tolist(),
         conservation(ends[:, 0], ends[:, 1], draws),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from jaxgeom.chains.splitting import Split
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import require
 
 if TYPE_CHECKING:
     from jaxgeom_models.bert.encoder import TextEncoder
@@ -32,7 +32,6 @@ class EnergyOptions:
     limit: int | None = None
 
     def __post_init__(self) -> None:
-        for name, kind in EnergyOptions.__annotations__.items():
-            value, choices = getattr(self, name), get_args(kind)
-            if name not in ("model", "limit") and value not in choices:
-                raise JaxgeomError(f"There is no {name} {value!r}; choose {' or '.join(choices)}.")
+        for name in "variant", "pooling", "goal", "split":
+            value, choices = getattr(self, name), get_args(EnergyOptions.__annotations__[name])
+            require(value in choices, name, repr(value), f"choose {' or '.join(choices)}")

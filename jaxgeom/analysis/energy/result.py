@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxgeom.recipe import Recipe
-from jaxgeom.result import DataFrame, Result
+from jaxgeom.result import Result
 from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 
@@ -98,8 +98,6 @@ class SoundProtocol:
     majority_rate: float
     auroc: dict[str, Interval]
     """Of each measure, with higher taken as valid; for the energies, of −H."""
-    energy_minus_relevance: Interval
-    """The difference between those two AUROCs."""
     cross_validation: CrossValidation | None
     """None unless each class occurs in five or more questions."""
     first_choice: dict[str, Interval]
@@ -124,8 +122,9 @@ class EnergyResult(Result):
     """The Hamiltonian analysis. `result["curvature"]` is a measure of every chain, in input order.
 
     Attributes:
-      undefined: for each measure that some of the measured chains lack, how many.
-      means: over the chains that have an energy, as all statistics here are.
+      means: over the chains that have an energy, as all statistics here are. Each counts those
+        that lack its measure as `excluded`.
+      table: one row per chain. Its `status` says why a chain has no energy.
       paper, sound: the two protocols; None without two valid and two invalid chains.
       published: the paper's values beside ours, if they were asked for.
       as_published: whether those come from the paper's chains and encoder.
@@ -134,7 +133,6 @@ class EnergyResult(Result):
     stage = "energy"
     options: Setup
     counts: dict[str, int]
-    undefined: dict[str, int]
     means: dict[str, Interval]
     variance_shares: list[float]
     conservation: dict[str, Conservation]
@@ -161,17 +159,6 @@ class EnergyResult(Result):
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.table[name].to_numpy()
-
-    def to_frame(self) -> DataFrame:
-        """Every measure of every chain.
-
-        Returns:
-          One row per chain. Its `status` says why a chain has no energy.
-
-        Example:
-          jaxgeom.measure_energy("chains.jsonl").to_frame().groupby("label").energy.mean()
-        """
-        return self.table.copy()
 
     def headlines(self) -> list[str]:
         lines = [", ".join(f"{name} {count}" for name, count in self.counts.items() if count)]

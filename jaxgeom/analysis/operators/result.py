@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from jaxgeom.errors import JaxgeomError, require_positive
-from jaxgeom.recipe import Recipe
+from jaxgeom.analysis.operators.options import KINDS, Options
 from jaxgeom.result import DataFrame, Result
 from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.reproduced import reproduces_nearly_all
@@ -14,14 +13,6 @@ from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 from jaxgeom.store.records import plain, typed
 from jaxgeom.store.results import read_result
 
-NETWORKS = {
-    "linear": "Linear",
-    "mlp": "MLP",
-    "deeponet": "DeepONet",
-    "turbo": "Turbo",
-    "spectral_kan": "Spectral KAN",
-}
-KINDS = NETWORKS | {"ridge": "Ridge h0", "ridge_velocity": "Ridge h0,h1"}
 NAMES = KINDS | {
     "identity": "Identity",
     "mean": "Mean",
@@ -38,23 +29,6 @@ TARGET_TITLES = {
     GIVEN: "given state",
 }
 ANSWER_TITLES = {"own": "model's own answer", "gold": "gold answer"}
-
-
-@dataclass(frozen=True)
-class Options:
-    """What to train. Seeds 0 to `seeds` − 1 decide the starting weights and the batches."""
-
-    kinds: tuple[str, ...] = tuple(NETWORKS)
-    seeds: int = 3
-    recipe: Recipe = field(default_factory=Recipe)
-    equal_parameters: bool = False
-    split_seed: int = 42
-    targets: tuple[str, ...] = ("end", "before_answer")
-
-    def __post_init__(self) -> None:
-        if not self.kinds or not set(self.kinds) <= set(KINDS):
-            raise JaxgeomError(f"Cannot train {list(self.kinds)}; choose from {', '.join(KINDS)}.")
-        require_positive(self, "seeds")
 
 
 @dataclass(frozen=True)

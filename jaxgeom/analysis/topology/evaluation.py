@@ -11,7 +11,7 @@ from scipy import special
 
 from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
 from jaxgeom.analysis.topology.options import GuideOptions
-from jaxgeom.result import DataFrame, Result
+from jaxgeom.result import Result
 from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.rates import rate_difference
 from jaxgeom.statistics.verdict import NO_VERDICT, Evidence, Verdict, decide_family, too_little_data
@@ -94,10 +94,6 @@ class GuidedEvaluation(Result):
             f"{guided.rewrites:,} rewrites in {guided.chains_rewritten:,} chains",
             verdict.sentence("guided accuracy", "that of greedy decoding", ".1%"),
         ]
-
-    def to_frame(self) -> DataFrame:
-        """A copy of `table`."""
-        return self.table.copy()
 
 
 def evaluate_arms(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxgeom.errors import JaxgeomError, option, require_positive
+from jaxgeom.errors import JaxgeomError, option, require, require_positive
 
 MAX_TOKENS = 1536
 THRESHOLD = 0.05
@@ -38,8 +38,7 @@ class TopologyOptions:
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
-        if self.rips_chains < 0:
-            raise JaxgeomError(f"{option('rips_chains')} is {self.rips_chains}; give 0 or more.")
+        require(self.rips_chains >= 0, "rips_chains", self.rips_chains, "give 0 or more")
 
 
 @dataclass(frozen=True)
@@ -74,21 +73,16 @@ class GuideOptions:
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
-        if self.tau is not None and not 0 <= self.tau < float("inf"):
-            raise JaxgeomError(f"{option('tau')} is {self.tau}; give 0 (never rewrite) or more.")
         require_positive(self, "interval", "window", "beam_width", "max_rewrites")
-        if not 0 < self.rewrite_share < 1:
-            raise JaxgeomError(
-                f"{option('rewrite_share')} is {self.rewrite_share}; give one inside 0 to 1."
-            )
-        if self.tau is None and self.held_out < 2:
-            remedy = f"give at least 2 problems, or give {option('tau')}"
-            raise JaxgeomError(f"{option('held_out')} is {self.held_out}; {remedy}.")
+        tau, share = self.tau, self.rewrite_share
+        require(0 <= (tau or 0) < float("inf"), "tau", tau, "give 0 (never rewrite) or more")
+        require(0 < share < 1, "rewrite_share", share, "give one inside 0 to 1")
+        remedy = f"give at least 2 problems, or give {option('tau')}"
+        require(tau is not None or self.held_out >= 2, "held_out", self.held_out, remedy)
 
 
 def check_threshold(threshold: float) -> None:
-    if not 0 < threshold <= 1:
-        raise JaxgeomError(f"The threshold is {threshold}; give a weight above 0 and at most 1.")
+    require(0 < threshold <= 1, "threshold", threshold, "give a weight above 0 and at most 1")
 
 
 def check_tokens(name: str, tokens: int, limit: int, remedy: str) -> None:

@@ -10,7 +10,7 @@ from scipy.sparse import coo_matrix
 from jaxgeom.analysis.topology.diagram import Diagram
 from jaxgeom.analysis.topology.measures import VARIANTS, Families
 from jaxgeom.analysis.topology.options import MAX_TOKENS, THRESHOLD, check_threshold, check_tokens
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, require
 from jaxgeom.threads import thread_map
 from jaxgeom_kernels import topology
 from jaxgeom_kernels.arrays import round_up
@@ -120,8 +120,7 @@ def _prepare(
     attention: ArrayLike, first_token: bool, max_dimension: int, max_tokens: int
 ) -> tuple[np.ndarray, int]:
     """Checked and padded weights, and how many tokens they are of."""
-    if max_dimension not in (0, 1, 2):
-        raise JaxgeomError(f"max_dimension is {max_dimension}; choose 0, 1 or 2.")
+    require(max_dimension in (0, 1, 2), "max_dimension", max_dimension, "choose 0, 1 or 2")
     try:
         weights = np.asarray(attention)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgeom.analysis.accuracy import accuracy_interval, why_not_measurable
+from jaxgeom.analysis.accuracy import why_not_measurable
 from jaxgeom.analysis.topology.collapse import Collapse, measure_collapse
 from jaxgeom.analysis.topology.correlation import Correlation, correlate, judge_persistence
 from jaxgeom.analysis.topology.measures import VARIANTS, Families, chain_measures
@@ -30,7 +30,6 @@ class Topology(Result):
 
     Attributes:
       counts: of chains, problems, non-finite chains, and chains with Rips diagrams.
-      accuracy: of the chains that were measured.
       means: of each per-chain measure.
       constants: the measures that have one value on all chains.
       betti_curves: the mean over chains, [3 layers+1], with and without the first token.
@@ -46,7 +45,6 @@ class Topology(Result):
     stage = "topology"
 
     counts: dict[str, int]
-    accuracy: Interval
     means: dict[str, Interval]
     constants: list[str]
     betti_curves: dict[str, np.ndarray]
@@ -85,10 +83,6 @@ class Topology(Result):
             lines.insert(0, f"{lead}: {length.estimate:.2f} against {total.estimate:.2f}.")
         return lines
 
-    def to_frame(self) -> DataFrame:
-        """A copy of `table`."""
-        return self.table.copy()
-
 
 def summarise_topology(
     known: DataFrame, diagrams: Iterable[Families | None], layers: int, options: TopologyOptions
@@ -118,7 +112,6 @@ def summarise_topology(
             "rips": int(measured.rips_persistence.notna().sum()),
             "rips_without_first": int(measured.rips_persistence_without_first.notna().sum()),
         },
-        accuracy=accuracy_interval(measured.correct, measured.prompt_hash),
         means={n: mean_interval(measured[n], measured.prompt_hash) for n in ("tokens", *measures)},
         constants=[name for name in measures if len(measured) > 1 == measured[name].nunique()],
         betti_curves={name: total / len(measured) for name, total in curves.items()},

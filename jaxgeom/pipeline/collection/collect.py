@@ -8,13 +8,12 @@ from functools import partial
 from importlib.metadata import version
 from itertools import compress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from jax.sharding import Mesh
 
 from jaxgeom.compilation import use_compilation_cache
-from jaxgeom.engine import Completion, Request, hosts
-from jaxgeom.engine.capture import Capture
+from jaxgeom.engine import Engine, Request, hosts
 from jaxgeom.engine.memory import free_beside_weights
 from jaxgeom.engine.placement import best_placement
 from jaxgeom.errors import JaxgeomError, notices, option
@@ -28,21 +27,11 @@ from jaxgeom.store.records import plain
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.writer import RunWriter, sole_writer
 from jaxgeom_models.decoder import Decoder
-from jaxgeom_models.decoder_config import DecoderConfig
+
+if TYPE_CHECKING:
+    from jaxgeom.pipeline.topology.recording import DiagramRecorder
 
 _LIBRARIES = ("jaxgeom", "jax", "jaxlib", "flax", "transformers", "tokenizers", "numpy")
-
-
-class AttentionWatcher(Protocol):
-    """Sees each chain's attention as it is collected. The run itself stores none."""
-
-    @property
-    def heads(self) -> Sequence[int] | None: ...
-
-    def check(self, job: Job) -> None:
-        """Refuse what it cannot handle, before the weights are loaded."""
-
-    def add(self, request: Request, completion: Completion) -> None: ...
 
 
 @takes(Collection)
@@ -65,8 +54,11 @@ def collect(settings: Collection, out: str | Path) -> Run:
     return collect_run(settings, Path(out))
 
 
-def collect_run(settings: Collection, out: Path, watcher: AttentionWatcher | None = None) -> Run:
-    """On several hosts all decode, and the first alone holds the folder and writes."""
+def collect_run(settings: Collection, out: Path, watcher: "DiagramRecorder | None" = None) -> Run:
+    """On several hosts all decode, and the first alone holds the folder and writes.
+
+    The `watcher` sees each chain's attention as it is collected. The run itself stores none.
+    """
     use_compilation_cache()
     if watcher and settings.coordinator:
         raise JaxgeomError(
@@ -85,10 +77,10 @@ def collect_run(settings: Collection, out: Path, watcher: AttentionWatcher | Non
                 held.enter_context(sole_writer(out))
                 writer = RunWriter(out, job.identity)
                 missing = [request for request in missing if request.stream not in writer.done]
-                capture = job.engine(job.candidates[0]).capture
+                engine = job.engine(job.candidates[0])
                 # Chains under a high limit are judged as they are written.
                 bounded = [request for request in missing if not request.open_ended]
-                require_space(out, stored_bytes(job.config, bounded, capture), "The run")
+                require_space(out, stored_bytes(engine, bounded), "The run")
         hosts.require_same([job.identity | {"model": None}, settings.mesh, settings.batch_size])
         wanted = {request.stream for request in missing}
         to_do = hosts.from_each([request.stream in wanted for request in job.requests])[0]
@@ -98,11 +90,9 @@ def collect_run(settings: Collection, out: Path, watcher: AttentionWatcher | Non
     return Run.open(out)
 
 
-def stored_bytes(
-    config: DecoderConfig, requests: Sequence[Request], capture: Capture | None
-) -> int:
+def stored_bytes(engine: Engine, requests: Sequence[Request]) -> int:
     """The disk that these chains take if none stops early. Inner layers may need float32."""
-    values = 0
+    values, config, capture = 0, engine.decoder.config, engine.capture
     for request in requests:
         values += 2 * (request.max_new_tokens + 5) * config.width + 12 * request.positions
         if capture:
@@ -111,7 +101,7 @@ def stored_bytes(
 
 
 def _decode(
-    job: Job, requests: list[Request], writer: RunWriter | None, watcher: AttentionWatcher | None
+    job: Job, requests: list[Request], writer: RunWriter | None, watcher: "DiagramRecorder | None"
 ) -> None:
     heads, scratch = watcher and watcher.heads, writer and writer.folder
     new_engine = partial(job.engine, attention=bool(watcher), heads=heads, scratch=scratch)
@@ -128,7 +118,7 @@ def _decode(
             )
         engine = new_engine(Decoder.load(job.checkpoint, mesh=placed.mesh, dtype=placed.dtype))
         if writer:
-            writer.begin(_description(job), invocation)
+            writer.begin(job.description, invocation)
     if not writer:
         for _ in engine.generate(requests):
             pass
@@ -141,16 +131,6 @@ def _decode(
                 watcher.add(request, completion)
             add(partial(make_chain, request, completion.without_attention()))
             progress.on_completion(completion)
-
-
-def _description(job: Job) -> dict[str, Any]:
-    return {
-        "task_title": job.workload.task.title,
-        "data_source": job.workload.data.source,
-        "rows_skipped": job.workload.data.skipped,
-        "model_config": job.checkpoint.config,
-        "stop_tokens": sorted(job.stop_tokens),
-    }
 
 
 def _invocation(job: Job, mesh: Mesh, rows: int) -> dict[str, Any]:

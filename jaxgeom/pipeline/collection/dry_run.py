@@ -84,7 +84,7 @@ def dry_run(settings: Collection, out: Path) -> DryRun:
     ]
     problem = _size_steps(new_engine(decoder), requests, free(decoder), simulated, rows)
     disk = shutil.disk_usage(next(p for p in (out, *out.resolve().parents) if p.exists())).free
-    needed = stored_bytes(config, requests, new_engine(decoder).capture)
+    needed = stored_bytes(new_engine(decoder), requests)
     rows.append(("Disk for the run, at most", f"{_gb(needed)} ({_gb(disk)} free here)"))
     verdict = "It fits."
     if needed > disk and not problem:

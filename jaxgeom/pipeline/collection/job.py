@@ -24,12 +24,22 @@ _MOST_CHARACTERS_PER_TOKEN = 64  # over a whole prompt; prose has about 4
 @dataclass(frozen=True)
 class Job:
     checkpoint: Checkpoint
-    config: DecoderConfig
     candidates: list[Decoder]  # without weights, one on each mesh that might be used
     workload: Workload
     requests: list[Request]
     identity: dict[str, Any]  # what may not change when it is resumed
     stop_tokens: frozenset[int]
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What a manifest says of it, beside its identity."""
+        return {
+            "task_title": self.workload.task.title,
+            "data_source": self.workload.data.source,
+            "rows_skipped": self.workload.data.skipped,
+            "model_config": self.checkpoint.config,
+            "stop_tokens": sorted(self.stop_tokens),
+        }
 
     def engine(self, decoder: Decoder, **options: Any) -> Engine:
         """An engine that decodes as the job's settings say, unless `options` say otherwise."""
@@ -90,7 +100,7 @@ def prepare(settings: Collection, earlier: Mapping[str, Any]) -> Job:
     if capture := engine_for(settings, candidates[0]).capture:
         identity |= {"layers": list(capture.layers), "pool_layers": capture.pooled}
     identity |= workload.identity()
-    return Job(checkpoint, config, candidates, workload, requests, identity, stop_tokens)
+    return Job(checkpoint, candidates, workload, requests, identity, stop_tokens)
 
 
 def _workload(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxgeom.errors import JaxgeomError, option, require_positive
+from jaxgeom.errors import JaxgeomError, option, require, require_positive
 
 DTYPES = ("float32", "bfloat16")
 CARD_SHARE = 0.92  # of a GPU's memory that the commands let JAX take; left alone, it takes 0.75
@@ -73,15 +73,11 @@ class Collection:
         require_positive(
             self, "limit", "max_new_tokens", "max_prompt_tokens", "samples", "batch_size"
         )
-        memory = self.device_memory
-        for name, is_valid, remedy in [
-            ("temperature", 0 <= self.temperature < math.inf, "0 (greedy) or more"),
-            ("device_memory", memory is None or 0 < memory < math.inf, "GB, such as 80"),
-            ("seed", 0 <= self.seed < 2**32, f"a number from 0 to {2**32 - 1}"),
-            ("dtype", self.dtype in (None, *DTYPES), " or ".join(DTYPES)),
-        ]:
-            if not is_valid:
-                raise JaxgeomError(f"{option(name)} is {getattr(self, name)}; give {remedy}.")
+        heat, cap, seed, dtype = self.temperature, self.device_memory, self.seed, self.dtype
+        require(0 <= heat < math.inf, "temperature", heat, "give 0 (greedy) or more")
+        require(cap is None or 0 < cap < math.inf, "device_memory", cap, "give GB, such as 80")
+        require(0 <= seed < 2**32, "seed", seed, f"give a number from 0 to {2**32 - 1}")
+        require(dtype in (None, *DTYPES), "dtype", dtype, f"give {' or '.join(DTYPES)}")
         if self.samples > 1 and not self.temperature:
             raise JaxgeomError(
                 f"Greedy decoding would give {self.samples} copies of one chain; add a "

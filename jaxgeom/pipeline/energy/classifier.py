@@ -15,7 +15,7 @@ from jaxgeom.chains.sources import ChainSource
 from jaxgeom.chains.splitting import Split
 from jaxgeom.chains.text import TextChains
 from jaxgeom.compilation import use_compilation_cache
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, require
 from jaxgeom.pipeline.energy.measure import open_chains
 from jaxgeom.recipe import FINE_TUNING, Recipe
 from jaxgeom.statistics.auroc import auroc_interval
@@ -59,8 +59,7 @@ def train_classifier(
     use_compilation_cache()
     import pandas as pd
 
-    if not 0 <= seed < 2**31:
-        raise JaxgeomError(f"The seed is {seed}; give a number from 0 to {2**31 - 1}.")
+    require(0 <= seed < 2**31, "seed", seed, f"give a number from 0 to {2**31 - 1}")
     _, folder, loaded, given = open_chains(source, out, EnergyOptions(split=split, limit=limit))
     chains = TextChains([chain for chain in loaded if chain.label is not None], loaded.source)
     if not len(chains):

@@ -48,10 +48,8 @@ def energy(
     """
     run, folder, chains, given = open_chains(source, out, options)
     model = options.model
-    named = replace(
-        options, model=model.checkpoint.name if isinstance(model, TextEncoder) else model
-    )
-    origin = Origin((given,), plain(named))
+    model = model.checkpoint.name if isinstance(model, TextEncoder) else model
+    origin = Origin((given,), plain(replace(options, model=model)))
     console = Console(stderr=True)
     progress = Progress(console=console, transient=True, disable=not console.is_terminal)
     bar = progress.add_task("Embedding", total=None)

@@ -72,13 +72,9 @@ def rank_chains(
         chances = jaxgeom.ChainClassifier.load(classifier).predict(texts).tolist()
     chains = embed_chains(texts, options, with_ends=False)
     values = measure_energies(chains)
-    energy, relevance = values[f"energy_{options.variant}"], values["relevance"]
-    found = [
-        *zip(
-            energy.tolist(), relevance.tolist(), chains.status.tolist(), chances, texts, strict=True
-        )
-    ]
-    order = np.lexsort((energy, chains.groups))
+    energy = values[f"energy_{options.variant}"]
+    columns = energy.tolist(), values["relevance"].tolist(), chains.status.tolist(), chances, texts
+    found, order = list(zip(*columns, strict=True)), np.lexsort((energy, chains.groups))
     ranks = 1 + np.arange(len(order)) - np.searchsorted(chains.groups[order], chains.groups[order])
     return [RankedChain(n, i, *found[i]) for n, i in np.column_stack([ranks, order]).tolist()]
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxgeom.analysis.operators.result import GIVEN, OperatorResults, Options
+from jaxgeom.analysis.operators.options import Options
+from jaxgeom.analysis.operators.result import GIVEN, OperatorResults
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.pipeline.operators.bench import Bench
 from jaxgeom.recipe import PAPER_RECIPE, Recipe

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxgeom.analysis.operators.result import ANSWER_TITLES, Options, Score, TargetResult, Training
+from jaxgeom.analysis.operators.options import Options
+from jaxgeom.analysis.operators.result import ANSWER_TITLES, Score, TargetResult, Training
 from jaxgeom.analysis.operators.scores import (
     Outcomes,
     judge_gains,
@@ -52,7 +53,7 @@ class Bench:
     ) -> None:
         self.options, self.mesh, self.head, self.folder = options, mesh, head, folder
         self.data = data.complete()
-        self.split = split_of_usable(data.groups, self.data.groups, seed=options.split_seed)
+        self.split = split_of_usable(data.groups, self.data.groups)
         self.train, self.validation, self.test = (self.data[rows] for rows in self.split)
         self.rows = self.split.sizes() | {"excluded": len(data) - len(self.data)}
         fitted_on = np.union1d(self.train.groups, self.validation.groups)

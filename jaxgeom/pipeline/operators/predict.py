@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxgeom.analysis.operators.options import PredictOptions
 from jaxgeom.analysis.operators.result import OperatorResults
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import Engine, Request
 from jaxgeom.engine.placement import load_best_placed
 from jaxgeom.errors import JaxgeomError
+from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.job import prepare
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.collection.workload import Workload, prompt_hash
@@ -19,6 +21,7 @@ from jaxgeom.report.operators.predictions import Answer, Predictions
 from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.store.chain import ChainRecord
 from jaxgeom.store.manifest import MANIFEST
+from jaxgeom.store.run import Run
 from jaxgeom.tasks import gold_token
 from jaxgeom.tasks.rows import Data
 from jaxgeom.training.trained import TrainedOperator, checkpoint_folder, load_operator
@@ -28,17 +31,13 @@ Value = TypeVar("Value")
 _SETTINGS = ("task", "delimiter", "max_new_tokens", "max_prompt_tokens", "temperature", "seed")
 
 
+@takes(PredictOptions)
 def predict_answers(
-    folder: str | Path,
+    folder: str | Path | Run,
     data: Data | None = None,
     *,
     kind: str | None = None,
-    target: str | None = None,
-    probe: str = "own",
-    compare: bool = False,
-    limit: int | None = None,
-    model: str | Path | None = None,
-    mesh: str | None = None,
+    options: PredictOptions,
 ) -> Predictions:
     """Answer prompts with a saved operator and probe, without decoding their chains.
 
@@ -50,12 +49,7 @@ def predict_answers(
       data: rows of the task that the operator was trained on, as a file, a list, a DataFrame or
         a `datasets.Dataset`. By default, the task's own.
       kind: an operator's name, such as "turbo".
-      target: "end" or "before_answer".
-      probe: "own" imitates the model's answer; "gold" aims at the right one.
-      compare: also decode the full chains, for the agreement and the speed-up.
-      limit: use only this many rows.
-      model: where the run's model folder is now, if it has moved. Any other model is refused.
-      mesh: the devices' layout, as "DATAxMODEL".
+      {PredictOptions}
 
     Returns:
       The answers in input order, and their accuracy beside that of the majority answer.
@@ -65,7 +59,8 @@ def predict_answers(
       predictions.answers[0].answer, predictions.accuracy, predictions.speed_up
     """
     use_compilation_cache()
-    trained = load_operator(_choose(Path(folder), kind, target, probe))
+    probe, compare = options.probe, options.compare
+    trained = load_operator(_choose(Path(folder), kind, options.target, probe))
     trained.require_probe(probe)
     source = trained.source
     if "task" not in source:
@@ -73,8 +68,8 @@ def predict_answers(
             "This operator was fitted on arrays, so its prompts are unknown; "
             "call its `predict` on states, or train it on a run."
         )
-    recorded = {name: source[name] for name in _SETTINGS}
-    settings = Collection(model or source["model"], data=data, limit=limit, mesh=mesh, **recorded)
+    recorded, model = {name: source[name] for name in _SETTINGS}, options.model or source["model"]
+    settings = Collection(model, data=data, limit=options.limit, mesh=options.mesh, **recorded)
     job = prepare(settings, source)
     trained.require_model(job.identity)
     workload, requests = job.workload, job.requests
@@ -88,12 +83,15 @@ def predict_answers(
     tokens = np.empty(len(requests), int)
     tokens[~seen], seconds = _timed(lambda: _amortised(engine, trained, probe, new), compare)
     tokens[seen] = _amortised(engine, trained, probe, old)
-    chains, chain_seconds = (
-        _timed(lambda: _full_chains(engine, workload, new), True) if compare else ({}, None)
-    )
+
+    def full_chains() -> dict[int, ChainRecord]:
+        records = (workload.chain(new[done.index], done).record for done in engine.generate(new))
+        return {record.example: record for record in records}
+
+    chains, chain_seconds = _timed(full_chains, True) if compare else ({}, None)
     answers, controls = (
-        [_answer(workload, i, int(t), bool(seen[i]), chains.get(i)) for i, t in enumerate(given)]
-        for given in (tokens, np.full_like(tokens, trained.probes[probe].majority_token))
+        [_answer(workload, i, int(t), bool(seen[i]), chains.get(i)) for i, t in enumerate(read)]
+        for read in (tokens, np.full_like(tokens, trained.probes[probe].majority_token))
     )
 
     def rate(rows: list[Answer], field: str) -> Interval:
@@ -150,13 +148,6 @@ def _amortised(
     for done in engine.generate([Request(r.prompt, steps, r.stream) for r in requests]):
         states[done.index, : len(done.states)] = done.states
     return trained.answer_tokens(trained.predict(states[:, 0], states[:, -1]), probe)
-
-
-def _full_chains(
-    engine: Engine, workload: Workload, requests: Sequence[Request]
-) -> dict[int, ChainRecord]:
-    records = (workload.chain(requests[c.index], c).record for c in engine.generate(requests))
-    return {record.example: record for record in records}
 
 
 def _timed(work: Callable[[], Value], warm_up: bool) -> tuple[Value, Any]:

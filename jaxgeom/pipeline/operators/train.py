@@ -1,18 +1,18 @@
 """The operators stage of a run: every kind of operator, for both targets."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxgeom.analysis.operators.result import OperatorResults, Options
+from jaxgeom.analysis.operators.options import Options
+from jaxgeom.analysis.operators.result import OperatorResults
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.errors import DamagedFile, JaxgeomError, notices, option
+from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.settings import mesh_shape
 from jaxgeom.pipeline.operators.bench import Bench
-from jaxgeom.recipe import PAPER_RECIPE, Recipe
 from jaxgeom.store.earlier import keep_earlier
 from jaxgeom.store.files import remove
 from jaxgeom.store.origin import Input, Origin
@@ -28,18 +28,15 @@ from jaxgeom.training.trained import checkpoint_folder
 from jaxgeom_models.errors import ModelError
 from jaxgeom_models.sharding import make_mesh
 
-STAGE, TARGETS = OperatorResults.stage, Options.targets
+STAGE, TARGETS = "operators", Options.targets
 SCRATCH = Path(STAGE, "training")
 
 
+@takes(Options)
 def train_operators(
     run: Run | str | Path,
     *,
-    kinds: Sequence[str] = Options.kinds,
-    targets: Sequence[str] = TARGETS,
-    recipe: Recipe = PAPER_RECIPE,
-    seeds: int = 3,
-    equal_parameters: bool = False,
+    options: Options,
     mesh: Mesh | str | None = None,
     replace: bool = False,
 ) -> OperatorResults:
@@ -50,12 +47,7 @@ def train_operators(
 
     Args:
       run: a run or its folder.
-      kinds: any of linear, mlp, deeponet, turbo, spectral_kan, ridge and ridge_velocity. The
-        ridges that they are compared with are always fitted.
-      targets: the states to predict: "end", "before_answer" or both.
-      recipe: how each network is trained.
-      seeds: how often each network is trained. Scores are means over the seeds.
-      equal_parameters: give each network the linear operator's size.
+      {Options}
       mesh: the devices, as a mesh or as "DATAxMODEL". By default the weights span all of them.
       replace: replace operators that were trained on the same chains with other options. Without
         it, a call with the default options returns them, and any other is refused.
@@ -69,10 +61,10 @@ def train_operators(
       operator = jaxgeom.load_operator("runs/demo/operators/end/mlp")
     """
     use_compilation_cache()
+    targets = tuple(dict.fromkeys(options.targets))
     if not targets or not set(targets) <= set(TARGETS):
         raise JaxgeomError(f"Cannot predict {list(targets)}; choose from {', '.join(TARGETS)}.")
-    targets = tuple(dict.fromkeys(targets))
-    options = Options(tuple(kinds), seeds, recipe, equal_parameters, targets=targets)
+    options = dataclasses.replace(options, kinds=tuple(options.kinds), targets=targets)
     mesh = mesh if isinstance(mesh, Mesh) else make_mesh(*mesh_shape(mesh) or ())
     run = Run(run)
     origin = Origin((Input.of(run),), plain(options))

@@ -1,7 +1,7 @@
 """Guided decoding of a task's problems, beside greedy decoding and two controls."""
 
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,6 @@ import numpy as np
 from jaxgeom.analysis.topology import evaluation
 from jaxgeom.analysis.topology.evaluation import Attempt, GuidedEvaluation
 from jaxgeom.analysis.topology.options import NOT_GUIDED, GuideOptions
-from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import Completion, Request
 from jaxgeom.engine.placement import load_best_placed
 from jaxgeom.errors import JaxgeomError, notices, option
@@ -63,7 +62,6 @@ guide = evaluate_guidance
 
 
 def guided_study(settings: Collection, out: Path, guiding: GuideOptions) -> GuidedEvaluation:
-    use_compilation_cache()
     if settings.temperature:
         raise JaxgeomError(
             f"Guided decoding is greedy; leave {option('temperature')} and {option('samples')} out."
@@ -100,9 +98,7 @@ def guided_study(settings: Collection, out: Path, guiding: GuideOptions) -> Guid
             places = evaluation.random_places(greedy, attempts["guided"], guiding, settings.seed)
             attempts["random"] = arms.redo("random", greedy, sorted(places), guiding, places)
             attempts["voting"] = arms.vote(greedy, sum(each.spent for each in attempts["guided"]))
-        data = job.workload.data
-        about = {"task_title": data.task.title, "data_source": data.source}
-        ran = typed(job.identity | about | {"rows_skipped": data.skipped}, About)
+        ran = typed(job.identity | job.description, About)
         prompts = [prompt_hash(prompt.text) for prompt in job.workload.prompts[:count]]
         result = evaluation.evaluate_arms(attempts, prompts, ran, guiding)
         result.save(out, Origin(options=job.identity | choices))
@@ -131,11 +127,16 @@ class _Arms:
         if missing := [request for request in requests if saved[request.stream] is None]:
             notices.info(f"{arm}: {len(missing):,} chains to decode")
             with CollectionProgress(missing, len(requests) - len(missing)) as progress:
-                for completion, gains in self._generate(missing, guiding, places, progress):
+                if guiding:
+                    engine = self._job.engine(self._decoder, attention=True, heads=guiding.heads)
+                    chains = generate_monitored(engine, missing, guiding, places, progress.on_step)
+                else:
+                    engine = self._job.engine(self._decoder, temperature=VOTING_TEMPERATURE)
+                    chains = ((done, []) for done in engine.generate(missing, progress.on_step))
+                for completion, gains in chains:
                     request = missing[completion.index]
-                    saved[request.stream] = record = plain(
-                        self._attempt(request, completion, gains)
-                    )
+                    record = plain(self._attempt(request, completion, gains))
+                    saved[request.stream] = record
                     self._journal.write(arm, request.stream, record)
                     progress.on_completion(completion)
         return typed(saved.values(), list[Attempt])
@@ -170,19 +171,6 @@ class _Arms:
         enough = np.searchsorted(np.cumsum([attempt.spent for attempt in sampled]), budget) + 1
         used = sampled[: max(int(enough), count)]
         return [evaluation.vote(used[first::count]) for first in range(count)]
-
-    def _generate(
-        self,
-        requests: list[Request],
-        guiding: GuideOptions | None,
-        places: Mapping[int, Container[int]] | None,
-        progress: CollectionProgress,
-    ) -> Iterator[tuple[Completion, list[float]]]:
-        if guiding:
-            engine = self._job.engine(self._decoder, attention=True, heads=guiding.heads)
-            return generate_monitored(engine, requests, guiding, places, progress.on_step)
-        engine = self._job.engine(self._decoder, temperature=VOTING_TEMPERATURE)
-        return ((completion, []) for completion in engine.generate(requests, progress.on_step))
 
     def _attempt(self, request: Request, done: Completion, gains: list[float]) -> Attempt:
         record = plain(self._job.workload.chain(request, done).record) | {

@@ -1,7 +1,6 @@
 """Figures of the per-chain measures, by class."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,14 +19,8 @@ _ENERGIES = ("energy_published", "energy_equations", "energy_operational")
 _CONSERVED = ("action", "angular_momentum", "energy_like")
 
 
-class Class(NamedTuple):
-    name: str
-    colour: str
-    chains: pd.DataFrame
-
-
-def by_class(chains: pd.DataFrame, most: int | None = None) -> Iterator[Class]:
-    """The classes that occur, each cut to a seeded sample of `most`. Valid comes last, on top."""
+def by_class(chains: pd.DataFrame, most: int = 0) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """Name, colour and a seeded sample of `most` of each class that occurs. Valid comes on top."""
     for name, colour, members in (
         ("unlabelled", PALETTE[7], chains.label.isna()),
         ("invalid", PALETTE[1], ~chains.label),
@@ -37,12 +30,12 @@ def by_class(chains: pd.DataFrame, most: int | None = None) -> Iterator[Class]:
         if most and len(rows) > most:
             rows = rows.sample(most, random_state=0)
         if len(rows):
-            yield Class(name, colour, rows)
+            yield name, colour, rows
 
 
 def class_plot(name: str, caption: str, figure: Figure, chains: pd.DataFrame) -> Plot:
     """The figure with one legend of the classes above it."""
-    handles = [Line2D([], [], color=c.colour, linewidth=3, label=c.name) for c in by_class(chains)]
+    handles = [Line2D([], [], color=hue, lw=3, label=kind) for kind, hue, _ in by_class(chains)]
     figure.legend(handles=handles[::-1], loc="outside upper center", ncols=3)
     return Plot(name, caption, figure)
 

@@ -12,7 +12,7 @@ from jaxgeom.analysis.energy.result import (
     SoundProtocol,
 )
 from jaxgeom.analysis.energy.titles import TITLES
-from jaxgeom.report.blocks import Plot, Table, Text
+from jaxgeom.report.blocks import Blocks, Plot, Table, Text
 from jaxgeom.report.section import Section
 from jaxgeom.report.wording import interval, number
 from jaxgeom.statistics.reproduced import reproduces_nearly_all
@@ -37,8 +37,6 @@ _CORRELATIONS = {
     "angle_magnitude_invalid": "Angle and magnitude, invalid chains",
 }
 _MANOVA_COLUMNS = ("Value", "Num DF", "Den DF", "F Value", "Pr > F")
-
-Blocks = list[Text | Table]
 
 
 def tables(result: EnergyResult) -> Blocks:
@@ -82,7 +80,7 @@ def _means(result: EnergyResult) -> Table:
         "Mean over chains. Path length to normal acceleration follow question, steps and answer",
         ("Measure", "Mean [95%]", "Undefined"),
         [
-            (title, interval(result.means[name], ".4g"), result.undefined.get(name, ""))
+            (title, interval(result.means[name], ".4g"), result.means[name].excluded or "")
             for name, title in TITLES.items()
         ],
         "means",

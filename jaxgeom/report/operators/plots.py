@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from jaxgeom.analysis.operators.options import NETWORKS
 from jaxgeom.analysis.operators.result import (
     ANSWER_TITLES,
     NAMES,
-    NETWORKS,
     TARGET_TITLES,
     OperatorResults,
     TargetResult,

@@ -3,9 +3,9 @@
 from functools import partial
 from statistics import stdev
 
+from jaxgeom.analysis.operators.options import KINDS
 from jaxgeom.analysis.operators.result import (
     ANSWER_TITLES,
-    KINDS,
     NAMES,
     TARGET_TITLES,
     OperatorResults,

@@ -7,13 +7,11 @@ from jaxgeom.analysis.topology import measures
 from jaxgeom.analysis.topology.collapse import Collapse
 from jaxgeom.analysis.topology.diagram import Diagram
 from jaxgeom.analysis.topology.result import Topology
-from jaxgeom.report.blocks import Number, Table, Text
+from jaxgeom.report.blocks import Blocks, Number, Table, Text
 from jaxgeom.report.section import Section
 from jaxgeom.report.topology import plots, published
 from jaxgeom.report.wording import interval, number
 from jaxgeom.statistics.verdict import NO_VERDICT
-
-Blocks = list[Text | Table]
 
 _TITLES = measures.TITLES | {
     "tokens": "Length in tokens",
