@@ -18,7 +18,6 @@ import pytest
 
 from experiments import run as experiments
 from jaxgeom import Run
-from jaxgeom.cli import terminal
 from jaxgeom.cli.app import app, run_app
 from jaxgeom.pipeline.comparison import study
 from jaxgeom.store import writer
@@ -62,7 +61,7 @@ def execute(name, folder):
         patch.setattr(sys, "argv", ["jaxgeom", *COMMANDS[name][0].split()])
         patch.setattr(writer, "COMMIT_BYTES", 20_000)
         if name != "report":  # Drawing takes most of the time.
-            patch.setattr(terminal, "write_report", str)
+            patch.setattr("jaxgeom.write_report", str)
             patch.setattr(study, "write_report", str, raising=False)
         run_app(experiments.app if name == "study" else app)
     return SimpleNamespace(code=ending.value.code, out=printed.getvalue(), err=logged.getvalue())
