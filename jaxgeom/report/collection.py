@@ -39,7 +39,7 @@ def tables(run: Run) -> list[Text | Table]:
         facts.append(("Answer given unprompted", _share(forced.count(False), len(finite))))
         facts.append(("Answer forced by the delimiter", _share(sum(forced), len(finite))))
     if several:
-        facts.append(("No readable answer, so wrong", _share(len(several), len(graded))))
+        facts.append(("No readable answer either way, so wrong", _share(len(several), len(graded))))
         facts.append(("Of those, gave none", _share(several.count(False), len(several))))
         facts.append(("Of those, gave several", _share(sum(several), len(several))))
     if graded:

@@ -133,7 +133,7 @@ def test_forced_and_unreadable_answers_stand_beside_the_accuracy(make_run, tmp_p
     print_results(run.path)
     printed = " ".join(capsys.readouterr().out.split())
     assert "planted 12 [6, 25] 50 25" in printed
-    assert "No readable answer, so wrong 12 of 48" in printed
+    assert "No readable answer either way, so wrong 12 of 48" in printed
 
 
 def test_a_run_that_has_grown_says_which_results_are_out_of_date(make_run, tmp_path, capsys):

@@ -367,3 +367,10 @@ def test_the_browsers_data_is_written_only_with_the_lock(collect):
         writer.join()
     refresh_paths(run.path)
     assert has_result(run.path, "paths")
+
+
+def test_a_run_that_was_opened_before_it_grew_is_measured_whole(collect):
+    earlier = collect(range(0, 48, 3))
+    collect(row for row in range(48) if row % 3)
+    assert jaxgeom.analyze(earlier, controls=False).chains == 48
+    assert jaxgeom.measure_correctness(earlier).graded == 48

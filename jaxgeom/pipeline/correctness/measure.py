@@ -29,7 +29,7 @@ def measure_correctness(run: str | Path | Run | Geometry) -> Correctness:
     Example:
       print(jaxgeom.measure_correctness("runs/demo").to_frame())
     """
-    if isinstance(run, str | Path):
+    if not isinstance(run, Geometry):
         run = Geometry.read(run) if is_apart(run) else Run(run)
     if isinstance(run, Geometry):
         result = correctness_of(None, {"geometry": run.table}, run.user_measures)
@@ -44,7 +44,7 @@ def measure_correctness(run: str | Path | Run | Geometry) -> Correctness:
     return result
 
 
-def is_apart(folder: str | Path) -> bool:
+def is_apart(folder: str | Path | Run) -> bool:
     """Whether it holds a geometry without the run that this is of."""
     return has_result(folder, "geometry") and not Path(folder, MANIFEST).exists()
 

@@ -110,10 +110,10 @@ def opened(
     source: str | Path | Run | Trajectories, lengths: str | Path | None = None
 ) -> tuple[Path | Run | Trajectories, Trajectories]:
     """The source as a file, a whole run or chains in memory; and its chains."""
-    if isinstance(source, str | Path):
-        if not Path(source).is_dir():
-            return Path(source), Trajectories.open(source, lengths=lengths)
-        source = Run(source)
+    if isinstance(source, str | Path) and not Path(source).is_dir():
+        return Path(source), Trajectories.open(source, lengths=lengths)
+    if isinstance(source, str | Path) or (isinstance(source, Run) and not source.is_slice):
+        source = Run(source)  # as it is now, since it may have grown
     chains = as_trajectories(source)
     if lengths is not None:
         raise JaxgeomError(f"These chains have their lengths; leave {option('lengths')} out.")
