@@ -145,7 +145,7 @@ class Decoder(nnx.Module):
         ids, numbers = self._checked(tokens), self.config.layer_numbers(layers)
         length, outer = ids.shape[1], self.embedding_and_head
         positions = jnp.arange(ids.size) % length
-        taps = Taps(self._tabulate(edits, positions, length), inputs=bool(numbers))
+        taps = Taps(self._tabulate(edits or (), positions, length), inputs=bool(numbers))
         x, kept = outer.embed(jnp.clip(ids.ravel(), 0, self.config.vocab - 1)), list[Any]()
         for number, layer in enumerate(self.layers):
             x, given = _run_layer(layer, x, taps, number, positions, length, self.mesh)

@@ -1,8 +1,9 @@
 """The shape and options of a decoder, read from a Hugging Face config."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Self
 
 from jaxgeom_models.errors import ModelError
@@ -100,12 +101,12 @@ class DecoderConfig:
     qkv_bias: bool = False
     qk_norm: bool = False
 
-    def layer_numbers(self, layers: Sequence[int] | str) -> tuple[int, ...]:
-        """`layers` is "all", numbers, or numbers with commas between them."""
+    def layer_numbers(self, layers: Any) -> tuple[int, ...]:
+        """`layers` is "all", a number, numbers, numbers with commas between them, or None."""
         every = {str(layer): layer for layer in range(self.layers + 1)}
-        if isinstance(layers, str):
-            layers = list(every) if layers == "all" else layers.split(",")  # type: ignore[assignment]
-        names = [str(layer).strip() for layer in layers]
+        if isinstance(layers, str | Integral):
+            layers = list(every) if layers == "all" else str(layers).split(",")
+        names = [str(layer).strip() for layer in (() if layers is None else layers)]
         if unknown := [name for name in names if name not in every]:
             raise ModelError(
                 f"The model has no layer {unknown[0] or 'without a number'}; give layers from 0 "
