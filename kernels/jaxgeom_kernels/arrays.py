@@ -149,15 +149,22 @@ def mean_weights(valid: Bool[Array, " n"], dtype: DTypeLike) -> Float[Array, " n
     return valid.astype(dtype) / jnp.maximum(valid.sum(), 1).astype(dtype)
 
 
+def shift(x: Float[Array, "n d"], valid: Bool[Array, " n"]) -> tuple[Array, Array]:
+    """The valid rows minus the mean of a few, with zeros for padding; and that rough mean.
+
+    It is taken by way of the first row, which keeps the digits under a large common offset, and
+    turns constant data into exact zeros.
+    """
+    rows = row_numbers(16) * valid.sum(dtype=jnp.int32) // 16
+    rough = x[0] + mask_rows(x[rows] - x[:1], valid[rows]).mean(0)
+    return mask_rows(x - rough[None], valid), rough
+
+
 def centre(
     x: Float[Array, "n d"], valid: Bool[Array, " n"]
 ) -> tuple[Float[Array, "n d"], Float[Array, " d"]]:
     """The valid rows minus their mean, with zeros for padding; and that mean."""
-    # First the mean of a few rows is taken off, by way of the first one. That keeps the digits
-    # under a large common offset, and turns constant data into exact zeros.
-    rows = row_numbers(16) * valid.sum(dtype=jnp.int32) // 16
-    rough = x[0] + mask_rows(x[rows] - x[:1], valid[rows]).mean(0)
-    shifted = mask_rows(x - rough[None], valid)
+    shifted, rough = shift(x, valid)
     rest = matmul(mean_weights(valid, x.dtype), shifted)
     return mask_rows(shifted - rest[None], valid), rough + rest
 

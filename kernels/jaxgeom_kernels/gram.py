@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from .arrays import centre, einsum, mask_rows, matmul, mean_weights, round_up
+from .arrays import centre, einsum, mask_rows, matmul, mean_weights, round_up, shift
 from .blocks import on_cpu
 
 # Below this side, copying tiles costs more than skipping the upper triangle saves.
@@ -58,7 +58,9 @@ def centred_gram(
 
     XXᵀ and XᵀX have the same non-zero eigenvalues; without an `axis` it is the smaller one.
     """
-    return gram(centre(x, valid)[0], int(np.argmin(x.shape)) if axis is None else axis)
+    if axis == 0 or (axis is None and x.shape[0] <= x.shape[1]):
+        return centre_gram(gram(shift(x, valid)[0]), valid)  # two passes over `x` fewer
+    return gram(centre(x, valid)[0], 1)
 
 
 def centre_gram(matrix: Float[Array, "n n"], valid: Bool[Array, " n"]) -> Float[Array, "n n"]:
