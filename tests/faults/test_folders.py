@@ -71,7 +71,7 @@ def refused(folder, message):
     """Before anything is measured, and with no file made or changed."""
     before = contents(folder)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(JaxgeomError, match=message):
-        patch.setattr(geometry, "measure_geometry", None)
+        patch.setattr(geometry, "measure_geometry", lambda *_, **__: pytest.fail("measured first"))
         patch.setattr(energy, "measure_energy", None)
         patch.setattr(compare.conditions, "read_condition", None)
         yield

@@ -46,7 +46,7 @@ def measure_correctness(run: str | Path | Run | Geometry) -> Correctness:
 
 def is_apart(folder: str | Path | Run) -> bool:
     """Whether it holds a geometry without the run that this is of."""
-    return has_result(folder, "geometry") and not Path(folder, MANIFEST).exists()
+    return has_result(Path(folder), "geometry") and not Path(folder, MANIFEST).exists()
 
 
 def save_correctness(run: Run, folder: Path) -> Correctness | None:
