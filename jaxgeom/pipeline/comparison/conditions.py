@@ -122,8 +122,9 @@ def labelled(sides: Sequence[ConditionChains]) -> list[ConditionChains]:
 def saved_geometry(run: Run, options: Options | None = None) -> Geometry | None:
     """That of the run as it is now; given `options`, only if this version measured it with them."""
     with suppress(DamagedFile):
+        origin = saved_origin(run.path, "geometry", run)  # which refuses a newer format
         if "geometry" in Standing(run.path, run).current:
-            saved, origin = Geometry.read(run.path), saved_origin(run.path, "geometry", run)
+            saved = Geometry.read(run.path)
             has_every_row = MEASURES.keys() <= set(saved.table)
             if not options or (has_every_row and origin == geometry_origin(run, options)):
                 return saved
