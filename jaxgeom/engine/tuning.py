@@ -139,4 +139,6 @@ ACCELERATOR = Tuning(
 def tuning_for(platform: str, dtype: str) -> Tuning:
     if platform == "gpu" and dtype == "bfloat16":  # cuDNN has no float32 attention
         return replace(ACCELERATOR, attention=Fused())
-    return CPU if platform == "cpu" else ACCELERATOR
+    if platform == "cpu":  # In float32 a step with guesses costs as much more as it saves.
+        return CPU if dtype == "bfloat16" else replace(CPU, free_tokens=0)
+    return ACCELERATOR
