@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from jaxgeom.report.blocks import Plot, Table, Text, figure_style
+from jaxgeom.report.findings import Finding
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,8 @@ class Section(Generic[Shown]):
       rows: the table to export; by default, the result's own.
       browser: the data for the chain browser. It also gets the page's results, by stage.
       above_figures: how many blocks precede the figures, if not the whole summary.
+      findings: the most important first. A page opens with the first few of each section.
+      about: a sentence for a newcomer on what the stage measures, and of what.
     """
 
     result: type[Shown]
@@ -40,6 +43,8 @@ class Section(Generic[Shown]):
     rows: Callable[[Any], "pd.DataFrame | None"] = lambda result: result.table
     browser: Callable[[Shown, Mapping[str, Any]], Any] = lambda *_: None
     above_figures: int | None = None
+    findings: Callable[[Shown], Sequence[Finding]] = lambda _: ()
+    about: Callable[[Shown], str] = lambda _: ""
 
     def html(self, result: Shown) -> str:
         """The summary, with the details folded away."""
