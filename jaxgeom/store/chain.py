@@ -1,8 +1,8 @@
 """One reasoning chain: its states, its tokens and what is known about it."""
 
 import reprlib
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,6 +10,7 @@ StopReason = Literal["stop", "length", "non_finite"]
 Anchor = Literal["start", "second", "end", "before_answer"]
 
 GRADING_RULE = 2  # Records of an earlier rule are graded again when their run is opened.
+_NESTED = ("labels", "turns")
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,24 @@ class ChainRecord:
     unreadable: Literal["none", "several"] | None = None  # how many answers it gave, if not one
     answer_position: int | None = None  # in the chain's tokens; None if the answer was forced
     grading_rule: int = GRADING_RULE
+    correct_given: bool = False  # `correct` came with the row, and no rule grades it again
+    labels: dict[str, Any] = field(default_factory=dict, hash=False)  # the row's other columns
+    turns: tuple[tuple[str, str], ...] = ()  # the role and text of each message before the prompt
 
     @property
     def name(self) -> str:
         """The id, with the sample's number after the first."""
         return f"{self.id}/{self.sample}" if self.sample else self.id
+
+    def columns(self) -> dict[str, Any]:
+        """Its fields and its labels, side by side."""
+        fields = {name: each for name, each in vars(self).items() if name not in _NESTED}
+        return fields | {label_column(name): value for name, value in self.labels.items()}
+
+
+def label_column(name: str) -> str:
+    """The column of `Run.to_frame` that holds the label `name`."""
+    return f"label_{name}" if name in ChainRecord.__dataclass_fields__ else name
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,8 @@ class Chain:
     before_answer: np.ndarray  # [d], NaN without an answer token
     record: ChainRecord
     layers: np.ndarray | None = None  # only when writing; `Run.layer_states` reads them
+    entropies: np.ndarray | None = None  # [T] in nats, at temperature 1; None in older runs
+    marks: np.ndarray | None = None  # [T] uint8, by `Steps.marks`; None in older runs
 
     def __repr__(self) -> str:
         name, text, correct = self.record.name, reprlib.repr(self.record.text), self.record.correct

@@ -30,7 +30,7 @@ def regraded(records: list[ChainRecord], identity: Mapping[str, Any]) -> list[Ch
 
 def _regrade(task: Task, record: ChainRecord, text: str) -> ChainRecord:
     record = replace(record, grading_rule=GRADING_RULE)
-    if record.stop_reason == "non_finite":
+    if record.stop_reason == "non_finite" or record.correct_given:
         return record
     if task.answer_kind == "code":
         return replace(record, **_code_grade(task, record, text)._asdict())

@@ -177,6 +177,31 @@ class Run:
         shard, row = self._places[index]
         return shard.tokens(row)
 
+    def token_scores(self, index: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """How sure the model was at each of a chain's tokens, without reading its states.
+
+        Args:
+          index: its place in the run.
+
+        Returns:
+          The tokens' log-probabilities, and the entropies of the distributions that they were
+          chosen from, in nats. A chain that was stored without entropies has None for them.
+        """
+        shard, row = self._places[index]
+        return shard.token_scores(row)
+
+    def marks(self, index: int) -> np.ndarray | None:
+        """What tells a chain's steps apart without a tokenizer, read without its states.
+
+        Args:
+          index: its place in the run.
+
+        Returns:
+          A byte for each token, or None if the chain was stored without them.
+        """
+        shard, row = self._places[index]
+        return shard.marks(row)
+
     def layer_states(self, index: int) -> np.ndarray:
         """A chain's states at the layers that were kept.
 
@@ -201,8 +226,9 @@ class Run:
         """The chains' records as a table.
 
         Returns:
-          One row for each chain, with its prompt, text, answer, grade and stop reason.
+          One row for each chain, with its prompt, text, answer, grade and stop reason, and a
+          column for each label. A label that has a record field's name gets `label_` before it.
         """
         import pandas as pd
 
-        return pd.DataFrame(self.records)
+        return pd.DataFrame([record.columns() for record in self.records])

@@ -5,7 +5,6 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,10 @@ from jaxgeom.errors import DamagedFile
 from jaxgeom.store.chain import Anchor, Chain, ChainRecord
 from jaxgeom.store.files import atomic_write
 from jaxgeom.store.integrity import ARRAY_DAMAGE, cause_of, read_npz
+from jaxgeom.store.records import plain
 
-_RAGGED = ("prompt_tokens", "tokens", "logprobs")
+_OPTIONAL = ("entropies", "marks")
+_RAGGED = ("prompt_tokens", "tokens", "logprobs", *_OPTIONAL)
 
 
 def narrow(states: np.ndarray) -> np.ndarray:
@@ -30,12 +31,13 @@ def narrow(states: np.ndarray) -> np.ndarray:
 
 def write_shard(path: Path, chains: Sequence[Chain]) -> None:
     large = ("states",) if chains[0].layers is None else ("states", "layers")
-    parts = {name: [getattr(chain, name) for chain in chains] for name in (*large, *_RAGGED)}
+    small = [name for name in _RAGGED if all(getattr(each, name) is not None for each in chains)]
+    parts = {name: [getattr(chain, name) for chain in chains] for name in (*large, *small)}
     index = {f"{name}_offsets": np.cumsum([0, *map(len, parts[name])]) for name in parts}
-    index |= {name: np.concatenate(parts[name]) for name in _RAGGED}
+    index |= {name: np.concatenate(parts[name]) for name in small}
     anchors = [chain.anchors() for chain in chains]
     stacked: dict[str, Any] = {key: np.stack([each[key] for each in anchors]) for key in anchors[0]}
-    records = "".join(json.dumps(asdict(chain.record)) + "\n" for chain in chains).encode()
+    records = "".join(_line(chain.record) for chain in chains).encode()
     index["records_crc32"] = np.array(zlib.crc32(records), np.uint32)
     with atomic_write(path) as scratch:
         scratch.mkdir()
@@ -44,6 +46,16 @@ def write_shard(path: Path, chains: Sequence[Chain]) -> None:
         np.savez(scratch / "index.npz", allow_pickle=False, **index)
         np.savez(scratch / "anchors.npz", allow_pickle=False, **stacked)
         (scratch / "records.jsonl").write_bytes(records)
+
+
+def _line(record: ChainRecord) -> str:
+    """A label that JSON has no type for, such as a date, is stored as its text."""
+    return json.dumps(vars(record) | {"labels": plain(record.labels)}, default=str) + "\n"
+
+
+def _record(line: bytes) -> ChainRecord:
+    fields = {"grading_rule": 1, "turns": ()} | json.loads(line)
+    return ChainRecord(**fields | {"turns": tuple(map(tuple, fields["turns"]))})
 
 
 def _write_end_to_end(path: Path, parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -71,8 +83,7 @@ class Shard:
             self._index = {n: index[n] for n in index if n.endswith(("_offsets", "_crc32"))}
             if "records_crc32" in index and zlib.crc32(records) != index["records_crc32"]:
                 raise ValueError("its records fail their checksum")
-            fields = ({"grading_rule": 1} | json.loads(line) for line in records.splitlines())
-            self.records = [ChainRecord(**each) for each in fields]
+            self.records = [_record(line) for line in records.splitlines()]
             self.offsets = self._index["states_offsets"]
             self.checksums = self._index["states_crc32"]
             self.prompt_lengths = np.diff(self._index["prompt_tokens_offsets"])
@@ -100,11 +111,19 @@ class Shard:
         fields = _small_fields(self)[row]
         return fields["prompt_tokens"], fields["tokens"]
 
+    def token_scores(self, row: int) -> tuple[np.ndarray, np.ndarray | None]:
+        fields = _small_fields(self)[row]
+        return fields["logprobs"], fields.get("entropies")
+
+    def marks(self, row: int) -> np.ndarray | None:
+        return _small_fields(self)[row].get("marks")
+
     def small_fields(self) -> list[dict[str, np.ndarray]]:
         """Each chain's arrays other than its states."""
         with self._checked():
             index = read_npz(self.path / "index.npz")
-            columns = {n: np.split(index[n], index[f"{n}_offsets"][1:-1]) for n in _RAGGED}
+            names = [name for name in _RAGGED if name in index or name not in _OPTIONAL]
+            columns = {n: np.split(index[n], index[f"{n}_offsets"][1:-1]) for n in names}
         columns["before_answer"] = list(self.anchors("before_answer"))
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 

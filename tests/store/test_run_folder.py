@@ -1,5 +1,7 @@
 import json
 import time
+from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pytest
@@ -24,6 +26,27 @@ def test_chains_come_back_in_input_order_whatever_the_order_of_commits(make_run,
     assert [len(run.tokens(index)[1]) for index in range(4)] == [1, 8, 4, 2]
     assert run.lengths.tolist() == [2, 9, 5, 3]
     assert run.to_frame()["example"].tolist() == [0, 1, 2, 3]
+
+
+def test_labels_are_columns_and_never_hide_a_record_field(make_run, tmp_path):
+    labels = [{"by": "ada", "text": "theirs", "day": date(2020, 1, 2)}, {"level": np.int64(3)}]
+    table = make_run(tmp_path, STATES[:2], labels=labels, text=["a", "b"]).to_frame()
+    assert list(table["text"]) == ["a", "b"] and "labels" not in table
+    assert list(table.loc[0, ["by", "label_text", "day"]]) == ["ada", "theirs", "2020-01-02"]
+    assert table["level"].isna().tolist() == [True, False] and table["level"][1] == 3
+
+
+def test_a_run_may_gain_chains_with_entropies_marks_and_turns(make_run, tmp_path):
+    older = make_run(tmp_path, STATES[:1])
+    record = replace(older[0].record, example=1, turns=(("system", "Be brief."),))
+    more = {"entropies": np.float32([0.5, 2]), "marks": np.uint8([0, 3])}
+    later = writer.RunWriter(tmp_path, older.manifest["identity"])
+    with writer.sole_writer(tmp_path), later.committing() as add:
+        add(lambda: replace(older[0], record=record, **more))
+    run = Run.open(tmp_path)
+    assert run[0].entropies is None and run.token_scores(0)[1] is None
+    assert run[1].entropies.tolist() == run.token_scores(1)[1].tolist() == [0.5, 2]
+    assert run.marks(0) is None and run.marks(1).tolist() == [0, 3] and run.records[1] == record
 
 
 @pytest.mark.parametrize("scale", [1e5, 1e-7])
