@@ -19,6 +19,7 @@ from jaxgeom_models.decoder_config import DecoderConfig
 from jaxgeom_models.edits import FIRST_GENERATED, Edit, check_edit, is_known
 from jaxgeom_models.errors import ModelError
 from jaxgeom_models.layer import EmbeddingAndHead, Layer, MakeParam
+from jaxgeom_models.on_demand import Unread, fetched
 from jaxgeom_models.rope import rotation
 from jaxgeom_models.sharding import by_token, make_mesh, sharding_for
 from jaxgeom_models.taps import Edits, Hidden, Taps
@@ -99,6 +100,7 @@ class Decoder(nnx.Module):
         dtype: DTypeLike | None = None,
         activation_dtype: DTypeLike | None = None,
         cache_dtype: DTypeLike | None = None,
+        on_demand: bool = False,
     ) -> Self:
         """Load a model straight into its shards.
 
@@ -108,6 +110,8 @@ class Decoder(nnx.Module):
           dtype: of the weights, float32 or bfloat16; by default float32 only on a CPU.
           activation_dtype: what products round their operands to; by default `dtype`.
           cache_dtype: of the engine's keys and values; by default `activation_dtype`.
+          on_demand: leave the weights in their files. `Engine.replay` then reads each layer as it
+            comes to it, so the model may be larger than the device.
 
         Returns:
           The decoder.
@@ -117,7 +121,20 @@ class Decoder(nnx.Module):
         DecoderConfig.from_dict(checkpoint.config)  # refuses before any weight is downloaded
         tensors = checkpoint.tensors()  # which may correct the config, as by untying the head
         config = DecoderConfig.from_dict(checkpoint.config)
-        return cls(config, tensors.read, mesh or make_mesh(), *dtypes)
+
+        def unread(name: str, shape: Sequence[int], sharding: Sharding, dtype: DTypeLike) -> Unread:
+            tensors.require(name, shape)
+            return Unread(
+                shape, dtype, sharding, partial(tensors.read, name, shape, sharding, dtype)
+            )
+
+        decoder = cls(config, unread, mesh or make_mesh(), *dtypes)
+        return decoder if on_demand else fetched(decoder)
+
+    @property
+    def on_demand(self) -> bool:
+        """Whether the weights are still in their files."""
+        return any(isinstance(leaf, Unread) for leaf in jax.tree.leaves(self.layers[0]))
 
     @classmethod
     def abstract(cls, config: DecoderConfig, mesh: Mesh, dtype: DTypeLike) -> Self:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxgeom_models.errors import ModelError
-from jaxgeom_models.safetensors_files import Stored
+from jaxgeom_models.safetensors_files import Stored, own_pages
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _BUFFERS = ("rotary_emb.inv_freq", "position_ids")  # old files hold them; the config implies them
@@ -32,7 +32,7 @@ class Update:
         a, b = (factor[:].astype(np.float32) for factor in (self.a, self.b))
         left, right = (a.T, b.T) if self.transposed else (b, a)
         left, right = left[index[0]], right[:, index[1]] * np.float32(self.scale)
-        merged = np.empty(part.shape, dtype)
+        merged = own_pages(part.shape, dtype)
         for first in range(0, len(part), _ROWS_MERGED):
             rows = slice(first, first + _ROWS_MERGED)
             merged[rows] = part[rows].astype(np.float32) + left[rows] @ right
@@ -88,6 +88,26 @@ class Tensors:
                     "adapter or save it with peft."
                 )
 
+    def require(self, name: str, shape: Sequence[int]) -> None:
+        """Refuse a tensor that is missing, quantised or of another shape."""
+        if name not in self:
+            raise ModelError(
+                f"The checkpoint has no tensor {name}; use a complete checkpoint that matches "
+                "its config.json."
+            )
+        stored = self.stored[name]
+        stored.require_floats()
+        if stored.shape != tuple(shape):
+            raise ModelError(
+                f"The tensor {name} has shape {stored.shape} where config.json "
+                f"implies {tuple(shape)}; use the config that came with the weights."
+            )
+
+    def part(self, name: str, index: Any, dtype: DTypeLike) -> np.ndarray:
+        """Some rows and columns of a tensor, with the adapter's update."""
+        stored, update = self.stored[name], self.updates.get(name)
+        return update.added_to(stored[index], index, dtype) if update else stored.copy(index, dtype)
+
     def read(
         self,
         name: str,
@@ -97,25 +117,11 @@ class Tensors:
         transpose: bool = False,
     ) -> jax.Array:
         """Read a tensor straight into its shards. `shape` is that of the result."""
-        if name not in self:
-            raise ModelError(
-                f"The checkpoint has no tensor {name}; use a complete checkpoint that matches "
-                "its config.json."
-            )
-        stored, update = self.stored[name], self.updates.get(name)
-        stored.require_floats()
         order = slice(None, None, -1 if transpose else 1)
-        if stored.shape[order] != tuple(shape):
-            raise ModelError(
-                f"The tensor {name} has shape {stored.shape} where config.json "
-                f"implies {tuple(shape)[order]}; use the config that came with the weights."
-            )
+        self.require(name, shape[order])
 
         def shard(index: Any) -> np.ndarray:
-            part = stored[index[order]]
-            if update:
-                part = update.added_to(part, index[order], dtype)
-            part = part.astype(dtype, copy=False)
+            part = self.part(name, index[order], dtype)
             return part.T if transpose else part  # JAX transposes faster than NumPy
 
         return jax.make_array_from_callback(tuple(shape), sharding, shard)
