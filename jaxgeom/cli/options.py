@@ -16,6 +16,13 @@ from jaxgeom.pipeline.collection.settings import Collection
 _TYPED = {
     "model": (str, "ID_OR_DIR"),
     "data": (Path, "FILE"),
+    "system": (str, "TEXT"),
+    "template_options": (list[str], "NAME=VALUE"),
+    "stop": (list[str], "TEXT"),
+    "top_p": (float, "P"),
+    "pool_by": (str, "line|sentence"),
+    "edits": (Path, "FILE"),
+    "quantize": (str, "int8|fp8"),
     "steps": (list[int], "N"),
     "layers": (str, "all|0,4,8"),
     "mesh": (str, "DATAxMODEL"),

@@ -28,14 +28,21 @@ def regraded(records: list[ChainRecord], identity: Mapping[str, Any]) -> list[Ch
     ]
 
 
+def example_of(task: Task, record: ChainRecord) -> Example:
+    """What a record says of its problem: enough to grade any reply, but not to run its code."""
+    if task.answer_kind == "code":
+        return Example(record.id, record.prompt, code_stub=record.prompt)
+    choices = ISSUE_AREAS if task.name == "scotus" else tuple(options_in(record.prompt).values())
+    return Example(record.id, record.prompt, gold=record.gold, choices=choices)
+
+
 def _regrade(task: Task, record: ChainRecord, text: str) -> ChainRecord:
     record = replace(record, grading_rule=GRADING_RULE)
     if record.stop_reason == "non_finite" or record.correct_given:
         return record
     if task.answer_kind == "code":
         return replace(record, **_code_grade(task, record, text)._asdict())
-    choices = ISSUE_AREAS if task.name == "scotus" else tuple(options_in(record.prompt).values())
-    example = Example(record.id, record.prompt, gold=record.gold, choices=choices)
+    example = example_of(task, record)
     grade = assess(task, example, text)
     if after_thinking(text) is None:  # Whatever was read or forced then lay inside the thinking.
         record = replace(record, answer_token=None, answer_forced=False)

@@ -7,11 +7,11 @@ from functools import lru_cache, partial
 from typing import Any
 
 from jaxgeom.tasks import thinking
-from jaxgeom.tasks.encoding import opens_thinking
 from jaxgeom.tasks.grading import Commitment, commitments
 from jaxgeom.tasks.kinds import kind_of
 from jaxgeom.tasks.statements import Found, end_of, statements
 from jaxgeom.tasks.task import Example, Task
+from jaxgeom.tasks.templates import opens_thinking
 
 _NO_EXAMPLE = Example("")
 _DECORATION = r"\s|[*_`$\"]|\\[$(\[]|\\(?:boxed|text|textbf|mathbf|mathrm)\{"

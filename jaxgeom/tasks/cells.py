@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jaxgeom.errors import JaxgeomError
@@ -26,10 +26,14 @@ class Unreadable:
 
 @dataclass(frozen=True)
 class Row:
-    """The cells of one row that hold a value, under the names that the caller asked for."""
+    """The cells of one row that hold a value, under the names that the caller asked for.
+
+    `others` has the text of the remaining cells, under the names that the file gives them.
+    """
 
     where: str
     cells: Mapping[str, Any]
+    others: Mapping[str, str] = field(default_factory=dict)
 
     def __contains__(self, column: str) -> bool:
         return column in self.cells
@@ -48,7 +52,7 @@ class Row:
 
     def text(self, column: str) -> str:
         """The cell as text, exactly as written."""
-        return self._as_text(column, self.value(column))
+        return self.as_text(column, self.value(column))
 
     def get(self, column: str) -> str | None:
         """The cell as text, or None if it is empty."""
@@ -89,9 +93,10 @@ class Row:
         items = self.nested(column)
         if not isinstance(items, list):
             raise self.error(f'\'{column}\' is not a list; write it as ["first", "second"]')
-        return [self._as_text(column, item) for item in items]
+        return [self.as_text(column, item) for item in items]
 
-    def _as_text(self, column: str, value: Any) -> str:
+    def as_text(self, column: str, value: Any) -> str:
+        """A value from within the cell, which must be plain text."""
         if value is None or isinstance(value, list | dict | bytes):
             raise self.error(f"'{column}' holds {repr(value)[:40]}; write plain text there")
         try:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.tasks.cells import Record, Row, Table
+from jaxgeom.tasks.cells import Record, Row, Table, Unreadable
 
 HEADER_WITHIN_ROWS = 20
+_IN_MESSAGES = {"prompt", "reply"}  # what a column `messages` stands for, where it is read
 
 
 class Columns(NamedTuple):
@@ -17,6 +18,8 @@ class Columns(NamedTuple):
     def missing(self, names: Iterable[str]) -> list[str]:
         """The required columns that are not among `names`."""
         keys = set(map(column_key, names))
+        if "messages" in keys and "messages" in self.optional:
+            keys |= _IN_MESSAGES
         return [column for column in self.required if column_key(column) not in keys]
 
     def find_header(self, source: str, top: Sequence[Sequence[str]]) -> int:
@@ -37,7 +40,8 @@ class Columns(NamedTuple):
         rows, skipped = [], 0
         for place, pairs in records:
             cells: dict[str, Any] = {}
-            row, blank = Row(f"{source}, {place}", cells), True
+            others: dict[str, str] = {}
+            row, blank = Row(f"{source}, {place}", cells, others), True
             for name, value in pairs:
                 key = column_key(name)
                 found.setdefault(key, name)
@@ -46,6 +50,8 @@ class Columns(NamedTuple):
                 blank = False
                 if key in wanted and cells.setdefault(wanted[key], value) != value:
                     raise row.error(f"two columns are called '{wanted[key]}'; rename one")
+                if key and key not in wanted and (text := _label_text(value)) is not None:
+                    others.setdefault(found[key].strip(" \t\ufeff"), text)
             if blank:
                 skipped += 1
             else:
@@ -68,6 +74,13 @@ class Columns(NamedTuple):
 def column_key(column: str) -> str:
     """What is left of a column's name without its case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_\ufeff-]", "", column).casefold()
+
+
+def _label_text(value: Any) -> str | None:
+    """A column that nobody asked for is never an error, so what is no plain value is left out."""
+    if isinstance(value, list | dict | bytes | Unreadable):
+        return None
+    return str(value).encode(errors="replace").decode()
 
 
 def _is_empty(value: Any) -> bool:

@@ -1,19 +1,18 @@
 """Turn examples into token ids under the model's chat template and a token budget."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
 from functools import cache, lru_cache, partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from jinja2 import TemplateError
 from numpy.typing import NDArray
 
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.tasks.control_tokens import any_of, control_tokens, with_stand_ins
-from jaxgeom.tasks.task import Example
-from jaxgeom.tasks.thinking import after_thinking
+from jaxgeom.tasks.task import Example, Turn
+from jaxgeom.tasks.templates import is_raw, opens_thinking, prompt_text, require_roles
+from jaxgeom.tasks.thinking import OPENS
 
 # Set aside for the chat template whatever its real length, so that models which share a tokenizer
 # but not a template (Llama 3 and 3.1) read the same text.
@@ -21,13 +20,6 @@ TEMPLATE_ALLOWANCE = 64
 # It starts with a space, where tokenizers split, so the ids on either side join as they are.
 CUT_MARK = " [...]"
 
-_TEMPLATE_DATE = datetime(2024, 7, 26)  # The date that Llama 3.1's template has built in.
-# Shadows the clock that templates are given. It is Jinja because they accept no Python functions.
-_STOPPED_CLOCK = (
-    "{% macro strftime_now(format) %}{{ format | replace('%-', '%')"
-    + "".join(f" | replace('%{c}', '{_TEMPLATE_DATE:%{c}}')" for c in "aAbBcdFHIjmMpSTxXyYzZ")
-    + " }}{% endmacro %}\n"
-)
 _CHARACTERS_PER_TOKEN = 5  # A first guess at how much of a document is worth tokenizing.
 _LONGEST_WORD_TOKENS = 16
 _BATCH = 64
@@ -56,11 +48,12 @@ class _Encoder(NamedTuple):
     swap: Callable[[str], str] = str
     real_ids: dict[int, int] | None = None
 
-    def chat(self, message: str) -> str:
-        return self.swap(_chat(self.tokenizer, self.swap(message)))
+    def chat(self, turns: Sequence[Turn], message: str) -> str:
+        swapped = [(role, self.swap(text)) for role, text in turns]
+        return self.swap(prompt_text(self.tokenizer, swapped, self.swap(message)))
 
     def tokenize(self, texts: list[str]) -> list[Any]:
-        # The template writes BOS itself.
+        # The text has its BOS already.
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
         return self.tokenizer(texts, **options).encodings
 
@@ -72,61 +65,61 @@ class _Encoder(NamedTuple):
 def encode_prompts(
     tokenizer: Any, examples: Sequence[Example], *, max_prompt_tokens: int | None = None
 ) -> list[Prompt]:
-    """Encode each example as one user message, ready for the assistant's reply.
+    """Encode each example as a user's message after its earlier turns, ready for the reply.
 
     An example's document is cut at a word so that the whole prompt fits `max_prompt_tokens`.
     An example without a document is left whole, however long it is. A control token that is
-    spelled out in a message is encoded as text.
+    spelled out in a message is encoded as text. A tokenizer without a chat template encodes the
+    text as it always does, control tokens included, since there the user writes the frame.
     """
-    if not tokenizer.chat_template:
-        raise JaxgeomError(
-            f"{tokenizer.name_or_path or 'The model'} has no chat template; use its "
-            "instruction-tuned version, or add chat_template.jinja to its folder."
-        )
-    controls = control_tokens(tokenizer, _chat(tokenizer, "?"))
-    spelled = any_of(token.content for token in controls.values())
-    literal = cache(lambda: _Encoder(*with_stand_ins(tokenizer, controls)))
+    for roles in dict.fromkeys(tuple(role for role, _ in each.turns) for each in examples):
+        require_roles(tokenizer, roles)
+    encoder_for = _encoders(tokenizer)
     prompts: list[Prompt] = []
-    for spells, alike in groupby(examples, lambda example: bool(spelled.search(example.message))):
-        encoder = literal() if spells else _Encoder(tokenizer)
+    for encoder, alike in groupby(
+        examples, lambda each: encoder_for(each.message, *(text for _, text in each.turns))
+    ):
         while batch := list(islice(alike, _BATCH)):
             prompts += _encode(encoder, batch, max_prompt_tokens)
     return prompts
 
 
-def opens_thinking(tokenizer: Any) -> bool:
-    """Whether the chat template writes `<think>` itself, so that a reply starts inside it."""
-    has_template = bool(getattr(tokenizer, "chat_template", None))
-    return has_template and _opens_thinking(tokenizer, tokenizer.get_chat_template())
+def reply_tokens(tokenizer: Any, reply: str, end_of_turn: int | None) -> NDArray[np.int32]:
+    """The chain that would have written `reply`: its tokens, and the token that ends the turn.
+
+    That is EOS without a chat template. A `<think>` that the template has written is not repeated.
+    """
+    if opens_thinking(tokenizer) and reply.lstrip().startswith(OPENS):
+        reply = reply.lstrip().removeprefix(OPENS).removeprefix("\n")
+    end = tokenizer.eos_token_id if is_raw(tokenizer) or end_of_turn is None else end_of_turn
+    if end is not None:  # Text that was saved with its special tokens has it already.
+        reply = reply.removesuffix(tokenizer.convert_ids_to_tokens(end))
+    (encoding,) = _encoders(tokenizer)(reply).tokenize([reply])
+    return np.array(encoding.ids + [end] * (end is not None), np.int32)
 
 
-@lru_cache(maxsize=8)
-def _opens_thinking(tokenizer: Any, template: str) -> bool:
-    # Only what follows the message counts: a system prompt may speak of the tags.
-    return after_thinking(_chat(tokenizer, "[...]").rpartition("[...]")[2]) is None
+@lru_cache(maxsize=2)
+def _encoders_under(tokenizer: Any, template: str) -> Callable[..., _Encoder]:
+    controls = control_tokens(tokenizer, prompt_text(tokenizer, (), "?")) if template else {}
+    spelled = any_of(token.content for token in controls.values())
+    usual = _Encoder(tokenizer)
+    literal = cache(lambda: _Encoder(*with_stand_ins(tokenizer, controls)))
+    return lambda *texts: literal() if any(map(spelled.search, texts)) else usual
 
 
-def _chat(tokenizer: Any, message: str) -> str:
-    try:
-        return tokenizer.apply_chat_template(
-            [{"role": "user", "content": message}],
-            tokenize=False,
-            add_generation_prompt=True,
-            chat_template=_STOPPED_CLOCK + tokenizer.get_chat_template(),
-        )
-    except TemplateError as error:
-        raise JaxgeomError(
-            f"The model's chat template fails on a single user message ({error}); put one that "
-            "takes it in the model's folder as chat_template.jinja."
-        ) from error
+def _encoders(tokenizer: Any) -> Callable[..., _Encoder]:
+    """A function from the user's texts to the encoder under which they stay text."""
+    return _encoders_under(tokenizer, "" if is_raw(tokenizer) else tokenizer.get_chat_template())
 
 
-def _frame(encoder: _Encoder, opening: str, closing: str, budget: int) -> _Frame:
+def _frame(
+    encoder: _Encoder, turns: tuple[Turn, ...], opening: str, closing: str, budget: int
+) -> _Frame:
     stand_in = "Document"
     message = opening + stand_in + CUT_MARK + closing
-    chat = encoder.chat(message)
+    chat = encoder.chat(turns, message)
     start = chat.rindex(stand_in + CUT_MARK)
-    in_chat, alone = encoder.tokenize([chat, message])
+    in_chat, alone = encoder.tokenize([chat, "".join(text for _, text in turns) + message])
     first = in_chat.char_to_token(start)
     after = in_chat.char_to_token(start + len(stand_in) - 1) + 1
     fixed = max(len(in_chat), len(alone) + TEMPLATE_ALLOWANCE) - (after - first)
@@ -144,14 +137,17 @@ def _encode(
     """Tokenize each prompt once, and of a document only `reach` characters per token to keep."""
     framed = cache(partial(_frame, encoder))
     frames = [
-        framed(e.opening, e.closing, budget) if e.document and budget is not None else None
+        framed(e.turns, e.opening, e.closing, budget) if e.document and budget is not None else None
         for e in batch
     ]
     excerpts = [
         example.document[: frame and (frame.room + _LONGEST_WORD_TOKENS) * reach]
         for example, frame in zip(batch, frames, strict=True)
     ]
-    chats = [encoder.chat(e.opening + x + e.closing) for e, x in zip(batch, excerpts, strict=True)]
+    chats = [
+        encoder.chat(e.turns, e.opening + x + e.closing)
+        for e, x in zip(batch, excerpts, strict=True)
+    ]
     for parts in zip(batch, frames, excerpts, encoder.tokenize(chats), strict=True):
         if fitted := _fit(*parts):
             yield encoder.prompt(*fitted)

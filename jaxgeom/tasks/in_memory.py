@@ -24,9 +24,13 @@ def held_records(source: str, data: Iterable[Any], text_column: str) -> Iterator
 
         data = _frame_rows(data) if isinstance(data, pd.DataFrame) else data
     for number, row in enumerate(map(_plain, data), 1):
-        if not isinstance(row, dict | str | float | None):
+        if not isinstance(row, dict | str | float | None) and not _is_conversation(row):
             raise JaxgeomError(f"{source}, row {number}: give each row as a text or as a dict.")
         yield f"row {number}", row.items() if isinstance(row, dict) else [(text_column, row)]
+
+
+def _is_conversation(row: Any) -> bool:
+    return isinstance(row, list) and all(isinstance(each, dict) and "role" in each for each in row)
 
 
 def _frame_rows(frame: Any) -> Iterator[dict[str, Any]]:

@@ -2,8 +2,10 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 from jaxgeom.tasks.cells import Row
+from jaxgeom.tasks.conversations import read_conversation
 from jaxgeom.tasks.numerals import plain_number
 from jaxgeom.tasks.task import Example, Layout
 
@@ -45,7 +47,7 @@ def _multiple_choice(id: str, question: str, choices: Sequence[str], right: int)
 
 def _read_prompt(row: Row, seed: int) -> Example:
     answer = row.get("answer")
-    return Example(_id(row), row.text("prompt"), gold=answer and answer.strip())
+    return replace(read_conversation(row), id=_id(row), gold=answer and answer.strip())
 
 
 def _read_gsm8k(row: Row, seed: int) -> Example:
@@ -119,7 +121,7 @@ def _read_humaneval(row: Row, seed: int) -> Example:
     )
 
 
-PROMPTS = Layout(("prompt",), ("id", "answer"), _read_prompt)
+PROMPTS = Layout(("prompt",), ("messages", "id", "answer"), _read_prompt)
 GSM8K = Layout(("question", "answer"), ("id",), _read_gsm8k)
 MATH = Layout(("problem", "answer"), ("unique_id", "id"), _read_math)
 SCOTUS = Layout(("text",), ("label", "issueArea", "case_id", "id"), _read_scotus)

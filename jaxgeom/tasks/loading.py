@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.errors import JaxgeomError, notices, option
 from jaxgeom.tasks import synthetic
 from jaxgeom.tasks.catalog import TASKS
 from jaxgeom.tasks.columns import Columns
+from jaxgeom.tasks.conversations import with_reply, with_system
 from jaxgeom.tasks.hub import read_hub
+from jaxgeom.tasks.labels import read_labels
 from jaxgeom.tasks.rows import Data, read_rows, source_name
 from jaxgeom.tasks.task import Example, Layout, Task
 
@@ -30,6 +32,7 @@ def load_examples(
     seed: int = 0,
     steps: int | Sequence[int] | None = None,
     delimiter: str | None = None,
+    replies: bool = False,
 ) -> TaskData:
     """The examples of a task, from `data` or else from the task's own source.
 
@@ -40,6 +43,7 @@ def load_examples(
         seed: draws that sample, the order of GPQA's options and the synthetic problems.
         steps: the synthetic task's number of steps; several numbers are used in turn.
         delimiter: the text that precedes the answer, in place of the task's own.
+        replies: whether each row also has a `reply` to replay, and perhaps its grade `correct`.
 
     Returns:
         The task, its examples in input order, their source, and the count of blank rows.
@@ -51,10 +55,12 @@ def load_examples(
     task = find_task(task, delimiter)
     if limit is not None and limit < 1:
         raise JaxgeomError(f"The limit is {limit}; give at least 1, or none for every row.")
+    if replies and data is None:
+        raise JaxgeomError(f"There are no replies to read; give their rows as {option('data')}.")
     if task.layout is not None:
         if steps is not None:
             raise JaxgeomError(f"Only the synthetic task has steps; leave them out of {task.name}.")
-        examples, source, skipped = _read(task, task.layout, data, limit, seed)
+        examples, source, skipped = _read(task, task.layout, data, limit, seed, replies)
     elif data is not None:
         raise JaxgeomError("The synthetic task makes its own problems; use the task 'prompts'.")
     else:
@@ -80,10 +86,12 @@ def find_task(name: str | Task, delimiter: str | None) -> Task:
 
 
 def _read(
-    task: Task, layout: Layout, data: Data | None, limit: int | None, seed: int
+    task: Task, layout: Layout, data: Data | None, limit: int | None, seed: int, replies: bool
 ) -> tuple[list[Example], str, int]:
     if data is not None:
-        source, table = source_name(data), read_rows(data, layout.required, layout.optional)
+        required = layout.required + ("reply",) * replies
+        optional = (*layout.optional, "system") + ("correct",) * replies
+        source, table = source_name(data), read_rows(data, required, optional)
     elif task.hub is not None:
         source, table = str(task.hub), read_hub(task.hub, Columns(*layout[:2]), limit, seed)
     else:
@@ -93,13 +101,21 @@ def _read(
         )
     examples: list[Example] = []
     skipped = table.skipped
-    for row in table.rows:
+    labels = read_labels(table.rows) if data is not None else [{} for _ in table.rows]
+    for row, own in zip(table.rows, labels, strict=True):
         if len(examples) == limit:
             break
         if example := layout.read(row, seed):
-            examples.append(replace(example, id=example.id or str(len(examples))))
+            example = with_system(with_reply(example, row) if replies else example, row)
+            examples.append(replace(example, id=example.id or str(len(examples)), labels=own))
         else:
             skipped += 1
     if not examples:
         raise JaxgeomError(f"Every '{layout.required[0]}' in {source} is empty; fill them in.")
+    if not replies and (answered := sum(example.reply is not None for example in examples)):
+        notices.warning(
+            f"{answered:,} of the conversations in {source} end with the assistant's turn, which "
+            "the model will write anew; `jaxgeom replay` reads such turns as they are."
+        )
+        examples = [replace(example, reply=None) for example in examples]
     return examples, source, skipped

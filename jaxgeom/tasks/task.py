@@ -1,10 +1,13 @@
 """What a task and one of its problems are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self
 
 from jaxgeom.tasks.cells import Row
+
+Turn = tuple[str, str]  # a role, and what it says
+Label = str | int | float | bool
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,8 @@ class Example:
 
     The message is `opening + document + closing`, and only `document` may be cut to fit a budget.
     `choices` are the texts behind the task's labels; `steps` is known for synthetic problems.
+    `turns` come before the message, the system's first. `reply` is a text to replay, and `correct`
+    the user's own grade of it. `labels` are the row's other columns.
     """
 
     id: str
@@ -24,10 +29,24 @@ class Example:
     code_stub: str = ""
     code_test: str = ""
     steps: int | None = None
+    turns: tuple[Turn, ...] = ()
+    reply: str | None = None
+    correct: bool | None = None
+    labels: dict[str, Label] = field(default_factory=dict, hash=False)
 
     @property
     def message(self) -> str:
         return self.opening + self.document + self.closing
+
+    @property
+    def has_system(self) -> bool:
+        return bool(self.turns) and self.turns[0][0] == "system"
+
+    def under(self, system: str | None) -> Self:
+        """With this system message, unless it has its own."""
+        if system is None or self.has_system:
+            return self
+        return replace(self, turns=(("system", system), *self.turns))
 
 
 class HubSplit(NamedTuple):

@@ -7,13 +7,17 @@ from jaxgeom.errors import JaxgeomError, option, require, require_positive
 
 MAX_TOKENS = 1536
 THRESHOLD = 0.05
-# The options of a collection that guided decoding lacks: it is greedy, stores no states, and
-# runs on one host.
+# The options of a collection that guided decoding lacks: it is greedy, neither stores nor edits
+# states, and runs on one host.
 NOT_GUIDED = (
     "samples",
     "temperature",
+    "top_p",
+    "top_k",
     "layers",
     "pool_layers",
+    "pool_by",
+    "edits",
     "coordinator",
     "hosts",
     "host_index",

@@ -118,6 +118,7 @@ def _decode(
             )
         engine = new_engine(Decoder.load(job.checkpoint, mesh=placed.mesh, dtype=placed.dtype))
         if writer:
+            job.edits.save(writer.folder)
             writer.begin(job.description, invocation)
     if not writer:
         for _ in engine.generate(requests):
@@ -136,9 +137,10 @@ def _decode(
 def _invocation(job: Job, mesh: Mesh, rows: int) -> dict[str, Any]:
     settings = job.workload.settings
     source = None if settings.data is None else job.workload.data.source  # not the rows themselves
+    edits = settings.edits if isinstance(settings.edits, str | Path) else None
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "settings": plain(vars(settings) | {"data": source}),
+        "settings": plain(vars(settings) | {"data": source, "edits": edits}),
         "mesh": "{data}x{model}".format(**mesh.shape),
         "devices": [device.device_kind for device in mesh.devices.flat],
         "batch_size": rows * mesh.shape["data"],

@@ -1,7 +1,7 @@
 """A model and a task, checked against each other before any weight is loaded."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.engine import check_request
 from jaxgeom.engine.placement import candidate_decoders, require_room
 from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.pipeline.collection.edits import RunEdits
 from jaxgeom.pipeline.collection.settings import Collection, mesh_shape
-from jaxgeom.pipeline.collection.workload import Workload
+from jaxgeom.pipeline.collection.workload import Workload, Writing, data_hash
 from jaxgeom.store.manifest import same_model
 from jaxgeom.tasks import Example, TaskData, load_examples
 from jaxgeom_models.checkpoint import Checkpoint
@@ -29,6 +30,7 @@ class Job:
     requests: list[Request]
     identity: dict[str, Any]  # what may not change when it is resumed
     stop_tokens: frozenset[int]
+    edits: RunEdits
 
     @property
     def description(self) -> dict[str, Any]:
@@ -51,6 +53,7 @@ def engine_for(
 ) -> Engine:
     names = ("temperature", "seed", "batch_size", "device_memory")
     given = {name: getattr(settings, name) for name in names}
+    given |= {name: x for name, x in settings.when_set().items() if name in ("top_p", "top_k")}
     if settings.layers is not None:
         given["layers"] = Capture(settings.layers, settings.pool_layers)
     return Engine(decoder, stop_tokens, **given | options)
@@ -62,19 +65,27 @@ def open_model(model: str | Path, earlier: Mapping[str, Any]) -> Checkpoint:
     return Checkpoint.open(model, commit)
 
 
-def prepare(settings: Collection, earlier: Mapping[str, Any]) -> Job:
-    """Going on from an `earlier` identity keeps its dtype, revision, ids and stop tokens."""
+def candidates_for(settings: Collection, config: DecoderConfig, dtype: str) -> list[Decoder]:
+    """The decoder without weights on each mesh that might be used, unless none can hold it."""
+    candidates = candidate_decoders(config, dtype, mesh_shape(settings.mesh))
+    require_room(str(settings.model), candidates, settings.device_memory)
+    return candidates
+
+
+def prepare(settings: Collection, earlier: Mapping[str, Any], data: TaskData | None = None) -> Job:
+    """Going on from an `earlier` identity keeps its dtype, revision, ids and stop tokens.
+
+    `data` takes the place of the rows that the settings name.
+    """
     name = str(settings.model)
     dtype = settings.dtype or earlier.get("dtype") or default_dtype()
     if name in KNOWN_MODELS:
-        known = candidate_decoders(KNOWN_MODELS[name], dtype, mesh_shape(settings.mesh))
-        require_room(name, known, settings.device_memory)
+        candidates_for(settings, KNOWN_MODELS[name], dtype)
     checkpoint = open_model(name, earlier)
     config = DecoderConfig.from_dict(checkpoint.config)
-    candidates = candidate_decoders(config, dtype, mesh_shape(settings.mesh))
-    require_room(name, candidates, settings.device_memory)
+    candidates = candidates_for(settings, config, dtype)
 
-    data = load_examples(
+    data = data or load_examples(
         settings.task,
         settings.data,
         limit=settings.limit,
@@ -82,11 +93,8 @@ def prepare(settings: Collection, earlier: Mapping[str, Any]) -> Job:
         steps=settings.steps,
         delimiter=settings.delimiter,
     )
-    _refuse_vast_prompts(data.examples, config.context)
-    workload = _workload(settings, data, checkpoint, earlier)
-    requests = workload.requests()
-    for request in requests[:: settings.samples]:
-        check_request(config, request, f"The prompt with id {data.examples[request.stream[0]].id}")
+    _refuse_vast_texts(data.examples, config.context)
+    edits = RunEdits(settings.edits, [example.id for example in data.examples], config)
     identity: dict[str, Any] = {**checkpoint.identity, "dtype": dtype}
     stop_tokens = checkpoint.stop_tokens()
     if "revision" in earlier and same_model(earlier, identity):
@@ -97,21 +105,35 @@ def prepare(settings: Collection, earlier: Mapping[str, Any]) -> Job:
                 f"The run was begun with the embedding of {name} in place of its own head, so its "
                 f"chains are not that model's; collect it again with another {option('out')}."
             )
+
+    def new_workload(rows: TaskData, tokenizer: Any) -> Workload:
+        writing = Writing.of(settings, tokenizer, stop_tokens, checkpoint.end_of_turn)
+        return Workload(settings, rows, writing, edits)
+
+    workload = _as_begun(new_workload, data, checkpoint, earlier)
+    requests = workload.requests()
+    for request in requests[:: settings.samples]:
+        check_request(config, request, f"The prompt with id {data.examples[request.stream[0]].id}")
     if capture := engine_for(settings, candidates[0]).capture:
         identity |= {"layers": list(capture.layers), "pool_layers": capture.pooled}
-    identity |= workload.identity()
-    return Job(checkpoint, candidates, workload, requests, identity, stop_tokens)
+    identity |= workload.identity() | edits.identity
+    return Job(checkpoint, candidates, workload, requests, identity, stop_tokens, edits)
 
 
-def _workload(
-    settings: Collection, data: TaskData, checkpoint: Checkpoint, earlier: Mapping[str, Any]
+def _as_begun(
+    new_workload: Callable[[TaskData, Any], Workload],
+    data: TaskData,
+    checkpoint: Checkpoint,
+    earlier: Mapping[str, Any],
 ) -> Workload:
-    """The first release had AutoTokenizer's ids, and a run that it began goes on with them."""
-    workload = Workload(settings, data, checkpoint.tokenizer())
-    ids, now = earlier.get("prompt_hash"), workload.identity() if earlier else {}
-    same_rows = earlier and earlier.get("data_hash") == now["data_hash"]
-    if same_rows and ids != now["prompt_hash"] and (former := checkpoint.former_tokenizer()):
-        as_begun = Workload(settings, data, former)
+    """A run that was begun without labels, or with AutoTokenizer's ids, goes on in the same way."""
+    if not earlier or earlier.get("data_hash") != data_hash(data.examples):
+        return new_workload(data, checkpoint.tokenizer())
+    if "labels_hash" not in earlier:
+        data = replace(data, examples=[replace(each, labels={}) for each in data.examples])
+    workload, ids = new_workload(data, checkpoint.tokenizer()), earlier.get("prompt_hash")
+    if ids != workload.identity()["prompt_hash"] and (former := checkpoint.former_tokenizer()):
+        as_begun = new_workload(data, former)
         if as_begun.identity()["prompt_hash"] == ids:
             return as_begun
     return workload
@@ -133,11 +155,12 @@ def _kept_stop_tokens(checkpoint: Checkpoint, earlier: Mapping[str, Any]) -> fro
     return kept
 
 
-def _refuse_vast_prompts(examples: Sequence[Example], context: int) -> None:
+def _refuse_vast_texts(examples: Sequence[Example], context: int) -> None:
     """Tokenizing them, only to refuse them by their tokens, would take minutes and gigabytes."""
     for example in examples:
-        if len(example.opening) > _MOST_CHARACTERS_PER_TOKEN * context:
+        texts = (example.opening, example.reply or "", *(text for _, text in example.turns))
+        if (length := sum(map(len, texts))) > _MOST_CHARACTERS_PER_TOKEN * context:
             raise JaxgeomError(
-                f"The prompt with id {example.id} has {len(example.opening):,} characters, far "
-                f"past the model's context of {context:,} tokens; shorten it."
+                f"The {'row' if example.reply else 'prompt'} with id {example.id} has {length:,} "
+                f"characters, far past the model's context of {context:,} tokens; shorten it."
             )

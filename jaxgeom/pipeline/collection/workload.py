@@ -2,60 +2,128 @@
 
 import hashlib
 import json
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from jaxgeom import tasks
 from jaxgeom.engine import Completion, Request
-from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.collection.settings import DECODING, Collection
 from jaxgeom.store.chain import Chain, ChainRecord
 from jaxgeom.store.shard import narrow
+from jaxgeom_models.edits import Edit
+
+_HASHED_WHEN_SET = ("turns", "reply", "correct")  # The first release's hashes have none of them.
 
 
 def prompt_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+@dataclass(frozen=True)
+class Writing:
+    """How a run's prompts are written, and where its chains end."""
+
+    tokenizer: Any
+    stop_tokens: frozenset[int]
+    stop: tasks.StopTexts | None
+    end_of_turn: int | None
+
+    @classmethod
+    def of(
+        cls,
+        settings: Collection,
+        tokenizer: Any,
+        stop_tokens: Iterable[int],
+        end_of_turn: int | None,
+    ) -> "Writing":
+        tokenizer = tasks.set_up_tokenizer(tokenizer, settings.raw, settings.template_values)
+        stop = tasks.StopTexts(tokenizer, settings.stop_texts) if settings.stop_texts else None
+        return cls(tokenizer, frozenset(stop_tokens), stop, end_of_turn)
+
+    def written(self, tokens: Iterable[int]) -> list[int]:
+        """A chain's tokens, less the stop token or the stop text that ended it."""
+        ids = list(map(int, tokens))
+        if ids and ids[-1] in self.stop_tokens:
+            return ids[:-1]
+        return ids[: self.stop.tokens_before(ids)] if self.stop and self.stop(ids) else ids
+
+    def text(self, tokens: Iterable[int]) -> str:
+        """What a chain says before its stop text, which may begin inside a token."""
+        text = tasks.decode(self.tokenizer, tokens)
+        return self.stop.cut(text) if self.stop else text
+
+
 class Workload:
-    def __init__(self, settings: Collection, data: tasks.TaskData, tokenizer: Any) -> None:
-        self.settings, self.data, self.task, self.tokenizer = settings, data, data.task, tokenizer
-        self.prompts = tasks.encode_prompts(
-            tokenizer, data.examples, max_prompt_tokens=settings.max_prompt_tokens
+    """`edits` gives those of each example. `prompts` are stored ones, in place of encoding anew."""
+
+    def __init__(
+        self,
+        settings: Collection,
+        data: tasks.TaskData,
+        writing: Writing,
+        edits: Callable[[int], Sequence[Edit]] = lambda example: (),
+        prompts: Sequence[tasks.Prompt] | None = None,
+    ) -> None:
+        self.settings, self.data, self.task = settings, data, data.task
+        self.writing, self.tokenizer, self.edits = writing, writing.tokenizer, edits
+        self.prompts = prompts or tasks.encode_prompts(
+            self.tokenizer,
+            [example.under(settings.system) for example in data.examples],
+            max_prompt_tokens=settings.max_prompt_tokens,
         )
-        encode = partial(tokenizer.encode, add_special_tokens=False)
+        encode = partial(self.tokenizer.encode, add_special_tokens=False)
         self._reserve = tasks.forcing_reserve(self.task, encode)
+
+    @cached_property
+    def prompt_hashes(self) -> list[str]:
+        """Of what each row asks, its earlier turns included, and not of how the run frames it."""
+        return [
+            prompt_hash(json.dumps([example.turns, prompt.text]) if example.turns else prompt.text)
+            for example, prompt in zip(self.data.examples, self.prompts, strict=True)
+        ]
 
     def identity(self) -> dict[str, Any]:
         """The inputs and decoding, none of which may change within a run."""
-        rows, prompts = hashlib.sha256(), hashlib.sha256()
-        for example, prompt in zip(self.data.examples, self.prompts, strict=True):
-            rows.update(json.dumps(asdict(example)).encode())
+        prompts = hashlib.sha256()
+        for prompt in self.prompts:
             prompts.update(prompt.tokens.tobytes())
-        decoding = ("max_prompt_tokens", "max_new_tokens", "samples", "temperature", "seed")
-        return {
+        identity = {
             "task": self.task.name,
             "examples": len(self.prompts),
-            "data_hash": rows.hexdigest()[:16],
+            "data_hash": data_hash(self.data.examples),
             "prompt_hash": prompts.hexdigest()[:16],
             "delimiter": self.task.delimiter,
-            **{name: getattr(self.settings, name) for name in (*decoding, "execute_code")},
+            **{name: getattr(self.settings, name) for name in DECODING},
+            **self.settings.when_set(),
         }
+        if tasks.is_raw(self.tokenizer):
+            identity["raw"] = True
+        if any(labels := [example.labels for example in self.data.examples]):
+            identity["labels_hash"] = prompt_hash(json.dumps(labels, sort_keys=True))
+        return identity
 
     def requests(self) -> list[Request]:
+        """A request for each sample of each example; of an example with a reply, to replay it."""
         return [
-            Request(
-                prompt.tokens,
-                self.settings.max_new_tokens,
-                (example, sample),
-                partial(self._force_answer, prompt.tokens, (example, sample)),
-                self._reserve,
-            )
-            for example, prompt in enumerate(self.prompts)
+            self._request((example, sample))
+            for example in range(len(self.prompts))
             for sample in range(self.settings.samples)
         ]
+
+    def _request(self, stream: tuple[int, int]) -> Request:
+        prompt, edits = self.prompts[stream[0]].tokens, self.edits(stream[0])
+        if (text := self.data.examples[stream[0]].reply) is not None:
+            reply = tasks.reply_tokens(self.tokenizer, text, self.writing.end_of_turn)
+            return Request(prompt, len(reply), stream, edits=edits, reply=reply)
+        then, limit = partial(self._force_answer, prompt, stream), self.settings.max_new_tokens
+        return self._stopping(Request(prompt, limit, stream, then, self._reserve, edits=edits))
+
+    def _stopping(self, request: Request) -> Request:
+        return replace(request, stop=self.writing.stop) if self.writing.stop else request
 
     def chain(self, request: Request, completion: Completion, layer_count: int = 0) -> Chain:
         example_index, sample = request.stream
@@ -68,15 +136,14 @@ class Workload:
             states = states[:0]
             layers = np.empty((0, layer_count, states.shape[1])) if layer_count else None
         else:
-            # The reply with any forced answer, and the states that predict its last tokens.
-            reply, predicting = tokens.tolist(), states[:-1]
-            if forced := completion.follow_up:
-                reply = self._with_delimiter(completion) + forced.tokens.tolist()
-                predicting = forced.states[: len(forced.tokens)]
+            # Of a forced answer, the chain and the delimiter were given, and have no new states.
+            forced = completion.follow_up
+            given, last = (self._with_delimiter(completion), forced) if forced else ([], completion)
+            reply = given + self.writing.written(last.tokens)
             place = tasks.locate_answer(self.tokenizer, self.task, reply, example)
-            if place is not None and len(reply) - place <= len(predicting):
-                before_answer = predicting[place - len(reply)]
-            text = tasks.reply_text(self.tokenizer, reply)
+            if place is not None and place >= len(given):
+                before_answer = last.states[place - len(given)]
+            text = self._graded(given, last.tokens)
             grade = tasks.assess(self.task, example, text, execute_code=self.settings.execute_code)
             position = None
             if grade.answer is not None and not forced:
@@ -88,13 +155,15 @@ class Workload:
                 "answer_forced": forced is not None,
                 "mean_logprob": float(completion.logprobs.mean()),
             }
+        if example.correct is not None:
+            outcome["correct"] = example.correct
         record = ChainRecord(
             example=example_index,
             sample=sample,
             id=example.id,
-            prompt_hash=prompt_hash(prompt.text),
+            prompt_hash=self.prompt_hashes[example_index],
             prompt=prompt.text,
-            text=tasks.decode(self.tokenizer, tokens),
+            text=self.writing.text(tokens),
             stop_reason=completion.stop_reason,
             prompt_cut=prompt.cut,
             gold=example.gold,
@@ -117,12 +186,31 @@ class Workload:
         """If the chain commits to no answer, append the delimiter and decode one outside it."""
         if not self.task.delimiter or completion.stop_reason == "non_finite":
             return None
-        text = tasks.reply_text(self.tokenizer, completion.tokens)
+        text = self._graded([], completion.tokens)
         if tasks.commitments(self.task, self.data.examples[stream[0]], text):
             return None
         extended = prompt.tolist() + self._with_delimiter(completion)
-        return Request(extended, self.task.max_answer_tokens, stream)
+        return self._stopping(Request(extended, self.task.max_answer_tokens, stream))
 
     def _with_delimiter(self, completion: Completion) -> list[int]:
-        kept = completion.tokens[:-1] if completion.stop_reason == "stop" else completion.tokens
-        return kept.tolist() + tasks.forcing_tokens(self.tokenizer, self.task, kept)
+        kept = self.writing.written(completion.tokens)
+        return kept + tasks.forcing_tokens(self.tokenizer, self.task, kept)
+
+    def _graded(self, given: list[int], generated: np.ndarray) -> str:
+        """The text to grade. A stop text counts only where the model wrote it."""
+        text = tasks.reply_text(self.tokenizer, given + generated.tolist())
+        if not self.writing.stop:
+            return text
+        start = len(tasks.reply_text(self.tokenizer, given))
+        return text[:start] + self.writing.stop.cut(text[start:])
+
+
+def data_hash(examples: Iterable[tasks.Example]) -> str:
+    """Labels change no chain, and have a hash of their own."""
+    names, rows = [each.name for each in fields(tasks.Example)], hashlib.sha256()
+    names.remove("labels")
+    for example in examples:
+        row = {name: getattr(example, name) for name in names}
+        unset = [name for name in _HASHED_WHEN_SET if row[name] in (None, ())]
+        rows.update(json.dumps({name: row[name] for name in names if name not in unset}).encode())
+    return rows.hexdigest()[:16]

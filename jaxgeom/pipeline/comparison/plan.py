@@ -118,9 +118,11 @@ def _check(options: Mapping[str, Any], types: Mapping[str, Any], place: str) -> 
             )
         if name not in types:
             raise JaxgeomError(f"{place} has no option {name}; choose from {', '.join(types)}.")
-        kinds = {get_origin(kind) or kind for kind in get_args(types[name]) or [types[name]]}
-        is_list = isinstance(value, list) and all(type(item) is int for item in value)
-        kind = Sequence if is_list else type(value)
+        hints = get_args(types[name]) or [types[name]]
+        kinds = {get_origin(kind) or kind for kind in hints}
+        items = {get_args(hint)[0] for hint in hints if get_origin(hint) is Sequence}
+        is_list = isinstance(value, list) and all(type(item) in items for item in value)
+        kind = Sequence if is_list else Mapping if isinstance(value, dict) else type(value)
         if kind not in kinds and not (kind is int and float in kinds):
             wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
             remedy = next(text for each, text in wanted.items() if each in kinds)

@@ -16,7 +16,8 @@ from jaxgeom.errors import JaxgeomError
 from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.job import prepare
 from jaxgeom.pipeline.collection.settings import Collection
-from jaxgeom.pipeline.collection.workload import Workload, prompt_hash
+from jaxgeom.pipeline.collection.setup import recorded_settings
+from jaxgeom.pipeline.collection.workload import Workload
 from jaxgeom.report.operators.predictions import Answer, Predictions
 from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.store.chain import ChainRecord
@@ -27,8 +28,6 @@ from jaxgeom.tasks.rows import Data
 from jaxgeom.training.trained import TrainedOperator, checkpoint_folder, load_operator
 
 Value = TypeVar("Value")
-
-_SETTINGS = ("task", "delimiter", "max_new_tokens", "max_prompt_tokens", "temperature", "seed")
 
 
 @takes(PredictOptions)
@@ -68,12 +67,18 @@ def predict_answers(
             "This operator was fitted on arrays, so its prompts are unknown; "
             "call its `predict` on states, or train it on a run."
         )
-    recorded, model = {name: source[name] for name in _SETTINGS}, options.model or source["model"]
+    if "edits" in source:
+        raise JaxgeomError(
+            "This operator was fitted on a run with edits, which new prompts do not have; collect "
+            "them with the same edits, and call its `predict` on their states."
+        )
+    recorded = recorded_settings(source) | {"samples": 1, "execute_code": False}
+    model = options.model or source["model"]
     settings = Collection(model, data=data, limit=options.limit, mesh=options.mesh, **recorded)
     job = prepare(settings, source)
     trained.require_model(job.identity)
     workload, requests = job.workload, job.requests
-    hashes = np.array([prompt_hash(prompt.text) for prompt in workload.prompts])
+    hashes = np.array(workload.prompt_hashes)
     seen = np.isin(hashes, source["fitted_prompts"])
     if compare and seen.all():
         raise JaxgeomError("The operator was fitted on all of these prompts; compare on new ones.")

@@ -18,7 +18,6 @@ from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.job import Job, prepare
 from jaxgeom.pipeline.collection.progress import CollectionProgress
 from jaxgeom.pipeline.collection.settings import Collection
-from jaxgeom.pipeline.collection.workload import prompt_hash
 from jaxgeom.pipeline.topology.guidance import calibrate, generate_monitored
 from jaxgeom.pipeline.topology.recording import check_job_length
 from jaxgeom.store.journal import Journal, journal_identity
@@ -71,6 +70,8 @@ def guided_study(settings: Collection, out: Path, guiding: GuideOptions) -> Guid
             f"Guided decoding runs on one host and stores no states; leave {option('coordinator')} "
             f"and {option('layers')} out."
         )
+    if settings.edits is not None:
+        raise JaxgeomError(f"Guided decoding edits no states; leave {option('edits')} out.")
     held_out = guiding.held_out if guiding.tau is None else 0
     settings = replace(settings, limit=settings.limit and settings.limit + held_out)
     job = prepare(settings, journal_identity(out / "guided"))
@@ -99,7 +100,7 @@ def guided_study(settings: Collection, out: Path, guiding: GuideOptions) -> Guid
             attempts["random"] = arms.redo("random", greedy, sorted(places), guiding, places)
             attempts["voting"] = arms.vote(greedy, sum(each.spent for each in attempts["guided"]))
         ran = typed(job.identity | job.description, About)
-        prompts = [prompt_hash(prompt.text) for prompt in job.workload.prompts[:count]]
+        prompts = job.workload.prompt_hashes[:count]
         result = evaluation.evaluate_arms(attempts, prompts, ran, guiding)
         result.save(out, Origin(options=job.identity | choices))
     return result
