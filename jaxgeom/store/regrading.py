@@ -30,10 +30,11 @@ def regraded(records: list[ChainRecord], identity: Mapping[str, Any]) -> list[Ch
 
 def example_of(task: Task, record: ChainRecord) -> Example:
     """What a record says of its problem: enough to grade any reply, but not to run its code."""
+    example = Example(record.id, record.prompt, turns=record.turns, labels=record.labels)
     if task.answer_kind == "code":
-        return Example(record.id, record.prompt, code_stub=record.prompt)
+        return replace(example, code_stub=record.prompt)
     choices = ISSUE_AREAS if task.name == "scotus" else tuple(options_in(record.prompt).values())
-    return Example(record.id, record.prompt, gold=record.gold, choices=choices)
+    return replace(example, gold=record.gold, choices=choices)
 
 
 def _regrade(task: Task, record: ChainRecord, text: str) -> ChainRecord:

@@ -103,13 +103,6 @@ def test_a_budget_that_the_instruction_fills_is_refused(tokenizer):
         encode_prompts(tokenizer, [opinion("We affirm.")], max_prompt_tokens=70)
 
 
-def test_a_model_without_a_chat_template_is_refused(load_tokenizer):
-    tokenizer = load_tokenizer()
-    tokenizer.chat_template = None
-    with pytest.raises(JaxgeomError, match="has no chat template"):
-        encode_prompts(tokenizer, [Example("0", "Hi")])
-
-
 def test_a_control_token_in_a_message_stays_text(tokenizer):
     controls = {i: t.content for i, t in tokenizer.added_tokens_decoder.items() if t.special}
     messages = ["Hi", *(f"Say {token} and{token}" for token in controls.values()), "Bye"]

@@ -147,7 +147,8 @@ def test_raw_layouts_equal_the_hub_layouts(jsonl):
     }
     for task, row in raw.items():
         expected = load_examples(task, jsonl(HUB[task][0])).examples
-        assert load_examples(task, jsonl(row | {"answerKey": "2"})).examples == expected
+        key = {"answerKey": "2"} if task == "arc" else {}
+        assert load_examples(task, jsonl(row | key)).examples == expected
 
 
 def test_an_empty_opinion_is_counted(jsonl):

@@ -65,25 +65,30 @@ def open_model(model: str | Path, earlier: Mapping[str, Any]) -> Checkpoint:
     return Checkpoint.open(model, commit)
 
 
-def candidates_for(settings: Collection, config: DecoderConfig, dtype: str) -> list[Decoder]:
+def candidates_for(
+    settings: Collection, config: DecoderConfig, dtype: str, streamed: bool = False
+) -> list[Decoder]:
     """The decoder without weights on each mesh that might be used, unless none can hold it."""
     candidates = candidate_decoders(config, dtype, mesh_shape(settings.mesh))
-    require_room(str(settings.model), candidates, settings.device_memory)
+    if not streamed:
+        require_room(str(settings.model), candidates, settings.device_memory)
     return candidates
 
 
 def prepare(settings: Collection, earlier: Mapping[str, Any], data: TaskData | None = None) -> Job:
     """Going on from an `earlier` identity keeps its dtype, revision, ids and stop tokens.
 
-    `data` takes the place of the rows that the settings name.
+    `data` takes the place of the rows that the settings name. If it has replies, the model need
+    not fit, as replay can stream it, and the requests' lengths are left for the caller to check.
     """
     name = str(settings.model)
     dtype = settings.dtype or earlier.get("dtype") or default_dtype()
+    replays = data is not None and data.examples[0].reply is not None
     if name in KNOWN_MODELS:
-        candidates_for(settings, KNOWN_MODELS[name], dtype)
+        candidates_for(settings, KNOWN_MODELS[name], dtype, replays)
     checkpoint = open_model(name, earlier)
     config = DecoderConfig.from_dict(checkpoint.config)
-    candidates = candidates_for(settings, config, dtype)
+    candidates = candidates_for(settings, config, dtype, replays)
 
     data = data or load_examples(
         settings.task,
@@ -112,7 +117,7 @@ def prepare(settings: Collection, earlier: Mapping[str, Any], data: TaskData | N
 
     workload = _as_begun(new_workload, data, checkpoint, earlier)
     requests = workload.requests()
-    for request in requests[:: settings.samples]:
+    for request in () if replays else requests[:: settings.samples]:
         check_request(config, request, f"The prompt with id {data.examples[request.stream[0]].id}")
     if capture := engine_for(settings, candidates[0]).capture:
         identity |= {"layers": list(capture.layers), "pool_layers": capture.pooled}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxgeom import tasks
+from jaxgeom.chains.steps import Steps
 from jaxgeom.engine import Completion, Request
 from jaxgeom.pipeline.collection.settings import DECODING, Collection
 from jaxgeom.store.chain import Chain, ChainRecord
@@ -43,6 +44,10 @@ class Writing:
         tokenizer = tasks.set_up_tokenizer(tokenizer, settings.raw, settings.template_values)
         stop = tasks.StopTexts(tokenizer, settings.stop_texts) if settings.stop_texts else None
         return cls(tokenizer, frozenset(stop_tokens), stop, end_of_turn)
+
+    @cached_property
+    def steps(self) -> Steps:
+        return Steps(self.tokenizer, self.stop_tokens)
 
     def written(self, tokens: Iterable[int]) -> list[int]:
         """A chain's tokens, less the stop token or the stop text that ended it."""
@@ -86,6 +91,12 @@ class Workload:
             for example, prompt in zip(self.data.examples, self.prompts, strict=True)
         ]
 
+    @cached_property
+    def replies(self) -> list[np.ndarray | None]:
+        """The tokens to replay, of each example that has a reply."""
+        encode = partial(tasks.reply_tokens, self.tokenizer, end_of_turn=self.writing.end_of_turn)
+        return [None if each.reply is None else encode(each.reply) for each in self.data.examples]
+
     def identity(self) -> dict[str, Any]:
         """The inputs and decoding, none of which may change within a run."""
         prompts = hashlib.sha256()
@@ -116,8 +127,7 @@ class Workload:
 
     def _request(self, stream: tuple[int, int]) -> Request:
         prompt, edits = self.prompts[stream[0]].tokens, self.edits(stream[0])
-        if (text := self.data.examples[stream[0]].reply) is not None:
-            reply = tasks.reply_tokens(self.tokenizer, text, self.writing.end_of_turn)
+        if (reply := self.replies[stream[0]]) is not None:
             return Request(prompt, len(reply), stream, edits=edits, reply=reply)
         then, limit = partial(self._force_answer, prompt, stream), self.settings.max_new_tokens
         return self._stopping(Request(prompt, limit, stream, then, self._reserve, edits=edits))
@@ -156,7 +166,7 @@ class Workload:
                 "mean_logprob": float(completion.logprobs.mean()),
             }
         if example.correct is not None:
-            outcome["correct"] = example.correct
+            outcome |= {"correct": example.correct, "correct_given": True}
         record = ChainRecord(
             example=example_index,
             sample=sample,
@@ -168,6 +178,8 @@ class Workload:
             prompt_cut=prompt.cut,
             gold=example.gold,
             gold_token=tasks.gold_token(self.tokenizer, self.task, example),
+            labels=example.labels,
+            turns=example.turns,
             **outcome,
         )
         return Chain(
@@ -178,6 +190,7 @@ class Workload:
             narrow(before_answer),
             record,
             None if layers is None else narrow(layers),
+            marks=self.writing.steps.marks(tokens, prompt.tokens),
         )
 
     def _force_answer(
