@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxgeom.analysis.geometry.table import RESERVED
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.store.chain import StopReason
+from jaxgeom.store.chain import StopReason, label_column
 from jaxgeom.store.records import plain
+from jaxgeom.store.run import Run
 from jaxgeom.tasks.cells import FLAGS
 
 TAKEN = RESERVED - {"id", "correct", "stop_reason", "mean_logprob"}
@@ -36,6 +37,19 @@ def checked_labels(labels: Mapping[str, Any], count: int) -> dict[str, list[Any]
     if any(isinstance(each, str) for each in columns.get("mean_logprob", ())):
         raise JaxgeomError("mean_logprob holds text; give numbers, or name the label otherwise.")
     return columns
+
+
+def run_labels(run: Run) -> dict[str, list[Any]]:
+    """A run's labels as columns. One with a name of jaxgeom's own becomes label_NAME."""
+    names = dict.fromkeys(name for record in run.records for name in record.labels)
+    labels = {
+        label_name(name): [record.labels.get(name) for record in run.records] for name in names
+    }
+    return checked_labels(labels, len(run))
+
+
+def label_name(name: str) -> str:
+    return f"label_{name}" if name in RESERVED else label_column(name)
 
 
 def _column(name: str, values: Any, count: int) -> list[Any]:

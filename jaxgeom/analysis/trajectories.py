@@ -14,9 +14,11 @@ from numpy.typing import ArrayLike
 from jaxgeom.analysis import padding
 from jaxgeom.analysis.array_files import open_arrays
 from jaxgeom.analysis.geometry.table import GIVEN
-from jaxgeom.analysis.labels import TAKEN, checked_labels
+from jaxgeom.analysis.labels import TAKEN, checked_labels, run_labels
+from jaxgeom.chains.views import RunView
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import Part, Unit, View
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +36,7 @@ class Trajectories:
       notes: how the input was understood, where that was not certain.
       prompts_given: if not, `prompts` only numbers the chains.
       tokens: gives the generated tokens of one chain, where they are known.
+      view: which layer, unit and part these are, if they come from a run.
 
     Example:
       >>> Trajectories.from_arrays(np.ones((2, 5, 3)), [5, 4])[1].shape
@@ -48,6 +51,7 @@ class Trajectories:
     notes: tuple[str, ...] = ()
     prompts_given: bool = False
     tokens: Callable[[int], np.ndarray] | None = None
+    view: View | None = None
 
     @classmethod
     def from_arrays(
@@ -110,30 +114,39 @@ class Trajectories:
         return replace(chains, columns=checked_labels(others | given, len(chains)))
 
     @classmethod
-    def from_run(cls, run: Run) -> Self:
-        """The chains of a run, with their prompts, grades, stop reasons and tokens.
+    def from_run(
+        cls, run: Run, layer: int | None = None, unit: Unit = "token", part: Part = "all"
+    ) -> Self:
+        """The chains of a run, with their prompts, grades, labels, stop reasons and tokens.
 
         Args:
           run: an open run.
+          layer: one that the run stored, numbered as `hidden_states`. By default, the final states.
+          unit: with "line" or "sentence", row 0 is h_0 and each further row is the mean state of
+            one step's tokens.
+          part: "thinking" or "answer" keeps that part's rows, and the row before them.
 
         Returns:
           Its chains in its order. States are read from disk when they are asked for.
 
         Example:
-          chains = jaxgeom.Trajectories.from_run(jaxgeom.Run("runs/demo"))
+          chains = jaxgeom.Trajectories.from_run(jaxgeom.Run("runs/demo"), unit="sentence")
         """
         if not len(run):
             raise JaxgeomError(f"{run.path} holds no chains yet; collect some first.")
+        seen = RunView(run, View(layer, unit, part))
         columns = {name: [getattr(r, name) for r in run.records] for name in GIVEN}
-        prompts = np.array([record.prompt_hash for record in run.records])
+        lacking = np.sum((seen.lengths == 0) & (run.lengths > 0))
         return cls(
-            run.lengths,
+            seen.lengths,
             run.width,
-            lambda index: run[index].states,
-            prompts,
-            columns,
+            seen.states,
+            np.array([record.prompt_hash for record in run.records]),
+            columns | run_labels(run),
+            notes=(f"{lacking:,} chains have no {part}, and so no states.",) if lacking else (),
             prompts_given=True,
-            tokens=lambda index: run.tokens(index)[1],
+            tokens=seen.tokens,
+            view=seen.view,
         )
 
     @classmethod

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from jaxgeom.chains.splitting import Split, step_cuts
+from jaxgeom.store.view import Unit
 from jaxgeom.tasks.thinking import OPENS, TAGS, after_thinking
 
-Unit = Literal["token", "line", "sentence"]
 Tokens = Sequence[int] | np.ndarray
 
 # The bits of a token's mark. They are stored, so their values never change.
