@@ -9,6 +9,7 @@ from jaxgeom.store import results
 from jaxgeom.store.origin import Origin
 from jaxgeom.store.records import typed, unsaved
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import View
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -25,11 +26,13 @@ class Result:
     Attributes:
       stage: the name of its record in `jaxgeom.stages`.
       table: its rows, such as one for each chain, which are results/STAGE.parquet; or None.
+      view: which of a run's states it is of; None if it takes no view, or was saved without one.
     """
 
     stage: ClassVar[str]
     _: KW_ONLY
     table: DataFrame = unsaved()
+    view: View | None = None
 
     @classmethod
     def read(cls, folder: str | Path | Run) -> Self:
@@ -98,7 +101,8 @@ class Result:
         return STAGES[self.stage].section().figures(self)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}: " + "\n  ".join(self.headlines())
+        view = f" ({self.view})" if self.view and not self.view.is_default else ""
+        return f"{type(self).__name__}{view}: " + "\n  ".join(self.headlines())
 
     def _repr_html_(self) -> str:
         return STAGES[self.stage].section().html(self)

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from jaxgeom import __version__
 from jaxgeom.store.manifest import MANIFEST
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import View
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,14 @@ class Origin:
       options: in JSON's types.
       results_crc32: the checksum of each result beside it that it was computed from.
       version: of jaxgeom; None if the result was saved without its origin.
+      view: of the runs' states. A folder holds the results of one view.
     """
 
     inputs: tuple[Input, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     results_crc32: Mapping[str, int] = field(default_factory=dict)
     version: str | None = __version__
+    view: View = field(default_factory=View)
 
     def saved_in(self, folder: Path) -> dict[str, Any]:
         """Places are relative to the folder, so that both can move."""
@@ -71,7 +74,7 @@ class Origin:
             Input(**each | {"place": each["place"] and (folder / each["place"]).resolve()})
             for each in record["inputs"]
         )
-        return cls(**{**record, "inputs": inputs})
+        return cls(**{**record, "inputs": inputs, "view": View(**record.get("view", {}))})
 
 
 def checksum_of(values: Any) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxgeom.errors import DamagedFile, JaxgeomError, option
 from jaxgeom.stages import STAGES, Stage
@@ -13,6 +14,7 @@ from jaxgeom.store.ownership import foreign_within, is_foreign, refuse_foreign
 from jaxgeom.store.results import has_result, recorded_origin, result_checksum, result_path
 from jaxgeom.store.run import Run
 from jaxgeom.store.unrecorded import inferred_origin
+from jaxgeom.store.view import VIEWS, View
 from jaxgeom.store.writer import sole_writer
 
 
@@ -32,6 +34,8 @@ def require_room_for(folder: Path, stages: Iterable[str], origin: Origin | None 
             refuse_another_run(folder, each.place)
     parents = (folder, folder / "results", folder / EARLIER)
     refuse_foreign(each for each in parents if each.exists() and not each.is_dir())
+    if origin:
+        _refuse_another_view(folder, origin.view)
     for stage in (STAGES[name] for name in stages):
         files = (result_path(folder, stage.name, suffix) for suffix in stage.suffixes)
         refuse_foreign(filter(is_foreign, files))
@@ -44,6 +48,25 @@ def require_room_for(folder: Path, stages: Iterable[str], origin: Origin | None 
                     f"{folder} holds {stage.subject} of {source.place or source.name}, which would "
                     f"be lost; give these results another folder with {option('out')}."
                 )
+
+
+def _refuse_another_view(folder: Path, view: View) -> None:
+    if (held := saved_view(folder)) not in (None, view):
+        raise JaxgeomError(
+            f"{folder} holds the results of another view ({held}); give these another folder with "
+            f"{option('out')}."
+        )
+
+
+def saved_view(folder: Path) -> View | None:
+    """The view of a folder's results, if it has any. A run's own is the default."""
+    if (folder / MANIFEST).exists():
+        return View()
+    for name in STAGES:
+        with suppress(JaxgeomError):
+            if has_result(folder, name) and (origin := recorded_origin(folder, name)):
+                return origin.view
+    return None
 
 
 def saved_origin(folder: Path, stage: str, run: Run | None = None) -> Origin | None:
@@ -69,6 +92,7 @@ class Standing:
     def __init__(self, folder: Path, run: Run) -> None:
         self.current: list[str] = []
         self.stale: dict[str, str] = {}
+        self._view = saved_view(folder) or View()
         self._folder, self._now, self._grown = folder, Input.of(run), False
         # Correctness comes after the stages that it is computed from.
         for name in sorted(_of_one_source(), key=lambda name: "measures" in STAGES[name].inputs):
@@ -96,7 +120,8 @@ class Standing:
     def note(self, stages: Iterable[str] = STAGES) -> str | None:
         """The sentences that name those of these stages that are stale."""
         named = [
-            f"{STAGES[name].subject} {self.stale[name]} (`jaxgeom {STAGES[name].command}`)"
+            f"{STAGES[name].subject} {self.stale[name]} "
+            f"(`jaxgeom {STAGES[name].command}{self._view.flags}`)"
             for name in stages
             if name in self.stale
         ]
@@ -119,3 +144,23 @@ class Standing:
             if name not in self.current or result_checksum(self._folder, name) != checksum:
                 return f"on an earlier result of {STAGES[name].subject}"
         return None
+
+
+class SavedView(NamedTuple):
+    """A folder of results in a run's views/. `stale` names those that the run has outgrown."""
+
+    folder: Path
+    view: View
+    stages: list[str]
+    stale: list[str]
+
+
+def saved_views(folder: Path) -> list[SavedView]:
+    """The views that the run in `folder` has results of, by layer. Other folders have none."""
+    places = sorted(folder.glob(f"{VIEWS}/*/")) if (folder / MANIFEST).exists() else []
+    found, run = [], Run(folder) if places else None
+    for place in places:
+        if run and (view := saved_view(place)):
+            stages = [name for name in STAGES if has_result(place, name)]
+            found.append(SavedView(place, view, stages, list(Standing(place, run).stale)))
+    return sorted(found, key=lambda each: (each.view.layer is None, each.view.layer))
