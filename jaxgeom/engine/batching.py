@@ -4,6 +4,7 @@ import statistics
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from operator import methodcaller
+from typing import Any
 
 from jaxgeom.engine.guesses import advance_through_guess, guess
 from jaxgeom.engine.memory import Plan
@@ -48,12 +49,8 @@ class Batcher:
         while waiting or any(schedulers):
             for scheduler in schedulers:
                 waiting.extendleft(scheduler.make_room())
-            while waiting:
-                if isinstance(chain := waiting[0], int):
-                    waiting[0] = chain = begin(chain)
-                if not any(scheduler.admit(chain) for scheduler in sorted(schedulers, key=len)):
-                    break
-                waiting.popleft()
+            admit_waiting(waiting, schedulers, begin)
+            self._runner.copy_pages([scheduler.take_copies() for scheduler in schedulers])
             if self._time_to_prefill(more_to_come=bool(waiting)):
                 self._prefill(len(waiting))
             else:
@@ -139,3 +136,17 @@ class Batcher:
         consulting = self._plan.beams and any(chain.consults_guide() for chain in chains)
         each = thread_map if consulting else map
         return list(each(methodcaller("advance", steps, self._stop_tokens), chains))
+
+
+def admit_waiting(
+    waiting: deque[Any], schedulers: Sequence[Scheduler], begin: Callable[[int], LiveChain]
+) -> list[LiveChain]:
+    """Admit chains in order until one finds no room. A number is a chain not yet begun."""
+    admitted = []
+    while waiting:
+        if isinstance(chain := waiting[0], int):
+            waiting[0] = chain = begin(chain)
+        if not any(scheduler.admit(chain) for scheduler in sorted(schedulers, key=len)):
+            break
+        admitted.append(waiting.popleft())
+    return admitted

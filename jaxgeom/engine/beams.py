@@ -123,7 +123,8 @@ class GuidedChain(LiveChain):
         self.rewrites += (Rewrite(search.start, search.end, best.tokens != self.tokens, discarded),)
         self.spare_pages = sorted({*self.pages, *self.spare_pages} - {*best.pages})
         self.pages, self.cached, self.tokens = best.pages, best.cached, best.tokens
-        self.states, self.logprobs, self._search = best.states, best.logprobs, None
+        self.states, self.logprobs, self.entropies = best.states, best.logprobs, best.entropies
+        self._search = None
         if not reason:
             self.extend(step.token, step.logprob)
         return reason
@@ -133,6 +134,7 @@ def _fork(chain: LiveChain, pages: list[int]) -> LiveChain:
     fork = copy.copy(chain)
     fork.pages, fork.tokens = pages, list(chain.tokens)
     fork.states, fork.logprobs = list(chain.states), list(chain.logprobs)
+    fork.entropies = list(chain.entropies)
     return fork
 
 
@@ -140,5 +142,6 @@ def _rewound(chain: LiveChain, count: int) -> LiveChain:
     """A fork with `count` generated tokens. Its next step gives h_count again."""
     fork = _fork(chain, chain.pages)
     del fork.tokens[len(chain.request.prompt) + count :], fork.states[count:], fork.logprobs[count:]
+    del fork.entropies[count:]
     fork.cached = len(fork.tokens) - 1
     return fork

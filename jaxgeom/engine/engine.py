@@ -22,11 +22,14 @@ from jaxgeom.engine.memory import (
     free_host_bytes,
     plan_capacity,
 )
+from jaxgeom.engine.replay import Replayer
 from jaxgeom.engine.requests import Completion, LiveChain, Request, common_length
 from jaxgeom.engine.runner import Runner
+from jaxgeom.engine.sampling import Sampling
+from jaxgeom.engine.scheduler import pages_for
 from jaxgeom.engine.state_log import PooledLog, Spool, StateLog
 from jaxgeom.engine.tuning import Tuning, tuning_for
-from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.errors import JaxgeomError, option, require
 from jaxgeom_models.attention.backend import PAGE
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.decoder_config import DecoderConfig
@@ -46,6 +49,8 @@ class Engine:
       decoder: from `Decoder.load`.
       stop_tokens: the ids that end a chain, such as `Checkpoint.stop_tokens()`.
       temperature: 0 is greedy.
+      top_k: sample among only this many of the likeliest tokens.
+      top_p: and among only the likeliest of those that together have this probability.
       seed: of sampling.
       batch_size: the most chains at once; by default free memory sets it.
       tuning: the sizes of its steps; by default those that suit the device.
@@ -65,6 +70,8 @@ class Engine:
         stop_tokens: Iterable[int] = (),
         *,
         temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
         seed: int = 0,
         batch_size: int | None = None,
         tuning: Tuning | None = None,
@@ -76,13 +83,13 @@ class Engine:
     ) -> None:
         use_compilation_cache()
         self.device_memory, self._scratch = device_memory, scratch
-        if not isinstance(layers, Capture):
-            layers = Capture(() if layers is None else layers)
-        capture = layers.of(decoder.config)
+        require(top_k is None or top_k >= 1, "top_k", top_k, "give 1 or more")
+        require(0 < top_p <= 1, "top_p", top_p, "give a share above 0 and up to 1")
+        capture = (layers if isinstance(layers, Capture) else Capture(layers)).of(decoder.config)
         self.capture = capture if capture.layers else None
         self._shares = head_shares(decoder.config, heads) if attention or heads else None
         self.decoder, self.stop_tokens = decoder, frozenset(stop_tokens)
-        self.temperature, self.seed = float(temperature), seed
+        self.sampling, self.seed = Sampling(float(temperature), top_k, float(top_p)), seed
         self.tuning = tuning or tuning_for(
             decoder.mesh.devices.flat[0].platform, str(decoder.activation_dtype)
         )
@@ -95,16 +102,14 @@ class Engine:
         if free is None:
             free = free_beside_weights(decoder, self.device_memory, loaded=True)
 
-        def pages_for(positions: int) -> int:
-            return -(-(origin + positions + self.tuning.overrun) // PAGE)
-
-        longest = pages_for(max(request.positions for request in requests))
+        beside = origin + self.tuning.overrun
+        longest = pages_for(beside + max(request.positions for request in requests))
         kept = pages_in_host_memory(config, longest) // self._replicas if self._shares else 2**30
-        needs = [
-            (pages_for(each.expected_positions()) + spare, pages_for(each.positions) + spare)
-            for each in requests
-            for spare in [beam_pages(each.guide)]
-        ]
+        needs, earlier = [], [None] * self._replicas + list(requests)
+        for each, before in zip(requests, earlier, strict=False):
+            more = beside + PAGE * beam_pages(each.guide)
+            expected = pages_for(more + each.expected_positions()) - _shared(each, before, origin)
+            needs.append((expected, pages_for(more + each.positions)))
         rows, pages, first = plan_capacity(decoder, needs, self._most_rows, free, self.tuning, kept)
         typical_prompt = statistics.fmean(len(request.prompt) for request in requests)
         # Recording attention costs in proportion to the table, so then it is not rounded up.
@@ -138,10 +143,10 @@ class Engine:
         plan = self.plan(requests)
         rows, pages, lanes = hosts.from_each(plan[:3]).min(axis=0).tolist()
         plan = plan._replace(rows=rows, pages=pages, lanes=lanes)
-        captured = self.decoder.config.layer_numbers(self.capture.layers if self.capture else ())
+        captured = self.capture.numbers if self.capture else ()
         mix = HeadMix(self._shares, plan.table_pages * PAGE) if self._shares else None
         edits, lists = tabulate([r.edits for r in requests], [len(r.prompt) for r in requests])
-        taps, sampling = Taps(None, bool(captured), mix), (self.temperature, self.seed)
+        taps, sampling = Taps(None, bool(captured), mix), (self.sampling, self.seed)
         runner = Runner(self.decoder, tuning, plan, sampling, taps, captured, edits)
         spools = self._spools(rows * self._replicas)
 
@@ -153,9 +158,41 @@ class Engine:
         batcher = Batcher(runner, tuning, plan, self.stop_tokens, on_step)
         yield from batcher.run(len(requests), begin)
 
+    def replay(
+        self, requests: Sequence[Request], on_step: OnStep = lambda read, generated: None
+    ) -> Iterator[Completion]:
+        """Read each request's `reply` as if the model had written it, at the speed of a prompt.
+
+        A decoder that was loaded `on_demand` is read a layer at a time, so it need not fit.
+
+        Args:
+          requests: the prompts, each with its reply and its edits. Put equal prompts together.
+          on_step: is told how many more tokens of prompts and of replies have been read.
+
+        Returns:
+          An iterator of each request's `Completion`, in input order.
+
+        Example:
+            for done in engine.replay([Request(prompt, len(reply), reply=reply)]):
+                print(done.states.shape, done.logprobs.sum())
+        """
+        if not requests:
+            return
+        for index, request in enumerate(requests):
+            if request.max_new_tokens != len(request.reply) or request.then or request.guide:
+                raise JaxgeomError(
+                    f"To replay prompt {index}, give Request(prompt, len(reply), reply=reply)."
+                )
+            check_request(self.decoder.config, request, f"Prompt {index}")
+        if self._shares:
+            raise JaxgeomError("A replay records no attention; use an engine without it.")
+        tuning = with_best_kernel(self.tuning, self.decoder)
+        replayer = Replayer(self.decoder, tuning, requests, _origin(requests), self.capture)
+        yield from replayer.run(self.device_memory, self.stop_tokens, on_step)
+
     def _spools(self, chains: int) -> tuple[Spool, Spool]:
         """For states and for inner layers, in blocks that so many chains can hold in memory."""
-        width, layers = self.decoder.config.width, len(self.capture.layers) if self.capture else 0
+        width, layers = self.decoder.config.width, len(self.capture.numbers) if self.capture else 0
         affordable = int(free_host_bytes() * RECORDING_SHARE) // (4 * chains * (1 + layers) * width)
         rows = int(np.clip(affordable, 1, _STATES_IN_MEMORY))
         return Spool((rows, width), self._scratch), Spool((rows, layers, width), self._scratch)
@@ -171,17 +208,20 @@ class Engine:
             return GuidedChain(index, request, states, origin)
         if not self.capture:
             return LiveChain(index, request, states)
-        log = PooledLog() if self.capture.pooled else StateLog(layers, request.max_new_tokens + 1)
+        most = request.max_new_tokens + 1
+        log = PooledLog(self.capture) if self.capture.pools else StateLog(layers, most)
         return LiveChain(index, request, states, log)
 
 
 def check_request(config: DecoderConfig, request: Request, name: str) -> None:
-    prompt = np.asarray(request.prompt)
-    if not len(prompt) or prompt.min() < 0 or prompt.max() >= config.vocab:
+    prompt, tokens = request.prompt, np.concatenate([request.prompt, request.reply])
+    if not len(prompt) or tokens.min() < 0 or tokens.max() >= config.vocab:
         raise JaxgeomError(
             f"{name} is empty or has token ids outside the model's {config.vocab:,}; encode it "
             "with the model's own tokenizer."
         )
+    if len(request.reply) > request.max_new_tokens or (len(request.reply) and request.guide):
+        raise JaxgeomError(f"{name} has a reply, so give it no guide, and a limit that holds it.")
     for edit in request.edits:
         check_edit(edit, config, request.positions)
     if request.guide and request.guide.beam_width > config.vocab:
@@ -192,6 +232,13 @@ def check_request(config: DecoderConfig, request: Request, name: str) -> None:
             f"more for the reply is past the model's context of {config.context:,}; shorten it, "
             f"or lower {option('max_prompt_tokens')} or {option('max_new_tokens')}."
         )
+
+
+def _shared(request: Request, before: Request | None, origin: int) -> int:
+    """How many pages it is likely to share with the request before it on its replica."""
+    if before is None or list(map(id, request.edits)) != list(map(id, before.edits)):
+        return 0
+    return (origin + common_length(request.prompt[:-1], before.prompt[:-1])) // PAGE
 
 
 def _origin(requests: Sequence[Request]) -> int:

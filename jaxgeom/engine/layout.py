@@ -39,6 +39,19 @@ def lay_out(
     return Steps(tokens, slots, pages, lists, Layout._make(parts))
 
 
+def given_tokens(replicas: Sequence[Sequence[Span]], shape: StepShape, steps: int) -> np.ndarray:
+    """What must follow each row in each step, or SAMPLED. If nothing must, one step serves all."""
+    replies = [span for spans in replicas for span in spans if len(span[0].request.reply)]
+    given = np.full((steps if replies else 1, len(replicas) * shape.tokens), SAMPLED, np.int32)
+    for chain, position, count in replies:
+        reply, first = np.asarray(chain.request.reply), position + 1 - len(chain.request.prompt)
+        places = first + np.arange(steps)[:, None] + np.arange(count)
+        inside = (places >= 0) & (places < len(reply))
+        rows = slice(chain.row, chain.row + count)
+        given[:, rows] = np.where(inside, reply.take(places, mode="clip"), SAMPLED)
+    return given
+
+
 def _one_replica(
     spans: Sequence[Span], shape: StepShape, plan: Plan, steps: int
 ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:

@@ -51,5 +51,5 @@ def programs(engine: Engine, plan: Plan) -> dict[str, Program]:
         layers = (weights, caches, x, rotation, layout, Taps(), np.int32(0), mesh, tuning.attention)
         found[f"{name}: layers"] = Program(steps.run_layers, layers)
     streams = by_replica(np.zeros((replicas * plan.rows, 2), np.int32))
-    read_out = (outer, x, layout, Taps(), streams, np.uint32(0), mesh, engine.temperature)
+    read_out = (outer, x, layout, Taps(), streams, tokens, np.uint32(0), mesh, engine.sampling)
     return found | {"decode: read out": Program(steps.read_out, read_out)}

@@ -10,7 +10,7 @@ import numpy as np
 from jaxgeom.engine.attention import Attention, AttentionPages
 from jaxgeom.engine.edits import EditList
 from jaxgeom.engine.guide import Draft, Guide, Rewrite
-from jaxgeom.engine.state_log import PooledLog, Spool, StateLog
+from jaxgeom.engine.state_log import Log, Spool, StateLog
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import StopReason
 from jaxgeom_models.edits import Edit
@@ -32,6 +32,8 @@ class Request:
       reserve: how much longer that request may run.
       guide: may have parts of the chain rewritten.
       edits: changes to its states, from `jaxgeom.edits`.
+      reply: tokens that the chain is made to begin with, whatever the model would choose.
+      stop: is shown the reply so far after each token, and says whether it ends there.
 
     >>> Request([1, 5, 9], max_new_tokens=32).positions
     35
@@ -44,6 +46,8 @@ class Request:
     reserve: int = 0
     guide: Guide | None = None
     edits: Sequence[Edit] = ()
+    reply: Sequence[int] | np.ndarray = ()
+    stop: Callable[[Sequence[int]], bool] | None = None
 
     @property
     def positions(self) -> int:
@@ -67,7 +71,8 @@ class Completion:
     follow_up: "Completion | None" = None
     attention: Attention | None = None  # of the prompt and the T tokens, if the engine records it
     rewrites: tuple[Rewrite, ...] = ()
-    layers: np.ndarray | None = None  # [T+1 layers d], or pooled [2 layers d], if they are kept
+    layers: np.ndarray | None = None  # [T+1 layers d], or fewer rows if pooled, if they are kept
+    entropies: np.ndarray | None = None  # [T], in nats, of what each token was chosen from
 
     def __repr__(self) -> str:
         return f"Completion({self.index}, states={self.states.shape}, {self.stop_reason!r})"
@@ -84,6 +89,7 @@ class Step(NamedTuple):
     state: np.ndarray
     token: int
     logprob: float
+    entropy: float = math.nan
     top: Sequence[tuple[int, float]] = ()  # the likeliest tokens with their log-probabilities
     layers: np.ndarray | None = None
 
@@ -92,7 +98,7 @@ class LiveChain:
     """A request in the engine. Of `tokens`, the first `cached` have their keys and values."""
 
     def __init__(
-        self, index: int, request: Request, spool: Spool, layers: StateLog | PooledLog | None = None
+        self, index: int, request: Request, spool: Spool, layers: Log | None = None
     ) -> None:
         self.index, self._spool, self._layers = index, spool, layers
         self.pages: list[int] = []
@@ -111,6 +117,7 @@ class LiveChain:
         self.tokens: list[int] = np.asarray(request.prompt).tolist()
         self.states: Any = StateLog(self._spool, request.max_new_tokens + 1)
         self.logprobs: list[float] = []
+        self.entropies: list[float] = []  # one for each state
         self.rewrites: tuple[Rewrite, ...] = ()
 
     @property
@@ -156,9 +163,11 @@ class LiveChain:
         if not math.isfinite(step.logprob):
             return "non_finite"
         self.states.append(step.state)
+        self.entropies.append(step.entropy)
         if self._layers and step.layers is not None:
-            self._layers.append(step.layers)
-        if t and self.tokens[-1] in stop_tokens:
+            self._layers.append(step.layers, self.tokens[-1])
+        stop, free = self.request.stop, t and t >= len(self.request.reply)
+        if free and (self.tokens[-1] in stop_tokens or (stop and stop(self.tokens[-t:]))):
             return "stop"
         return "length" if t == self.request.max_new_tokens else None
 
@@ -185,9 +194,8 @@ class LiveChain:
         tokens, states, logprobs, attention = self.draft()
         layers = np.asarray(self._layers) if self._layers and len(states) else None
         self._layers = None
-        completion = Completion(
-            self.index, tokens, states, logprobs, reason, None, attention, self.rewrites, layers
-        )
+        rest = attention, self.rewrites, layers, np.array(self.entropies[: len(tokens)], np.float32)
+        completion = Completion(self.index, tokens, states, logprobs, reason, None, *rest)
         if self.request.then and (follow_up := self.request.then(completion)):
             kept = common_length(self.tokens[: self.cached], follow_up.prompt[:-1])
             fits = follow_up.positions <= self.request.positions

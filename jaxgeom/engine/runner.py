@@ -1,30 +1,31 @@
 """The device side of the engine: it owns the cache and runs steps on it."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding
+from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxgeom.engine import steps
 from jaxgeom.engine.attention import AttentionPages
 from jaxgeom.engine.fusion import for_prefill
-from jaxgeom.engine.layout import NOWHERE, lay_out
+from jaxgeom.engine.layout import NOWHERE, Steps, given_tokens, lay_out
 from jaxgeom.engine.memory import Plan, abstract_cache
+from jaxgeom.engine.sampling import Sampling
 from jaxgeom.engine.scheduler import Span
 from jaxgeom.engine.tuning import StepShape, Tuning
-from jaxgeom_models.attention.backend import Backend
+from jaxgeom_models.attention.backend import Backend, LayerCache
 from jaxgeom_models.attention.paged import Layout, per_replica
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.edits import Edit
 from jaxgeom_models.taps import Edits, Hidden, Taps
 
-_MOVES_PER_CALL = 4
+_MOVES_PER_CALL = 8
 _STEPS_AHEAD = 2
 
 
@@ -34,35 +35,30 @@ class Runner:
         decoder: Decoder,
         tuning: Tuning,
         plan: Plan,
-        sampling: tuple[float, int],
+        sampling: tuple[Sampling, int],
         taps: Taps,
         layers: Sequence[int],
         edits: Edit | None,
     ) -> None:
         self._decoder, self._mesh, self._plan = decoder, decoder.mesh, plan
         self._taps, self._captured, self._backend = taps, layers, tuning.attention
-        self._temperature, self._seed = sampling[0], np.uint32(sampling[1])
+        self._sampling, self._seed = sampling[0], np.uint32(sampling[1])
         self.flops_per_token = 2 * sum(weight.size for weight in jax.tree.leaves(decoder))
         self.attention = [
             AttentionPages(plan.pages, plan.origin) if taps.attention else None
             for _ in range(decoder.mesh.shape["data"])
         ]
         self._by_replica, whole = per_replica(self._mesh), NamedSharding(self._mesh, P())
-        self._edits = jax.tree.map(partial(_place, whole), edits)
+        self._edits = jax.tree.map(partial(place, whole), edits)
         self._outer = steps.Weights(*jax.tree.flatten(decoder.embedding_and_head))
         stack, size = list(decoder.layers), tuning.layers_per_call
         groups = {first: stack[first : first + size] for first in range(0, len(stack), size)}
         self._groups = [
-            (steps.Weights(*jax.tree.flatten(group)), _place(whole, np.array(first, np.int32)))
+            (steps.Weights(*jax.tree.flatten(group)), place(whole, np.array(first, np.int32)))
             for first, group in groups.items()
         ]
         self._pages = min(plan.first_pages, plan.pages)
-        one = abstract_cache(decoder, self._pages, self._backend)
-        # Compiled, so that the memory is cleared while the first step is being compiled.
-        cleared = jax.jit(
-            lambda: jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), one),
-            out_shardings=jax.tree.map(lambda part: part.sharding, one),
-        )
+        cleared = cache_maker(decoder, self._pages, self._backend)
         self._caches = [[cleared() for _ in group] for group in groups.values()]
 
     def prefill(self, replicas: Sequence[Sequence[Span]], shape: StepShape) -> None:
@@ -86,14 +82,17 @@ class Runner:
         for rows, spans in zip(streams, replicas, strict=True):
             own = [chain.request.stream for chain, _, count in spans for _ in range(count)]
             rows[: len(own)] = np.reshape(own, (-1, 2))
-        placed = _place(self._by_replica, streams.reshape(-1, 2))
+        placed = place(self._by_replica, streams.reshape(-1, 2))
         running: deque[tuple[steps.Output, int, list[jax.Array]]] = deque()
-        sampled, options = None, (self._temperature, self._plan.beams)
+        given = given_tokens(replicas, shape, count)
+        sampled, options = None, (self._sampling, self._plan.beams)
         for step, (tokens, layout, taps) in enumerate(self._steps(replicas, shape, count)):
             chosen = tokens if sampled is None else sampled
             x, attention, inputs = self._forward(tokens, chosen, layout, taps, self._backend)
+            if step < len(given):
+                following = place(self._by_replica, given[step])
             output, sampled = steps.read_out(
-                self._outer, x, layout, taps, placed, self._seed, self._mesh, *options
+                self._outer, x, layout, taps, placed, following, self._seed, self._mesh, *options
             )
             if self._captured:
                 inner = [inputs[layer] for layer in self._captured if layer < len(inputs)]
@@ -107,15 +106,13 @@ class Runner:
 
     def copy_pages(self, replicas: Sequence[Sequence[tuple[int, int]]]) -> None:
         """Make each replica's moves (from, to). No page may be both read and written."""
-        for start in range(0, max(map(len, replicas)), _MOVES_PER_CALL):
-            moves = np.full((len(replicas), _MOVES_PER_CALL, 2), (0, NOWHERE), np.int32)
-            for own, wanted, attention in zip(moves, replicas, self.attention, strict=True):
-                for index, move in enumerate(wanted[start : start + _MOVES_PER_CALL]):
-                    own[index] = move
-                    if attention:
-                        attention.copy(*move)
-            self._hold(moves[..., 1])
-            placed = _place(self._by_replica, moves.reshape(-1, 2))
+        for moves, attention in zip(replicas, self.attention, strict=True):
+            if attention:
+                for move in moves:
+                    attention.copy(*move)
+        for table in tables_of_moves(replicas):
+            self._hold(table[:, 1])
+            placed = place(self._by_replica, table)
             self._caches = [steps.copy_pages(group, placed, self._mesh) for group in self._caches]
 
     def _hold(self, written: np.ndarray) -> None:
@@ -142,17 +139,9 @@ class Runner:
     def _steps(
         self, replicas: Sequence[Sequence[Span]], shape: StepShape, count: int
     ) -> Iterator[tuple[jax.Array, Layout, Taps]]:
-        """Each step's arguments, on the device. What they have in common is sent once."""
-        place, host = partial(_place, self._by_replica), lay_out(replicas, shape, self._plan, count)
+        host = lay_out(replicas, shape, self._plan, count)
         self._hold(host.pages)
-        layout, taps = jax.tree.map(place, host.first), self._taps
-        for step, (slots, pages) in enumerate(zip(host.slots, host.pages, strict=True)):
-            if step:
-                layout = layout._replace(slots=place(slots), pages=place(pages))
-            if self._edits:
-                positions = place(slots - self._plan.origin)
-                taps = replace(taps, edits=Edits(self._edits, place(host.edit_lists), positions))
-            yield place(host.tokens[step]), layout, taps
+        return on_device(host, self._mesh, self._taps, self._edits)
 
     def _forward(
         self, tokens: jax.Array, sampled: jax.Array, layout: Layout, taps: Taps, backend: Backend
@@ -168,6 +157,40 @@ class Runner:
         return x, attention, inputs
 
 
-def _place(sharding: NamedSharding, array: np.ndarray) -> jax.Array:
+def on_device(
+    host: Steps, mesh: Mesh, taps: Taps, edits: Edit | None
+) -> Iterator[tuple[jax.Array, Layout, Taps]]:
+    """Each step's arguments. What they have in common is sent once."""
+    send = partial(place, per_replica(mesh))
+    layout = jax.tree.map(send, host.first)
+    for step, (slots, pages) in enumerate(zip(host.slots, host.pages, strict=True)):
+        if step:
+            layout = layout._replace(slots=send(slots), pages=send(pages))
+        if edits:
+            positions = send(slots - host.first.origin[0])
+            taps = replace(taps, edits=Edits(edits, send(host.edit_lists), positions))
+        yield send(host.tokens[step]), layout, taps
+
+
+def tables_of_moves(replicas: Sequence[Sequence[tuple[int, int]]]) -> Iterator[np.ndarray]:
+    """The replicas' moves (from, to), as `steps.copy_pages` takes them."""
+    for start in range(0, max(map(len, replicas)), _MOVES_PER_CALL):
+        table = np.full((len(replicas), _MOVES_PER_CALL, 2), (0, NOWHERE), np.int32)
+        for own, moves in zip(table, replicas, strict=True):
+            due = np.reshape(moves[start : start + _MOVES_PER_CALL], (-1, 2))
+            own[: len(due)] = due
+        yield table.reshape(-1, 2)
+
+
+def cache_maker(decoder: Decoder, pages: int, backend: Backend) -> Callable[[], LayerCache]:
+    """Compiled, so that the memory is cleared while the first step is being compiled."""
+    one = abstract_cache(decoder, pages, backend)
+    return jax.jit(
+        lambda: jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), one),
+        out_shardings=jax.tree.map(lambda part: part.sharding, one),
+    )
+
+
+def place(sharding: NamedSharding, array: np.ndarray) -> jax.Array:
     # Not device_put, which on several hosts would first compare their copies.
     return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)

@@ -1,10 +1,15 @@
 """Choosing the next token."""
 
 import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
+
+Logits = Float[Array, "vocab rows"]
 
 
 def stream_keys(
@@ -21,38 +26,90 @@ def stream_keys(
     return jax.vmap(key)(streams, positions)
 
 
-def choose(
-    logits: Float[Array, "vocab rows"], temperature: float, keys: Key[Array, " rows"]
-) -> tuple[Int[Array, " rows"], Float[Array, " rows"]]:
-    """A token per row, greedy at temperature 0, and its log-probability at temperature 1.
+class Sampling(NamedTuple):
+    """Applied in this order, as transformers does."""
+
+    temperature: float = 0.0
+    top_k: int | None = None
+    top_p: float = 1.0
+
+
+def choose(logits: Logits, sampling: Sampling, keys: Key[Array, " rows"]) -> Int[Array, " rows"]:
+    """A token per row, greedy at temperature 0.
 
     It picks a block of the vocabulary, then a token in it. That is exact, and needs an argmax
     and random numbers for few entries, and those are what costs time on a CPU.
     """
-    blocks = _blocks(logits)
+    blocks, (heat, top_k, top_p) = _blocks(logits), sampling
     size, peaks = blocks.shape[1], blocks.max(axis=1)
+    if not heat:
+        block = peaks.argmax(axis=0)
+        return block * size + _inside(blocks, block).argmax(axis=0)
+    if top_k and top_k < len(logits):
+        tokens, best = (part.T for part in likeliest(logits, top_k))
+        shares = jax.nn.softmax(best / heat, axis=0)
+        allowed = shares.cumsum(axis=0) - shares < top_p if top_p < 1 else True
+        return _inside(tokens, _draw(keys, 0, jnp.where(allowed, shares, 0)))
+    peak = peaks.max(axis=0)
 
-    def pick(scores: Array, stage: int) -> Array:
-        if not temperature:
-            return scores.argmax(axis=0)
+    def weights_above(floor: Array, part: Array) -> Array:
+        floor, top = (jnp.expand_dims(row, range(part.ndim - 1)) for row in (floor, peak))
+        return jnp.where(part > floor, jnp.exp((part - top) / heat), 0)
 
-        def draw(key: Array, row: Array) -> Array:
-            return jax.random.categorical(jax.random.fold_in(key, stage), row / temperature)
+    # A token outside the nucleus is drawn again from those likelier than it, which needs no sort.
+    def draw(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        token, floor, total, turn, _ = state
+        masses = _block_sums(blocks, partial(weights_above, floor))
+        total = jnp.maximum(total, masses.sum(axis=0))
+        outside = masses.sum(axis=0) >= top_p * total
+        block = _draw(keys, 2 * turn, masses)
+        inside = _inside(blocks, block)
+        place = _draw(keys, 2 * turn + 1, weights_above(floor, inside))
+        again = block * size + place, _inside(inside, place)
+        kept = map(partial(jnp.where, outside), again, (token, floor))
+        return *kept, total, turn + 1, outside.any()
 
-        return jax.vmap(draw, in_axes=(0, 1))(keys, scores)
+    none = jnp.zeros(len(keys))
+    state = (none.astype(jnp.int32), none - jnp.inf, none, 0, True)
+    return (draw(state) if top_p == 1 else jax.lax.while_loop(lambda s: s[-1], draw, state))[0]
 
-    def soft_peaks(scale: float) -> Array:
-        return peaks + scale * jnp.log(jnp.exp((blocks - peaks[:, None]) / scale).sum(axis=1))
 
-    block = pick(soft_peaks(temperature) if temperature else peaks, 0)
-    inside = jnp.take_along_axis(blocks, block[None, None], axis=0)[0]
-    place = pick(inside, 1)
-    chosen = jnp.take_along_axis(inside, place[None], axis=0)[0]
-    return block * size + place, chosen - jax.nn.logsumexp(soft_peaks(1.0), axis=0)
+def score(logits: Logits, tokens: Int[Array, " rows"]) -> tuple[Array, Array]:
+    """The tokens' log-probabilities and each row's entropy, at temperature 1."""
+    blocks = _blocks(logits)
+    peak = blocks.max(axis=1).max(axis=0)
+
+    def weighted(part: Array) -> Array:
+        # Spelled otherwise than the total's, or XLA would write the exponentials out to share them.
+        below = (part - peak[None, None]) / math.log(2)
+        return jnp.exp2(below) * below * math.log(2)
+
+    total = _block_sums(blocks, lambda part: jnp.exp(part - peak[None, None])).sum(axis=0)
+    mean = _block_sums(blocks, weighted).sum(axis=0) / total
+    return _inside(logits, tokens) - peak - jnp.log(total), jnp.log(total) - mean
+
+
+def _block_sums(blocks: Array, term: Callable[[Array], Array]) -> Float[Array, "blocks rows"]:
+    """A CPU writes out all that it is to reduce, so most terms are first added by hand."""
+    parts = jnp.split(blocks, math.gcd(blocks.shape[1], 16), axis=1)
+    return reduce(jnp.add, map(term, parts)).sum(axis=1)
+
+
+def _draw(keys: Array, stage: Array | int, weights: Float[Array, "choices rows"]) -> Array:
+    def draw(key: Array, row: Array) -> Array:
+        return jax.random.categorical(jax.random.fold_in(key, stage), jnp.log(row))
+
+    return jax.vmap(draw, in_axes=(0, 1))(keys, weights)
+
+
+def _inside(parts: Float[Array, "parts ... rows"], part: Int[Array, " rows"]) -> Array:
+    """Each row's own part. Gathered an entry at a time, since slices would be transposed first."""
+    index = jnp.broadcast_to(part, (1, *parts.shape[1:]))
+    return jnp.take_along_axis(parts, index, axis=0, mode="clip")[0]
 
 
 def likeliest(
-    logits: Float[Array, "vocab rows"], count: int
+    logits: Logits, count: int
 ) -> tuple[Int[Array, "rows count"], Float[Array, "rows count"]]:
     """Each row's `count` likeliest tokens and their logits. They lie in its `count` best blocks."""
     blocks = _blocks(logits)
@@ -63,7 +120,7 @@ def likeliest(
     return jnp.take_along_axis(best, places // size, axis=1) * size + places % size, values
 
 
-def _blocks(logits: Float[Array, "vocab rows"]) -> Float[Array, "blocks size rows"]:
+def _blocks(logits: Logits) -> Float[Array, "blocks size rows"]:
     vocab, rows = logits.shape
     # A multiple of eight blocks, so that logits split over eight devices stay where they are.
     return logits.reshape(-1, math.gcd(vocab // math.gcd(vocab, 8), 256), rows)

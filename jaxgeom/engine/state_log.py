@@ -8,7 +8,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from jaxgeom.engine.capture import Capture, mean_by_step
 from jaxgeom.store.files import require_space, writing_to
+
+_POOLED_EVERY = 128  # tokens
 
 
 class Spool:
@@ -44,7 +47,7 @@ class StateLog:
         self._spool, self._spooled, self._count = spool, list[int](), 0
         self._block = np.empty((min(most, spool.shape[0]), *spool.shape[1:]), np.float32)
 
-    def append(self, row: np.ndarray) -> None:
+    def append(self, row: np.ndarray, token: int | None = None) -> None:
         if self._count == len(self._block):
             self._spooled.append(self._spool.put(self._block))
             self._count = 0
@@ -63,18 +66,37 @@ class StateLog:
 
 
 class PooledLog:
-    """Two rows: the first, and the mean of the others."""
+    """The first row, and then each step's mean. Only the latest steps' rows are kept whole."""
 
-    def __init__(self) -> None:
-        self._rows: list[np.ndarray] = []
-        self._count = 0
+    def __init__(self, capture: Capture) -> None:
+        self._capture, self._tokens = capture, list[int]()
+        self._pooled: list[np.ndarray] = []
+        self._open: list[np.ndarray] = []  # the rows of the last tokens
+        self._merged = 1  # how many tokens the first of those is the sum of
 
-    def append(self, row: np.ndarray) -> None:
-        if self._count > 1:
-            self._rows[1] += (row - self._rows[1]) / self._count
-        else:
-            self._rows.append(row.copy())
-        self._count += 1
+    def append(self, row: np.ndarray, token: int) -> None:
+        if not self._pooled:
+            self._pooled.append(row.copy())
+            return
+        self._tokens.append(token)
+        if self._open and not self._capture.step_ends:
+            self._open[0] += row
+            self._merged += 1
+            return
+        self._open.append(row.copy())
+        if len(self._tokens) % _POOLED_EVERY == 0:
+            self._pool(self._capture.ends(self._tokens)[:-2])  # The last two may yet move.
+
+    def _pool(self, ends: np.ndarray) -> None:
+        ends = ends[len(self._pooled) - 1 :] - (len(self._tokens) - len(self._open))
+        if len(ends):
+            self._pooled.extend(mean_by_step(np.array(self._open), ends) / self._merged)
+            del self._open[: ends[-1]]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._rows, np.float32)
+        if self._open:
+            self._pool(self._capture.ends(self._tokens))
+        return np.array(self._pooled, np.float32)
+
+
+Log = StateLog | PooledLog

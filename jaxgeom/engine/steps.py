@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxgeom.engine.layout import SAMPLED
 from jaxgeom.engine.requests import Step
-from jaxgeom.engine.sampling import choose, likeliest, stream_keys
+from jaxgeom.engine.sampling import Sampling, choose, likeliest, score, stream_keys
 from jaxgeom_models.attention.backend import Backend, LayerCache
 from jaxgeom_models.attention.paged import CACHE_AXES, Layout, Rows, paged_attention, per_replica
 from jaxgeom_models.rope import Rotation, rotation
@@ -40,6 +40,7 @@ class Output(NamedTuple):
     states: Float[Array, "rows width"]
     tokens: Int[Array, " rows"]
     logprobs: Float[Array, " rows"]  # not finite if the state or the logits are not
+    entropies: Float[Array, " rows"]
     top_tokens: Int[Array, "rows top"] | None = None  # the likeliest, for a beam search
     top_logprobs: Float[Array, "rows top"] | None = None
     layers: Float[Array, "rows layers width"] | None = None
@@ -50,8 +51,8 @@ class Output(NamedTuple):
         if self.top_tokens is not None and self.top_logprobs is not None:
             tops = map(list, map(zip, self.top_tokens.tolist(), self.top_logprobs.tolist()))
         layers = repeat(None) if self.layers is None else np.asarray(self.layers)
-        tokens, logprobs = self.tokens.tolist(), self.logprobs.tolist()
-        return list(map(Step, np.asarray(self.states), tokens, logprobs, tops, layers))
+        numbers = (part.tolist() for part in (self.tokens, self.logprobs, self.entropies))
+        return list(map(Step, np.asarray(self.states), *numbers, tops, layers))
 
 
 class Weights(NamedTuple):
@@ -149,16 +150,17 @@ def _on_each_device(change: Any, mesh: Mesh, part: Array, *others: Array) -> Arr
     return changed(part, *others)
 
 
-@partial(compiled, static_argnames=("mesh", "temperature", "top"))
+@partial(compiled, static_argnames=("mesh", "sampling", "top"))
 def read_out(
     weights: Weights,
     x: Hidden,
     layout: Layout,
     taps: Taps,
     streams: Array,
+    given: Array,
     seed: Array,
     mesh: Mesh,
-    temperature: float,
+    sampling: Sampling,
     top: int = 0,
 ) -> tuple[Output, Array]:
     """The step's output, whole on every device, and its tokens where the next step wants them."""
@@ -166,9 +168,9 @@ def read_out(
     states = taps.at(outer.config.layers, outer.final_norm(x))[0]
     keys = stream_keys(seed, streams, layout.positions)
     logits = outer.logits(states)
-    tokens, logprobs = choose(logits, temperature, keys)
-    tokens = tokens.astype(jnp.int32)
-    output = Output(states.T, tokens, logprobs)
+    tokens = jnp.where(given == SAMPLED, choose(logits, sampling, keys), given).astype(jnp.int32)
+    logprobs, entropies = score(logits, tokens)
+    output = Output(states.T, tokens, logprobs, entropies)
     if top:
         top_tokens, top_logits = likeliest(logits, top)
         log_total = jnp.take_along_axis(logits, tokens[None], axis=0)[0] - logprobs
@@ -176,3 +178,15 @@ def read_out(
             top_tokens=top_tokens, top_logprobs=top_logits - log_total[:, None]
         )
     return _whole(output, mesh), jax.lax.with_sharding_constraint(tokens, per_replica(mesh))
+
+
+@partial(compiled, static_argnames="mesh")
+def final_states(weights: Weights, x: Hidden, taps: Taps, mesh: Mesh) -> Float[Array, "rows width"]:
+    outer = weights.module()
+    return _whole(taps.at(outer.config.layers, outer.final_norm(x))[0].T, mesh)
+
+
+@partial(compiled, static_argnames="mesh")
+def score_tokens(weights: Weights, states: Hidden, tokens: Array, mesh: Mesh) -> Array:
+    """The log-probabilities of the tokens that follow these states, and the entropies."""
+    return _whole(jnp.stack(score(weights.module().logits(states), tokens)), mesh)

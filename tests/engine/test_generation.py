@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 from jaxgeom import Engine, JaxgeomError, Request
-from jaxgeom.engine.sampling import choose, stream_keys
+from jaxgeom.engine.sampling import Sampling, choose, score, stream_keys
 from jaxgeom.engine.tuning import CPU, Sizes
 from jaxgeom.models import Decoder
 from jaxgeom_models.attention.backend import Backend
@@ -114,23 +114,51 @@ def test_a_sampled_chain_depends_only_on_its_seed_and_stream(decoder):
     assert tokens_of(generate(decoder, requests, (), temperature=1.0, seed=1)) != together
 
 
-@pytest.mark.parametrize("vocab", [96, 23])
-def test_sampling_follows_the_softmax(vocab):
-    draws, logits = 20_000, np.random.default_rng(1).normal(size=vocab).astype(np.float32)
+@pytest.mark.parametrize(
+    ("vocab", "top_k", "top_p"),
+    [(96, None, 1.0), (23, None, 0.8), (96, None, 0.3), (96, 7, 1.0), (96, 20, 0.6)],
+)
+def test_sampling_follows_the_truncated_softmax(vocab, top_k, top_p):
+    draws, logits = 10_000, np.random.default_rng(1).normal(size=vocab).astype(np.float32)
 
     @jax.jit
     def sample():
         keys = stream_keys(np.uint32(3), np.zeros((draws, 2), np.int32), np.arange(draws))
-        return choose(jax.numpy.tile(logits[:, None], draws), 0.7, keys)
+        tiled = jax.numpy.tile(logits[:, None], draws)
+        tokens = choose(tiled, Sampling(0.7, top_k, top_p), keys)
+        return tokens, *score(tiled, tokens)
 
-    tokens, logprobs = sample()
-    expected = draws * special.softmax(logits.astype(float) / 0.7)
-    assert stats.chisquare(np.bincount(tokens, minlength=vocab), expected).pvalue > 0.01
+    tokens, logprobs, entropies = sample()
+    kept = np.argsort(-logits)[:top_k]
+    shares = special.softmax(logits[kept].astype(float) / 0.7)
+    kept = kept[: np.searchsorted(shares.cumsum(), top_p) + 1]
+    counts, shares = np.bincount(tokens, minlength=vocab)[kept], shares[: len(kept)]
+    assert counts.sum() == draws
+    assert stats.chisquare(counts, draws * shares / shares.sum()).pvalue > 0.01
     np.testing.assert_allclose(logprobs, special.log_softmax(logits)[tokens], atol=1e-5)
+    np.testing.assert_allclose(entropies, stats.entropy(special.softmax(logits)), atol=1e-5)
+
+
+def test_a_given_reply_is_scored_and_a_stop_rule_ends_the_chain(decoder, teacher_force, tiny_model):
+    reply = [7, 21, 300]  # 21 would end a chain that chose it
+    request = Request(PROMPTS[1], 24, reply=reply, stop=lambda tokens: len(tokens) == 5)
+    done, _ = generate(decoder, [request, Request(PROMPTS[2], 3)], stops=[21])
+    logprobs = teacher_force(tiny_model, [*PROMPTS[1], *done.tokens])[1][-6:-1]
+    assert (done.tokens.tolist(), done.stop_reason) == ([*reply, *logprobs[3:].argmax(1)], "stop")
+    np.testing.assert_allclose(done.logprobs, logprobs[range(5), done.tokens], atol=1e-4)
+    np.testing.assert_allclose(done.entropies, stats.entropy(np.exp(logprobs), axis=1), atol=1e-4)
+
+
+def test_forks_of_a_chain_compute_it_once(decoder, assert_teacher_forced):
+    prompts, read = [[*PROMPTS[7][:kept], 3, 4, 5] for kept in range(270, 70, -23)], []
+    requests = [Request(prompt, 2) for prompt in prompts]
+    for done in Engine(decoder, batch_size=4).generate(requests, lambda n, _: read.append(n)):
+        assert_teacher_forced(prompts[done.index], done)
+    assert sum(read) <= 270 + len(prompts) * (2 + 7)
 
 
 def test_free_memory_sets_the_batch_size(decoder):
-    requests = [Request(PROMPTS[7], 24)] * 500
+    requests = [Request([i % 300, *PROMPTS[7]], 24) for i in range(500)]
     engine = Engine(decoder, tuning=CPU)
     rows = [engine.plan(requests, free).rows for free in (10**6, 10**7, 10**10)]
     assert 1 == rows[0] < rows[1] < rows[2] == CPU.rows[-1]

@@ -62,7 +62,9 @@ class FakeRunner(Runner):
             tokens = choice(states, streams.ravel())
             top = (tokens[:, None] + np.arange(3)) % 10, -(states[:, None] + np.arange(3)) % 7 - 9.0
             column = states[:, None].astype(np.float32)
-            yield Output(column, tokens, -np.ones(len(tokens)), *top, -column[:, None])
+            yield Output(
+                column, tokens, -np.ones(len(tokens)), column[:, 0], *top, -column[:, None]
+            )
 
     def copy_pages(self, replicas):
         for cache, attention, moves in zip(self.cache, self.attention, replicas, strict=True):
@@ -104,6 +106,7 @@ def check(done, request, edit_list):
     states = keys_of(tokens, np.arange(len(tokens)), edit_list).cumsum()
     np.testing.assert_array_equal(done.states[:, 0], states[start:])
     np.testing.assert_array_equal([row[0, 0] for row in done.attention.rows], states)
+    np.testing.assert_array_equal(done.entropies, done.states[:-1, 0])
     assert STOP not in done.tokens[:-1]
     assert len(done.tokens) == request.max_new_tokens or done.tokens[-1] == STOP
     if not request.guide:
@@ -121,7 +124,8 @@ def run_workload(seed, folder):
     prefix, requests = rng.integers(0, 9, 150).tolist(), []
     while len(requests) < 12:
         prompt = (
-            prefix[: rng.choice([0, 80, 150])] + rng.integers(0, 9, rng.integers(1, 60)).tolist()
+            prefix[: rng.choice([0, 80, 150, rng.integers(150)])]
+            + rng.integers(0, 9, rng.integers(1, 60)).tolist()
         )
         for _ in range(rng.integers(1, 4)):
             requests.append(random_request(rng, len(requests), prompt, guides))
@@ -149,7 +153,8 @@ def run_workload(seed, folder):
     for done in finished:
         check(done, requests[done.index], edit_lists[done.index])
     for scheduler in batcher._schedulers:
-        assert sorted(scheduler._free + scheduler._latest_pages) == list(range(pages))
+        held = {*scheduler._latest.pages, *scheduler._stem.pages}
+        assert sorted([*scheduler._free, *held]) == list(range(pages))
 
 
 @pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 40), marks=pytest.mark.slow)])

@@ -114,7 +114,7 @@ def _size_steps(
     tuning = engine.tuning
     if isinstance(tuning.attention, Fused):  # A run uses it only after a trial on the card.
         tuning = replace(tuning, attention=Backend())
-    compiled_as = Engine(decoder, temperature=engine.temperature, tuning=tuning)
+    compiled_as = Engine(decoder, **engine.sampling._asdict(), tuning=tuning)
     for program in programs(compiled_as, plan).values():
         memory: Any = program.compile().memory_analysis()
         fresh = memory.output_size_in_bytes - memory.alias_size_in_bytes

@@ -1,0 +1,277 @@
+"""Reading given replies. A wave of texts goes through one layer, and then through the next.
+
+So only one layer's keys and values exist at a time, and its weights may be read from disk while
+the layer before is at work.
+"""
+
+import math
+import statistics
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxgeom.engine import hosts, steps
+from jaxgeom.engine.batching import OnStep, admit_waiting
+from jaxgeom.engine.capture import Capture, mean_by_step
+from jaxgeom.engine.edits import tabulate
+from jaxgeom.engine.fusion import for_prefill
+from jaxgeom.engine.layout import lay_out
+from jaxgeom.engine.memory import (
+    RECORDING_SHARE,
+    Plan,
+    bytes_per_device,
+    free_beside_weights,
+    free_host_bytes,
+    page_bytes,
+)
+from jaxgeom.engine.requests import Completion, LiveChain, Request
+from jaxgeom.engine.runner import cache_maker, on_device, place, tables_of_moves
+from jaxgeom.engine.scheduler import Scheduler, pages_for
+from jaxgeom.engine.state_log import Spool
+from jaxgeom.engine.tuning import Sizes, Tuning
+from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.store.chain import StopReason
+from jaxgeom_models.attention.backend import Backend
+from jaxgeom_models.attention.paged import Layout, per_replica
+from jaxgeom_models.decoder import Decoder
+from jaxgeom_models.on_demand import fetched
+from jaxgeom_models.taps import Taps
+
+_CHUNKS_PER_WAVE = 32  # Each wave reads the weights and a shared prefix again, and ends unfilled.
+
+
+class _Text(LiveChain):
+    """A prompt and its reply, all of which are prefilled."""
+
+    def __init__(self, index: int, request: Request) -> None:
+        super().__init__(index, request, Spool((0, 0), None))
+        self.tokens += np.asarray(request.reply).tolist()
+        self.rows: list[int] = []  # where its wave has h_0 to h_T
+
+    @property
+    def unfilled(self) -> int:
+        return len(self.tokens) - self.cached
+
+
+class _Chunk(NamedTuple):
+    moves: list[jax.Array]  # pages to copy first
+    tokens: jax.Array
+    layout: Layout
+    taps: Taps
+    backend: Backend
+
+
+class Replayer:
+    def __init__(
+        self,
+        decoder: Decoder,
+        tuning: Tuning,
+        requests: Sequence[Request],
+        origin: int,
+        capture: Capture | None,
+    ) -> None:
+        self._decoder, self._mesh, self._tuning = decoder, decoder.mesh, tuning
+        self._requests, self._capture = requests, capture
+        self._captured = capture.numbers if capture else ()
+        self._replicas, self._whole = self._mesh.shape["data"], NamedSharding(self._mesh, P())
+        lengths, rows = [each.positions for each in requests], tuning.chains_per_chunk
+        longest = pages_for(origin + max(lengths))
+        table = 4 * math.ceil(longest / 4)
+        pages = 2 * table + 4 * rows
+        self._plan = Plan(rows, pages, 0, 0, table, origin, statistics.fmean(lengths), pages)
+        edits, self._lists = tabulate(
+            [r.edits for r in requests], [len(r.prompt) for r in requests]
+        )
+        self._edits = jax.tree.map(partial(place, self._whole), edits)
+        self._streams = not isinstance(jax.tree.leaves(decoder)[0], jax.Array)
+        self._group = 1 if self._streams else tuning.layers_per_call
+        flops = 2 * sum(math.prod(weight.shape) for weight in jax.tree.leaves(decoder))
+        self._chunk_sizes, self._head_sizes = (
+            Sizes(tuning.chunks, tuning.chunks[-1], tuning.compile_flops / flops) for _ in range(2)
+        )
+
+    def run(
+        self, cap_gb: float | None, stop_tokens: frozenset[int], on_step: OnStep
+    ) -> Iterator[Completion]:
+        most = self._tokens_per_wave(cap_gb)
+        outer = _read(self._decoder.embedding_and_head)
+        waiting = deque[Any](range(len(self._requests)))
+        while waiting:
+            texts, chunks = self._plan_wave(waiting, most)
+            states, layers = self._read_wave(texts, chunks, outer, on_step)
+            replies = np.concatenate([text.request.reply for text in texts]).astype(np.int32)
+            scores = self._score(outer, np.concatenate([own[:-1] for own in states]), replies)
+            parts = np.split(scores, np.cumsum([len(own) - 1 for own in states])[:-1], axis=1)
+            for text, *rest in zip(texts, states, parts, layers, strict=True):
+                yield _completion(text, stop_tokens, *rest)
+
+    def _tokens_per_wave(self, cap_gb: float | None) -> int:
+        decoder, width = self._decoder, self._decoder.config.width
+        free = free_beside_weights(decoder, cap_gb, loaded=not self._streams)
+        if self._streams:  # One layer is at work, and one is being read.
+            free += sum(map(bytes_per_device, list(decoder.layers)[2:]))
+        free -= self._plan.pages * page_bytes(decoder) * self._group // decoder.config.layers
+        longest = max(request.positions for request in self._requests)
+        if free < 4 * width * longest:
+            raise JaxgeomError(
+                f"Replaying a text of {longest:,} tokens needs "
+                f"{(4 * width * longest - free) / 1e9:.3g} GB more on each device than is free; "
+                f"shorten it, or use more devices or a higher {option('device_memory')}."
+            )
+        kept = 0 if self._capture and self._capture.pools else len(self._captured)
+        on_host = int(free_host_bytes() * RECORDING_SHARE) // (4 * width * (3 + kept))
+        # Half is left for temporaries.
+        each = min(_CHUNKS_PER_WAVE * self._tuning.chunks[-1], free // (8 * width))
+        return int(hosts.from_each([min(each * self._replicas, on_host)]).min())
+
+    def _begin(self, index: int) -> _Text:
+        text = _Text(index, self._requests[index])
+        text.edits = self._lists[index]
+        return text
+
+    def _plan_wave(self, waiting: deque[Any], most: int) -> tuple[list[_Text], list[_Chunk]]:
+        """Texts of about `most` tokens in all, and the steps that take them through a layer."""
+        plan, tuning = self._plan, self._tuning
+        schedulers = [
+            Scheduler(plan.rows, plan.pages, plan.origin, 0) for _ in range(self._replicas)
+        ]
+        wave, size = deque[Any](), 0
+        while waiting and (not wave or size + self._requests[waiting[0]].positions <= most):
+            size += self._requests[waiting[0]].positions
+            wave.append(waiting.popleft())
+        texts, chunks, row = list[Any](), list[_Chunk](), 0
+        while wave or any(schedulers):
+            texts += admit_waiting(wave, schedulers, self._begin)
+            moves = tables_of_moves([each.take_copies() for each in schedulers])
+            spans: list[list[Any]] = [
+                each.take_prefill(tuning.chunks[-1], tuning.chains_per_chunk) for each in schedulers
+            ]
+            tokens = self._chunk_sizes.fit(max(sum(s[2] for s in own) for own in spans), 1)
+            for own in spans:
+                start, row = row, row + tokens
+                for text, first, count in own:
+                    unwanted = max(len(text.request.prompt) - 1 - first, 0)
+                    text.rows += range(start + unwanted, start := start + count)
+            shape = tuning.prefill_shape(tokens, plan.typical_prompt)
+            (step,) = on_device(lay_out(spans, shape, plan), self._mesh, Taps(), self._edits)
+            backend = for_prefill(tuning.attention, self._decoder, shape, plan.table_pages)
+            placed = [place(per_replica(self._mesh), table) for table in moves]
+            chunks.append(_Chunk(placed, *step, backend))
+            for scheduler in schedulers:
+                for text in scheduler.decoding[:]:
+                    scheduler.release(text, 0)
+        return texts, chunks
+
+    def _read_wave(
+        self, texts: list[_Text], chunks: list[_Chunk], outer: steps.Weights, on_step: OnStep
+    ) -> tuple[list[np.ndarray], list[np.ndarray | None]]:
+        """Each text's states, and its inner layers."""
+        mesh, depth = self._mesh, self._decoder.config.layers
+        embedded = [steps.embed(outer, c.tokens, c.tokens, c.layout, mesh) for c in chunks]
+        xs, rotations = map(list, zip(*embedded, strict=True))
+        cleared = cache_maker(self._decoder, self._plan.pages, self._tuning.attention)
+        caches = [cleared() for _ in range(self._group)]
+        kept = _Kept(texts, self._capture, self._decoder.config.width)
+        read = np.array(
+            [sum(len(t.request.prompt) for t in texts), sum(len(t.request.reply) for t in texts)]
+        )
+        for first, count, weights in self._groups():
+            caches, number = caches[:count], place(self._whole, np.array(first, np.int32))
+            wanted = [layer for layer in range(first, first + count) if layer in self._captured]
+            inputs = []
+            for index, (moves, _, layout, taps, backend) in enumerate(chunks):
+                for table in moves:
+                    caches = steps.copy_pages(caches, table, mesh)
+                where = rotations[index], layout, replace(taps, inputs=bool(self._captured))
+                xs[index], caches, _, given = steps.run_layers(
+                    weights, caches, xs[index], *where, number, mesh, backend
+                )
+                if wanted:
+                    stacked = steps.stack_layers([given[n - first] for n in wanted], [], mesh)
+                    inputs.append(jax.copy_to_host_async(stacked))
+            if wanted:
+                kept.add(wanted, np.concatenate(inputs))
+            xs[-1].block_until_ready()
+            on_step(*(read * (first + count) // depth - read * first // depth).tolist())
+        final = [
+            steps.final_states(outer, x, c.taps, mesh) for x, c in zip(xs, chunks, strict=True)
+        ]
+        states = np.concatenate(jax.device_get(final))
+        if depth in self._captured:
+            kept.add([depth], states[:, None])
+        return [states[text.rows] for text in texts], kept.layers
+
+    def _groups(self) -> Iterator[tuple[int, int, steps.Weights]]:
+        """Each group's first layer, its size and its weights. The next is read meanwhile."""
+        stack, size = list(self._decoder.layers), self._group
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(_read, stack[:size])
+            for first in range(0, len(stack), size):
+                weights = coming.result()
+                coming = reader.submit(_read, stack[first + size : first + 2 * size])
+                yield first, min(size, len(stack) - first), weights
+
+    def _score(self, outer: steps.Weights, states: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """[2 tokens]: log-probabilities and entropies. Logits exist for one chunk at a time."""
+        by_token = NamedSharding(self._mesh, P(None, *per_replica(self._mesh).spec))
+        scores, most = [np.empty((2, 0), np.float32)], self._tuning.chunks[-1] * self._replicas
+        for start in range(0, len(tokens), most):
+            count = min(most, len(tokens) - start)
+            size = self._head_sizes.fit(-(-count // self._replicas), 1) * self._replicas
+            rows = np.minimum(start + np.arange(size), len(tokens) - 1)
+            following = place(per_replica(self._mesh), tokens[rows])
+            x = place(by_token, states[rows].T)
+            scores.append(steps.score_tokens(outer, x, following, self._mesh))
+        return np.concatenate(scores, axis=1)[:, : len(tokens)]
+
+
+class _Kept:
+    """The inner layers of a wave's texts, pooled as they come."""
+
+    def __init__(self, texts: list[_Text], capture: Capture | None, width: int) -> None:
+        self._texts, self._numbers = texts, capture.numbers if capture else ()
+        self._ends = [
+            capture.ends(np.asarray(text.request.reply).tolist())
+            if capture and capture.pools and len(text.request.reply)
+            else None
+            for text in texts
+        ]
+        counts = [
+            len(t.rows) if e is None else 1 + len(e) for t, e in zip(texts, self._ends, strict=True)
+        ]
+        self.layers: list[Any] = [
+            np.empty((count, len(self._numbers), width), np.float32) if capture else None
+            for count in counts
+        ]
+
+    def add(self, numbers: list[int], wave: np.ndarray) -> None:
+        columns = [self._numbers.index(number) for number in numbers]
+        for text, ends, layers in zip(self._texts, self._ends, self.layers, strict=True):
+            own = wave[text.rows]
+            layers[:, columns] = own if ends is None else [own[0], *mean_by_step(own[1:], ends)]
+
+
+def _read(module: Any) -> steps.Weights:
+    return steps.Weights(*jax.tree.flatten(fetched(module)))
+
+
+def _completion(
+    text: _Text, stop_tokens: frozenset[int], states: np.ndarray, scores: np.ndarray, layers: Any
+) -> Completion:
+    tokens = np.asarray(text.request.reply, np.int32)
+    reason: StopReason = "stop" if len(tokens) and tokens[-1] in stop_tokens else "length"
+    sound = np.isfinite(states).all(axis=1) & np.append(np.isfinite(scores[0]), True)
+    if not sound.all():
+        reason, count = "non_finite", int(sound.argmin())
+        tokens, states, scores, layers = tokens[:count], states[:count], scores[:, :count], None
+    return Completion(
+        text.index, tokens, states, scores[0], reason, layers=layers, entropies=scores[1]
+    )
