@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Shown = TypeVar("Shown")
+Along = Mapping[tuple[int, int], Mapping[str, tuple[Any, Any]]]
+"""By example and sample, then by title: positions t of h_t, and values that hold until the next."""
 _MEDIA = {
     "png": "image/png",
     "svg": "image/svg+xml",
@@ -34,6 +36,7 @@ class Section(Generic[Shown]):
       above_figures: how many blocks precede the figures, if not the whole summary.
       findings: the most important first. A page opens with the first few of each section.
       about: a sentence for a newcomer on what the stage measures, and of what.
+      along: series for the chain browser to draw beside its own.
     """
 
     result: type[Shown]
@@ -45,6 +48,7 @@ class Section(Generic[Shown]):
     above_figures: int | None = None
     findings: Callable[[Shown], Sequence[Finding]] = lambda _: ()
     about: Callable[[Shown], str] = lambda _: ""
+    along: Callable[[Shown], Along] = lambda _: {}
 
     def html(self, result: Shown) -> str:
         """The summary, with the details folded away."""

@@ -93,14 +93,16 @@ def test_an_accelerators_batches_give_the_same_measures(monkeypatch):
         np.testing.assert_allclose(together[name], column, atol=1e-5)
 
 
-def test_half_samples_equal_fresh_estimates_on_those_halves(result):
+def test_an_interval_is_as_wide_as_fresh_estimates_on_halves_scatter(result):
     starts = np.array([states[0] for states in planted()[0]], float)
     starts = starts[result.table["order"].argsort()]
     rng = np.random.default_rng(0)
     halves = [starts[rng.permutation(N)[: N // 2]] for _ in range(20)]
-    assert result.d_mle.half_n == result.d95_global.half_n == N // 2
-    assert result.d_mle.interval.estimate == pytest.approx(np.mean([*map(mle, halves)]), rel=1e-5)
-    assert result.d95_global.interval.estimate == pytest.approx(np.mean([*map(d95, halves)]))
+    for found, estimate, rounding in (result.d_mle, mle, 0), (result.d95_global, d95, 0.5):
+        values = np.array([*map(estimate, halves)])
+        reach = 2.093 * values.std(ddof=1) * np.sqrt(1.05) * max(found.value / values.mean(), 1)
+        assert found.interval.estimate == found.value
+        assert found.interval.high - found.value == pytest.approx(reach + rounding, rel=1e-3)
 
 
 def test_controls_find_planted_structure(result):

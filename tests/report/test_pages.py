@@ -12,6 +12,7 @@ import jaxgeom
 from jaxgeom.analysis.comparison.result import Study
 from jaxgeom.report.blocks import figure_style
 from jaxgeom.report.comparison import plots as study_plots
+from tests.report import test_one_number
 
 TEN_FIGURES = [
     *("01-phase-diagram", "02-d95", "03-d95-slopes", "04-metric-matrix", "05-gl-ratio"),
@@ -195,3 +196,11 @@ def test_odd_studies_give_a_report(tmp_path, shapes):
     figures = list(tmp_path.glob("exports/figures/*.svg"))
     assert len(figures) == (10 if len(sets) > 1 else 9)
     assert not any(re.search(r"\bnan\b", " ".join(svg_texts(figure))) for figure in figures)
+
+
+def test_new_results_have_one_number_for_one_thing(reported_run, reported_study):
+    for folder in reported_run.path, reported_study[0]:
+        test_one_number.check(folder)
+    for condition in reported_study[1].conditions:
+        for name in "d_mle", "d95_global", "gl_ratio", "silhouette":
+            assert condition.interval(name) == condition.geometry.measures[name].interval

@@ -7,10 +7,12 @@ import numpy as np
 from jaxgeom.analysis.comparison.matching import Matching, are_same_states
 from jaxgeom.analysis.comparison.result import FLAGS, TITLES, Difference
 from jaxgeom.analysis.geometry.controls import prefix_columns
+from jaxgeom.analysis.geometry.result import COUNTS
 from jaxgeom.analysis.geometry.starts import START_MEASURES
 from jaxgeom.analysis.geometry.table import MEASURES, PREFIXES, ChainMeasure
+from jaxgeom.statistics import halves
 from jaxgeom.statistics import verdict as verdicts
-from jaxgeom.statistics.intervals import OfWeights, medians, split_interval, weighted_interval
+from jaxgeom.statistics.intervals import Interval, OfWeights, medians, weighted_interval
 from jaxgeom.statistics.permutations import sign_flip_test
 from jaxgeom.statistics.questions import QUESTIONS
 from jaxgeom.statistics.verdict import FEWEST_PROMPTS, Evidence, Verdict
@@ -55,17 +57,19 @@ def of_starts(matching: Matching) -> dict[str, Difference]:
     n, found = matching.rows.shape[1], {}
     for name in START_MEASURES:
         a, b = first.whole[name], second.whole[name]
+        both = np.stack([first.halves[name], second.halves[name]])
         test: Evidence | Verdict | None = None
         levels = Difference(a, b, b - a, n, marks=_DIMENSION_FLAGS.get(name, "PU"))
         if are_same:
             reason = "both sides have the same start states"
             test = verdicts.not_applicable(f"comparison.{name}", reason)
-        elif len(change := second.halves[name] - first.halves[name]) and np.isfinite(change).all():
-            levels = replace(levels, half_n=n // 2)
-            if name in _DIMENSION_FLAGS:
-                levels = replace(levels, percent=split_interval(100 * change / first.halves[name]))
-            test = Evidence(split_interval(change), rounding=_ROUNDING * max(abs(a), 1))
+        elif both.size and np.isfinite(both).all():
+            rounding = _ROUNDING * max(abs(a), 1)
+            test = halves.difference((a, b), both, n, rounding, is_count=name in COUNTS)
         found[name] = _judged(name, replace(levels, title=TITLES[name]), test)
+        if name in _DIMENSION_FLAGS and (span := found[name].interval) and a:
+            percent = Interval(*(100 * x / a for x in (span.estimate, span.low, span.high)), n)
+            found[name] = replace(found[name], percent=percent)
     return found
 
 
@@ -91,7 +95,9 @@ def _of_chains(name: str, row: ChainMeasure, matching: Matching, fixed: str = ""
         test = Evidence(change)
     else:
         test = sign_flip_test(values[1] - values[0], matching.problems, seed=seed)
-    return _judged(name, levels, replace(test, rounding=_ROUNDING * max(abs(a), spread)))
+    change = replace(test.effect, estimate=levels.value)  # which it is already, but for rounding
+    rounding = _ROUNDING * max(abs(a), spread)
+    return _judged(name, levels, replace(test, effect=change, rounding=rounding))
 
 
 def _median_change(first: np.ndarray, second: np.ndarray) -> OfWeights:
@@ -125,8 +131,7 @@ def _sentence(found: Difference) -> str:
     if verdict.outcome == verdicts.Outcome.NOT_APPLICABLE:
         said = f"a test is {verdict.outcome}, since {verdict.reason}"
     elif verdict.tested:
-        at = f" at n={found.half_n:,}" if found.half_n else ""
-        said = f"{verdict.brief()}, {verdict.effect:+.3g}{at}"
+        said = f"{verdict.brief()}, {verdict.effect:+.3g}"
         said = said if verdict.found else f"a difference was {said}"
     change = f"{found.title} goes from {found.first:.3g} to {found.second:.3g} (n={found.n:,})"
     return f"{change}: {said}."

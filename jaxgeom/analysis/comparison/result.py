@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxgeom.analysis.correctness import Correctness
-from jaxgeom.analysis.geometry.result import Geometry
+from jaxgeom.analysis.geometry.result import Geometry, recentred
 from jaxgeom.analysis.operators.result import ProbeScore
 from jaxgeom.result import DataFrame, Result
 from jaxgeom.statistics.intervals import Interval
@@ -75,7 +75,7 @@ class Condition:
     at_common_n: Mapping[str, float] = field(default_factory=dict)
     """The start-state measures on as many prompts as every condition has."""
     common_intervals: Mapping[str, Interval] = field(default_factory=dict)
-    """Their intervals, each with its own estimate at half as many."""
+    """Their 95% intervals."""
     loop_share: float | None = None
     """Of the chains: those stuck in a repetition loop."""
     domain: str | None = None
@@ -102,6 +102,22 @@ class Condition:
             return self.at_common_n[name]
         return self.geometry.measures[name].value
 
+    def interval(self, name: str) -> Interval | None:
+        """That of its `level`."""
+        if name in self.at_common_n:
+            return self.common_intervals.get(name)
+        return self.geometry.measures[name].interval
+
+    def _with_own_measures(self, common_n: int) -> "Condition":
+        """Where the common n is all that it has, its geometry has these numbers already."""
+        own = {
+            name: each.interval
+            for name, each in self.geometry.measures.items()
+            if name in self.at_common_n and each.interval and each.n == common_n
+        }
+        levels = {**self.at_common_n, **{name: each.estimate for name, each in own.items()}}
+        return replace(self, at_common_n=levels, common_intervals={**self.common_intervals, **own})
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -113,8 +129,7 @@ class Difference:
     n: int = 0
     """Chains, or distinct start states, on each side."""
     interval: Interval | None = None
-    """95%, over prompts. If `half_n` is set, it and its estimate are for that many."""
-    half_n: int | None = None
+    """95%, over prompts. Its estimate is `value`."""
     percent: Interval | None = None
     """The same as a percentage of `first`, for dimensions."""
     effect_size: float | None = None
@@ -216,9 +231,14 @@ class Study(Result):
     learnability: Learnability
     published: Mapping[str, Any]
 
+    def __post_init__(self) -> None:
+        vars(self)["conditions"] = [c._with_own_measures(self.common_n) for c in self.conditions]
+
     @classmethod
     def upgraded(cls, saved: dict[str, Any]) -> dict[str, Any]:
         """One from before verdicts were calibrated keeps its numbers, and loses its conclusions."""
+        if "half_n" in saved["conditions"][0]["geometry"]["d_mle"]:
+            _part_halves_from_wholes(saved)
         if "loop_share" in saved["conditions"][0]:
             return saved
         saved["notes"], saved["learnability"]["sentences"] = [_OUTDATED], []
@@ -234,7 +254,7 @@ class Study(Result):
         """The differences as a table.
 
         Returns:
-          One row per pair and measure. `estimate`, `low` and `high` are at `half_n`, if any.
+          One row per pair and measure. `low` and `high` are the ends of the interval of `value`.
 
         Example:
             study.to_frame().query("outcome == 'found'")
@@ -247,8 +267,8 @@ class Study(Result):
                 "kind": pair.kind,
                 "measure": name,
                 **{key: getattr(found, key) for key in ("first", "second", "value", "n")},
-                **{key: getattr(found.interval, key, None) for key in ("estimate", "low", "high")},
-                **{key: vars(found)[key] for key in ("half_n", "effect_size", "differs", "marks")},
+                **{key: getattr(found.interval, key, None) for key in ("low", "high")},
+                **{key: vars(found)[key] for key in ("effect_size", "differs", "marks")},
                 **{key: getattr(found.verdict, key) for key in ("outcome", "p", "ruled_out")},
             }
             for pair in self.pairs
@@ -270,3 +290,26 @@ class Study(Result):
             lines += [f"  {flagged(d.sentence, d.marks)}" for d in pair.everything.values()]
             lines += [f"  [{flag.mark}] {flag.sentence}" for flag in pair.flags]
         return "\n".join([*lines, *self.learnability.sentences, *self.notes])
+
+
+def _part_halves_from_wholes(saved: dict[str, Any]) -> None:
+    """Earlier studies set the half-samples' interval beside the value of the whole.
+
+    A level gets today's interval. That of a difference cannot be had from what was saved, so the
+    half-samples' difference becomes a row of its own.
+    """
+    for each in saved["conditions"]:
+        Geometry.upgraded(each["geometry"])
+        for name, old in (intervals := each["common_intervals"]).items():
+            intervals[name] = recentred(name, each["at_common_n"][name], old, saved["common_n"])
+    for pair in saved["pairs"]:
+        for name, old in list(pair["differences"].items()):
+            if half := old["half_n"]:
+                title = f"{old['title']}, on half of the prompts"
+                of_halves = {"value": old["interval"]["estimate"], "n": half, "title": title}
+                levels = {"first": None, "second": None, "sentence": title}
+                pair["controls"][f"{name}_halves"] = old | of_halves | levels
+                kept = {
+                    key: old[key] for key in ("first", "second", "value", "n", "marks", "title")
+                }
+                pair["differences"][name] = kept | {"sentence": old["sentence"].partition(": ")[0]}

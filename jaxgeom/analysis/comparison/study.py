@@ -14,7 +14,9 @@ from jaxgeom.analysis.comparison.learnability import learnability
 from jaxgeom.analysis.comparison.matching import match
 from jaxgeom.analysis.comparison.result import TITLES, Condition, Difference, Pair, Study
 from jaxgeom.analysis.geometry import phases
-from jaxgeom.statistics.intervals import split_interval
+from jaxgeom.analysis.geometry.result import COUNTS
+from jaxgeom.statistics.halves import around
+from jaxgeom.statistics.intervals import spread_interval
 from jaxgeom.statistics.verdict import ALPHA
 
 
@@ -72,11 +74,15 @@ def _pair(everyone: Sequence[ConditionChains], first: int, second: int, kind: st
 def _at_common_n(side: ConditionChains, n: int) -> Condition:
     rows = side.start_rows[: n if len(side.start_rows) >= n else 0]
     found = side.start_values(rows)
-    halves = {name: x for name, x in found.halves.items() if len(x) and np.isfinite(x).all()}
+    intervals = {
+        name: around(found.whole[name], spread_interval(x), n, is_count=name in COUNTS)
+        for name, x in found.halves.items()
+        if len(x) and np.isfinite([found.whole[name], *x]).all()
+    }
     return replace(
         side.condition,
         at_common_n=found.whole | {"compactness": phases.compactness(found.whole["d95_global"])},
-        common_intervals={name: split_interval(values) for name, values in halves.items()},
+        common_intervals=intervals,
     )
 
 

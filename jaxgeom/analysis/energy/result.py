@@ -90,6 +90,9 @@ class CrossValidation:
     """The AUROC with relevance and energy, minus that with relevance alone."""
     verdict: Verdict = NO_VERDICT
 
+    def __post_init__(self) -> None:
+        vars(self)["energy_gain"] = self.verdict.effect or self.energy_gain
+
 
 @dataclass(frozen=True)
 class SoundProtocol:
@@ -140,6 +143,15 @@ class EnergyResult(Result):
     sound: SoundProtocol | None
     published: list[PublishedValue] = field(default_factory=list)
     as_published: bool = False
+
+    def __post_init__(self) -> None:
+        """What was tested has one interval, that of its verdict."""
+        if sound := self.sound:
+            for key, scores, name in (
+                ("chance", sound.auroc, self.energy_column),
+                ("first_choice", sound.first_choice, "energy"),
+            ):
+                scores[name] = sound.verdicts.get(key, NO_VERDICT).effect or scores[name]
 
     @classmethod
     def upgraded(cls, saved: dict[str, Any]) -> dict[str, Any]:

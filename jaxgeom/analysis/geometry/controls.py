@@ -125,8 +125,10 @@ def between(measure: str, split: str, columns: Columns, moves: Displacements, se
     rows = rows[np.isfinite(columns[measure][rows]) & np.isin(marks[rows], [first, second])]
     values, is_first, draws = columns[measure][rows], marks[rows] == first, columns["draw"][rows]
     count, others = int(is_first.sum()), int((~is_first).sum())
-    subject = f"the {measure} of the {count:,} chain{'s' * (count != 1)} {kinds[first]}"
-    reference = f"that of the {others:,} {kinds[second]}"
+    # Each group has its own mean direction, so this is not the mean of its chains' alignments.
+    of = "among" if measure == "alignment" else "of"
+    subject = f"the {measure} {of} the {count:,} chain{'s' * (count != 1)} {kinds[first]}"
+    reference = f"that {of} the {others:,} {kinds[second]}"
     if not _are_enough(draws[is_first], draws[~is_first]):
         return _untested(name, subject, reference, f"{FEWEST_PROMPTS} prompts of each kind")
     labels = np.vstack([is_first, permuted_labels(is_first, draws, draws=PERMUTATIONS, seed=seed)])
@@ -138,7 +140,10 @@ def between(measure: str, split: str, columns: Columns, moves: Displacements, se
     effect = weighted_interval(_gap, values, is_first, groups=draws, seed=seed)
     sides = (subject, values[is_first].mean()), (reference, values[~is_first].mean())
     found = _tested(name, Evidence(effect, permutation_p(gaps[0], gaps[1:])), *sides)
-    remark = f" Both are measured {min(count, others):,} chains at a time."
+    remark = (
+        f" Each group is measured to its own mean direction, {min(count, others):,} chains at a "
+        "time."
+    )
     return replace(found, sentence=found.sentence + remark) if measure == "alignment" else found
 
 
@@ -188,7 +193,7 @@ def chain_length(columns: Columns, draws: np.ndarray, seed: int) -> Control:
             return _tested(
                 name,
                 sign_flip_test(gain, draws, seed=seed),
-                (f"local d95 of the first {longer} states", prefixes[longer][both].mean()),
+                (f"mean local d95 of the first {longer} states", prefixes[longer][both].mean()),
                 (f"that of the first {shorter} of the same chains", prefixes[shorter][both].mean()),
                 ".1f",
                 if_found="It and G/L depend on chain length.",

@@ -15,13 +15,14 @@ from jaxgeom.analysis.geometry import phases
 from jaxgeom.analysis.geometry.chains import ChainPass, measure_chains
 from jaxgeom.analysis.geometry.displacements import Displacements
 from jaxgeom.analysis.geometry.draws import number_draws
-from jaxgeom.analysis.geometry.result import Geometry, Measure, Options
+from jaxgeom.analysis.geometry.result import COUNTS, Geometry, Measure, Options
 from jaxgeom.analysis.geometry.starts import StartGeometry, compile_clustering, measure_starts
 from jaxgeom.analysis.geometry.summaries import counted, summarised, unusable
 from jaxgeom.analysis.geometry.table import MEASURES
 from jaxgeom.analysis.geometry.user import Functions, user_columns, with_columns
 from jaxgeom.analysis.trajectories import Trajectories, as_trajectories
 from jaxgeom.compilation import use_compilation_cache
+from jaxgeom.statistics.halves import around
 from jaxgeom.statistics.intervals import spread_interval
 from jaxgeom.store.run import Run
 from jaxgeom_kernels.hashing import distinct_rows
@@ -91,10 +92,11 @@ def measure_geometry(
     found = _start_measures(starts, unusable(columns) | repeats, options)
     found |= {k: summarised(row, columns, options) for k, row in MEASURES.items() if k in columns}
     found["gl_ratio"] = _ratio(found["d95_global"], found["d95_local"])
-    half = len(rows) // 2
     for name, values in starts.with_ratio(columns, rows).halves.items():
         if name in found and not found[name].reason and np.isfinite(values).sum() > 1:
-            found[name] = replace(found[name], interval=spread_interval(values), half_n=half)
+            whole, halves = found[name], spread_interval(values)
+            interval = around(whole.value, halves, whole.n, is_count=name in COUNTS)
+            found[name] = replace(whole, interval=interval)
     more = {k: found.pop(k) for k, row in MEASURES.items() if k in found and not row.of_paper}
 
     table = pd.DataFrame(columns).join(pd.DataFrame(starts.columns, index=rows))

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from jaxgeom.analysis.geometry.table import RESERVED, ChainMeasure, all_rows
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.result import DataFrame, Result
+from jaxgeom.statistics.halves import around
 from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
-from jaxgeom.store.records import unsaved
+from jaxgeom.store.records import plain, typed, unsaved
 
 # Share of its upper bound at which d95 says more about the sample size than about the model.
 NEAR_BOUND = 0.5
@@ -21,6 +23,14 @@ _OF_ALL_CHAINS = {
     "gl_ratio": "G/L ratio",
     "silhouette": "Best silhouette",
 }
+COUNTS = ("d95_global", "clusters")
+"""The measures of the start states that are whole numbers."""
+
+
+def recentred(name: str, value: float | None, saved: dict[str, Any], n: int) -> dict[str, Any]:
+    """Today's interval of a saved value, from that of its half-samples, which 0.1.0 saved."""
+    value = math.nan if value is None else value
+    return plain(around(value, typed(saved, Interval), n, is_count=name in COUNTS))
 
 
 def is_near_bound(d95: float, bound: float, width: int) -> bool:
@@ -57,8 +67,7 @@ class Measure:
     """The chains left out, by cause."""
     reason: str | None = None
     interval: Interval | None = None
-    """95%, over prompts. If `half_n` is set, it is for the estimate from that many."""
-    half_n: int | None = None
+    """95%, over prompts. Its estimate is `value`."""
 
     def __float__(self) -> float:
         return self.value
@@ -69,8 +78,6 @@ class Measure:
         text = f"{self.value:.4g} (n={self.n:,})"
         if self.interval is None:
             return text
-        if self.half_n:
-            return f"{text}; {self.interval} at n={self.half_n:,}"
         return f"{text}; 95% interval [{self.interval.low:.3g}, {self.interval.high:.3g}]"
 
 
@@ -144,6 +151,13 @@ class Geometry(Result):
     source: str = "arrays"
     endpoints: tuple[np.ndarray, np.ndarray] = unsaved()
     endpoints_crc32: int | None = None
+
+    @classmethod
+    def upgraded(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        for name in _OF_ALL_CHAINS:
+            if (old := saved[name]).pop("half_n", None):
+                old["interval"] = recentred(name, old["value"], old["interval"], old["n"])
+        return saved
 
     @property
     def measures(self) -> dict[str, Measure]:

@@ -1,6 +1,7 @@
 """A per-chain measure as one number, with its interval and the chains that it leaves out."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,14 @@ def summarised(row: ChainMeasure, columns: Columns, options: Options) -> Measure
     excluded = unusable(columns) | counted(causes)
     if not known.any():
         return Measure(np.nan, 0, excluded, f"it needs {row.needs.format(fewest=row.fewest)}")
-    summary, interval = SUMMARIES[row.summary], None
+    value, interval = float(SUMMARIES[row.summary](values[known])), None
     # A bootstrap of a few prompts cannot reach beyond them, so it covers far less than 95%.
     if options.controls and len(np.unique(draws[known])) >= FEWEST_PROMPTS:
         resampled = columns["alignment_influence"] if row.of == "ends" else values
         statistic = means if row.summary == "mean" else medians
         interval = weighted_interval(statistic, resampled, groups=draws, seed=options.seed)
-    return Measure(float(summary(values[known])), int(known.sum()), excluded, interval=interval)
+        interval = replace(interval, estimate=value)  # which it is already, but for rounding
+    return Measure(value, int(known.sum()), excluded, interval=interval)
 
 
 def unusable(columns: Columns) -> dict[str, int]:

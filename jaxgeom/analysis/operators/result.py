@@ -1,7 +1,7 @@
 """What the operators stage finds, and the sentences that say it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -94,6 +94,21 @@ class TargetResult:
     best: str
     notes: list[str]
     verdicts: dict[str, Verdict] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """What was tested has one interval, that of its verdict."""
+        tested = {key: each.effect for key, each in self.verdicts.items() if each.effect}
+        score = self.scores[self.best]
+        probes = {
+            label: ProbeScore(
+                probe.accuracy,
+                tested.get(f"{label}.majority", probe.lift_over_majority),
+                tested.get(f"{label}.inputs", probe.lift_over_inputs),
+            )
+            for label, probe in score.probes.items()
+        }
+        gain = {name: tested.get(name, each) for name, each in score.gain.items()}
+        self.scores[self.best] = replace(score, gain=gain, probes=probes)
 
     def probes(self, label: str) -> dict[str, ProbeScore]:
         """The controls for the "own" or "gold" answer, then the probe on each prediction."""

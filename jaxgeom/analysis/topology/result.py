@@ -55,6 +55,12 @@ class Topology(Result):
     options: TopologyOptions
     verdicts: dict[str, Verdict] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        """What was tested has one interval, that of its verdict."""
+        if tested := {name: each.effect for name, each in self.verdicts.items() if each.effect}:
+            plain = self.correlations["total_persistence"]
+            self.correlations["total_persistence"] = plain._replace(**tested)  # type: ignore[arg-type]
+
     @classmethod
     def upgraded(cls, saved: dict[str, Any]) -> dict[str, Any]:
         """JSON has no infinity for the bars that never die, and no shape for an empty list."""

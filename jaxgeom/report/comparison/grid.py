@@ -36,13 +36,11 @@ _DERIVED = {
 
 
 class Cell(NamedTuple):
-    """A number. With `halved`, the interval and its `estimate` are of half as many prompts."""
+    """A number with its interval."""
 
     value: float = math.nan
-    estimate: float = math.nan
     low: float = math.nan
     high: float = math.nan
-    halved: bool = False
     marks: str = ""
     """The flags on it; for a level, those between its task's models."""
     n: int | None = None
@@ -147,7 +145,7 @@ def published_grid(study: Study) -> Grid:
         alignment = published.ALIGNMENT_CHANGE[domain]
         found = {
             "d95_global": Cell(100 * (large / small - 1)),
-            "alignment": Cell(alignment[0], *alignment),
+            "alignment": Cell(*alignment),
         }
         changes.append(Change(task, " → ".join(published.MODELS), found))
     tasks = [_DOMAINS[name] for name in domains]
@@ -180,25 +178,23 @@ def _tasks(domains: Mapping[str, str | None], names: Sequence[str]) -> Iterator[
 
 
 def _level(study: Study, condition: Condition, name: str) -> Cell:
-    geometry, halved = condition.geometry, name in condition.at_common_n
-    interval = condition.common_intervals.get(name) if halved else geometry.measures[name].interval
     marks = marks_on(scale_pairs(study, condition.task), name)
-    cell = Cell(condition.level(name), *ends(interval), halved, marks)
-    control = geometry.controls.get(_CONTROLS.get(name, ""))
+    cell = Cell(condition.level(name), *ends(condition.interval(name))[1:], marks)
+    control = condition.geometry.controls.get(_CONTROLS.get(name, ""))
     return cell._replace(control=control.control, verdict=control.verdict) if control else cell
 
 
 def _with_derived(cells: dict[str, Cell]) -> dict[str, Cell]:
     for name, (source, derive) in _DERIVED.items():
-        value, estimate, high, low = map(derive, cells[source][:4])
-        cells[name] = cells[source]._replace(value=value, estimate=estimate, low=low, high=high)
+        value, high, low = map(derive, cells[source][:3])
+        cells[name] = cells[source]._replace(value=value, low=low, high=high)
     return cells
 
 
 def _change(found: Difference, in_percent: bool) -> Cell:
     value = 100 * found.value / (found.first or math.nan) if in_percent else found.value
     interval = found.percent if in_percent else found.interval
-    return Cell(value, *ends(interval), bool(found.half_n), found.marks, found.n)
+    return Cell(value, *ends(interval)[1:], found.marks, found.n)
 
 
 def drawn_pairs(study: Study) -> list[Pair]:

@@ -52,7 +52,7 @@ class Sheet:
         for panel, grid in self.side_by_side(height, sharey=shared):
             panels.slopes(panel, grid, measure, spec)
         self.legends_below(1)
-        self.note_halves("Dotted")
+        self.note_n()
         return self.figure.axes
 
     def legends_below(self, columns: int) -> None:
@@ -64,11 +64,8 @@ class Sheet:
             place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": drop + 0.3}
             panel.legend(ncols=columns, fontsize=8, **place)
 
-    def note_halves(self, sign: str = "Diamonds and their lines") -> None:
-        self.notes.append(
-            f"Levels are measured on n = {self.n:,} prompts. {sign}: the same on half as many, "
-            "with its 95% interval; the gap between the two is the effect of n."
-        )
+    def note_n(self) -> None:
+        self.notes.append(f"Levels are measured on n = {self.n:,} prompts. Lines: 95% intervals.")
 
     def plot(self, name: str, caption: str, *flagged: str) -> Plot:
         """The finished figure, with a legend of the flags on the measures in `flagged`."""

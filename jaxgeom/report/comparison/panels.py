@@ -82,8 +82,6 @@ def bars(axes: Axes, rows: Sequence[Row], spec: str, room: int) -> None:
         if cell:
             axes.barh(place, np.nan_to_num(cell.value), 0.75, color=colour)
             axes.plot([cell.low, cell.high], [place] * 2, "|-", color=INK, lw=1, ms=4)
-            if cell.halved:
-                axes.plot(cell.estimate, place, "D", color=INK, mfc="white", ms=3.5)
             axes.plot(cell.control, place, "x", color=INK, ms=5)
             axes.text(1.02, place, shown(cell.value, spec), transform=beside, va="center", size=8)
     axes.axvline(0, color=INK, linewidth=0.8)
@@ -105,20 +103,17 @@ def reference(axes: Axes, value: float, label: str, style: str = "--") -> None:
 
 
 def slopes(axes: Axes, grid: Grid, measure: str, spec: str) -> None:
-    """Each task's line over the models. Half-samples are dotted, with their intervals."""
+    """Each task's line over the models. Upright lines are intervals."""
     for task, (name, colour, marker) in enumerate(grid.tasks):
         cells = grid.row(task, measure)
-        value, estimate, low, high = np.array([cell[:4] for cell in cells.values()]).T
-        change = value[-1] / value[0] - 1
+        value, low, high = np.array([cell[:3] for cell in cells.values()]).T
         # Apart a little, so that equal values do not hide each other.
         x = np.array(list(cells)) + 0.1 * ((task + 0.5) / len(grid.tasks) - 0.5)
         label = f"{name}: {shown(value[0], spec)}"
         if len(cells) > 1:
             label += f" → {shown(value[-1], spec)}"
-            label += f" ({shown(change, '+.0%')})" * bool(np.isfinite(change))
         label = flagged(label, grid.marks(task, measure))
         axes.plot(x, value, color=colour, marker=marker, linewidth=1.8, label=label)
-        axes.plot(x, estimate, "D:", color=colour, mfc="white", ms=3.5, linewidth=0.9)
         axes.vlines(x, low, high, color=colour, linewidth=0.9)
     label_models(axes, grid)
     axes.set_xlim(-0.25, len(grid.models) - 0.75)
@@ -132,7 +127,7 @@ def phase_plane(axes: Axes, grid: Grid, left: float, top: float) -> None:
         points = {model: point for model, point in points.items() if np.isfinite(point).all()}
         for model, (x, y) in points.items():
             axes.plot([across[model].low, across[model].high], [y, y], color=colour, linewidth=0.9)
-            axes.plot([x, x], [up[model].low, up[model].high], ":", color=colour, linewidth=0.9)
+            axes.plot([x, x], [up[model].low, up[model].high], color=colour, linewidth=0.9)
             axes.plot(x, y, marker, color=colour, mfc=shade(grid, task, model), ms=7, zorder=4)
         for start, end in pairwise(points.values()):
             arrow = {"arrowstyle": "-|>", "color": colour, "shrinkA": 4, "shrinkB": 4, "lw": 1.3}
@@ -155,7 +150,7 @@ def heat(axes: Axes, rows: Sequence[Sequence[tuple[Cell, str, float]]], room: in
             text = flagged(
                 text + "†" * (cell.verdict.tested and not cell.verdict.found), cell.marks
             )
-            span = f"{'½n: ' * cell.halved}{shown(cell.low, spec)}, {shown(cell.high, spec)}"
+            span = f"{shown(cell.low, spec)}, {shown(cell.high, spec)}"
             small = "" if math.isnan(cell.low) else span
         colour = "white" if share > 0.6 else "black"
         look: dict[str, Any] = {**_OFFSET, "ha": "center", "color": colour}

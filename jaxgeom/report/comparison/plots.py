@@ -42,8 +42,8 @@ def plots(study: Study) -> list[Plot]:
 
 def _phases(sheet: Sheet) -> Plot:
     cells = [each for grid in sheet.grids for each in grid.cells.values()]
-    alignments = [each.get("alignment", Cell())[:4] for each in cells]
-    silhouettes = [each.get("silhouette", Cell())[:4] for each in cells]
+    alignments = [each.get("alignment", Cell())[:3] for each in cells]
+    silhouettes = [each.get("silhouette", Cell())[:3] for each in cells]
     left, top = np.nanmin(alignments) - 0.06, np.nanmax(silhouettes) + 0.07
     for panel, grid in sheet.side_by_side(4.6 + 0.09 * len(sheet.ours.tasks), sharey=True):
         panels.phase_plane(panel, grid, left, top)
@@ -53,8 +53,8 @@ def _phases(sheet: Sheet) -> Plot:
     sheet.figure.axes[0].set(ylabel="Best silhouette", ylim=(min(0, np.nanmin(silhouettes)), top))
     sheet.legends_below(2)
     sheet.notes.append(
-        f"Solid lines: 95% intervals of alignment. Silhouettes are of n = {sheet.n:,} prompts, "
-        "and dotted lines their 95% intervals on half as many. The phases are descriptive: the "
+        f"Lines: 95% intervals. Silhouettes are of n = {sheet.n:,} prompts. "
+        "The phases are descriptive: the "
         "paper gives no thresholds, and these lie between its conditions; it prints "
         "both coordinates for Law and Code only."
     )
@@ -84,7 +84,7 @@ def _d95(sheet: Sheet) -> Plot:
         panels.reference(ours, sheet.n - 1, "bound, n − 1")
     for panel in below:
         panel.axvspan(-INVARIANT_PERCENT, INVARIANT_PERCENT, color="#DDDDDD", zorder=0)
-    sheet.note_halves()
+    sheet.note_n()
     drawn = levels(sheet.ours) + changes(sheet.ours)
     sheet.notes += flag_legend("".join(row.cell.marks for row in drawn if row.cell))
     caption = (
@@ -119,8 +119,8 @@ def _matrix(sheet: Sheet) -> Plot:
         panel.set_xticks(range(len(titles)), titles, size=8, rotation=35, ha="right")
     scales = ", ".join(f"{title} {pale:g} to {dark:g}" for title, _, pale, dark in _MATRIX.values())
     sheet.notes.append(
-        f"Pale to dark, in both panels: {scales}. Small print: 95% intervals; ½n marks those on "
-        f"half of the {sheet.n:,} prompts. n/a is not measurable, or not published. "
+        f"Pale to dark, in both panels: {scales}. Small print: 95% intervals. Start states are "
+        f"those of {sheet.n:,} prompts. n/a is not measurable, or not published. "
         "†: a difference from its control (random pairs, one Gaussian cloud or shuffled order) was "
         "not detected."
     )
@@ -136,7 +136,7 @@ def _gl_ratio(sheet: Sheet) -> Plot:
     for panel in sheet.bars((rows, "G/L ratio", (".2f", ".2f"), False)):
         panel.set_xlim(0, max(1.1, panel.get_xlim()[1]))
         panels.reference(panel, 1, "global = local")
-    sheet.note_halves()
+    sheet.note_n()
     caption = (
         "Figure 5. Global over local d95. The first grows with the number of prompts and the "
         "second with the length of the chains, so the ratio reflects both."
@@ -235,7 +235,7 @@ def _d95_map(sheet: Sheet) -> Plot:
         panels.label_models(panel, grid)
     sheet.notes.append(
         "The darkest is a panel's largest value, and white would be 0. Small print: "
-        f"95% intervals on half of the {sheet.n:,} prompts."
+        f"95% intervals, on {sheet.n:,} prompts."
     )
     return sheet.plot("10-d95-heat-map", "Figure 10. Global d95 by task and model.", "d95_global")
 

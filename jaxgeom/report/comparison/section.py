@@ -93,12 +93,12 @@ def _geometry(study: Study, named: checks.Named) -> list[Text | Table]:
         [
             *(label, TITLES.get(name) or each.geometry.rows[name].title),
             *(number(found.value, _spec(name, found.value)), found.n),
-            *(interval(found.interval, ".3g"), found.half_n or found.n, found.reason),
+            *(interval(found.interval, ".3g"), found.reason),
         ]
         for label, each in named.items()
         for name, found in each.geometry.measures.items()
     ]
-    columns = ("Condition", "Measure", "Value", "n", "95% interval", "At n", "Not measurable")
+    columns = ("Condition", "Measure", "Value", "n", "95% interval", "Not measurable")
     whole = Table("Each condition on all of its chains", columns, rows, "intervals", detail=True)
     return [summary, whole]
 
@@ -110,7 +110,7 @@ def _differences(study: Study) -> list[Text | Table]:
     blocks: list[Text | Table] = [
         Text(
             "Differences are second minus first, at equal n, with 95% intervals over prompts. One "
-            "marked ½ is estimated on half-samples, and belongs to half of n. One that was not "
+            "that was not "
             "detected may still exist, up to the size that is ruled out."
             + (f" Flags mark what else could move a number: {legend}." if legend else "")
         )
@@ -140,8 +140,8 @@ def _row(name: str, found: Difference) -> list[object]:
     change = number(found.value, "+" + spec)
     if found.interval:
         estimate, low, high = ends(found.interval)
-        text = f"{estimate:+{spec}} [{low:{spec}}, {high:{spec}}]" + " ½" * bool(found.half_n)
-        change = Number(text, estimate, low=low, high=high, at_n=found.half_n or found.n)
+        text = f"{estimate:+{spec}} [{low:{spec}}, {high:{spec}}]"
+        change = Number(text, estimate, low=low, high=high)
     levels = number(found.first, level), number(found.second, level)
     verdict = found.verdict.brief(spec) if change else "not measured"
     return [found.title, found.n, *levels, change, verdict, found.marks]

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 Panel = Callable[["Axes", Geometry], None]
 
 BLUE, ORANGE, GREY = PALETTE[0], PALETTE[1], PALETTE[-1]
-ENDINGS = {"stop": "finished", "length": "cut at the limit"}
 _CAPTIONS = {
     "movement": "How the chains move. Dashed lines, if any, are the means of the controls.",
     "d95": "d95 against the amount of data. Where it still rises, compare runs only at equal size.",
@@ -72,12 +71,7 @@ def _coherence(axes: "Axes", result: Geometry) -> None:
 
 
 def _alignment(axes: "Axes", result: Geometry) -> None:
-    chains = result.table
-    series = {"chains": chains["alignment"]}
-    if "stop_reason" in chains:
-        groups = sorted(chains.groupby("stop_reason")["alignment"], key=lambda g: g[0] != "stop")
-        series = {ENDINGS.get(reason, reason): values for reason, values in groups}
-    _histograms(axes, series)
+    _histograms(axes, {"chains": result.table["alignment"]})
     _control_line(axes, result, "alignment_random_pairs", "random pairs, mean")
     axes.set_xlabel("Alignment with the mean displacement of all chains")
     axes.legend()

@@ -70,10 +70,7 @@ def _row(name: str, result: Geometry) -> list[object]:
         value = Number(f"{value} (k = {result.clusters})", measure.value, k=result.clusters)
     if ends := measure.interval:
         span = f"[{_short(ends.low)}, {_short(ends.high)}]"
-        if measure.half_n:
-            span = f"{_short(ends.estimate)} {span} at n={measure.half_n:,}"
-        n = measure.half_n or measure.n
-        span = Number(span, ends.estimate, low=ends.low, high=ends.high, n=n)
+        span = Number(span, ends.estimate, low=ends.low, high=ends.high)
     return [result.title(name), value, measure.n, span]
 
 
