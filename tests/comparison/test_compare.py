@@ -68,10 +68,8 @@ def test_a_planted_change_of_dimension_is_found():
     assert (found["d95_global"].first, found["d95_global"].second) == (d95(first), d95(second))
     for name in ("d_mle", "d95_global"):
         assert found[name].interval.high < 0 and found[name].percent.high < -20
-        assert (
-            found[name].interval.estimate == found[name].value
+        assert found[name].interval.estimate == found[name].value
         assert "lower" in found[name].sentence
-        )
     assert found["alignment"].differs is False and found["coherence"].differs is False
     reach = max(-found["coherence"].interval.low, found["coherence"].interval.high)
     assert f"not detected (over {reach:.3g} ruled out)" in found["coherence"].sentence
