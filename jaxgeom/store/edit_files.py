@@ -1,4 +1,4 @@
-"""Edits as a safetensors file. docs/run-format.md describes its tensors."""
+"""Edits as a safetensors file. docs/collecting.md describes its tensors."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.files import write_bytes
+from jaxgeom.store.manifest import read_manifest
 from jaxgeom_models.edits import ADD, REMOVE, REPLACE, Edit
 
 EDITS = "edits.safetensors"
@@ -38,7 +39,7 @@ def load(path: str | Path) -> Any:
     """Read edits back.
 
     Args:
-      path: a file that `save` wrote, or a run that was made with edits.
+      path: a file that `save` wrote, or a run.
 
     Returns:
       The edits in the form in which they were saved. A run's are one list if all its prompts
@@ -47,7 +48,10 @@ def load(path: str | Path) -> Any:
     Example:
       (edit,) = edits.load("push.safetensors")
     """
-    path = Path(path) / EDITS if Path(path).is_dir() else Path(path)
+    if (path := Path(path)).is_dir():
+        if "edits" not in read_manifest(path)["identity"]:
+            return []
+        path /= EDITS
     try:
         with safetensors.safe_open(path, "numpy") as file:
             prompts = json.loads(file.metadata()["prompts"])

@@ -11,7 +11,7 @@ from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.store import edit_files
 from jaxgeom.store.files import write_bytes
 from jaxgeom_models.decoder_config import DecoderConfig
-from jaxgeom_models.edits import NO_END, Edit, check_edit
+from jaxgeom_models.edits import FIRST_GENERATED, NO_END, Edit, check_edit
 
 
 class RunEdits:
@@ -35,6 +35,17 @@ class RunEdits:
 
     def __call__(self, example: int) -> Sequence[Edit]:
         return self._lists[example]
+
+    def placed(self, example: int, prompt_length: int, length: int) -> list[Edit]:
+        """Its edits for a request of `length` positions whose prompt takes in some of the chain.
+
+        The engine would begin "generated" after that longer prompt, and refuse a later position.
+        """
+        return [
+            edit._replace(start=prompt_length) if edit.start == FIRST_GENERATED else edit
+            for edit in self(example)
+            if edit.start == FIRST_GENERATED or edit.start < length
+        ]
 
     @property
     def identity(self) -> dict[str, str]:

@@ -8,17 +8,14 @@ from jaxgeom.analysis.topology.options import TopologyOptions, check_tokens
 from jaxgeom.analysis.topology.result import Topology, summarise_topology
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import Request
-from jaxgeom.errors import JaxgeomError, notices, option
+from jaxgeom.errors import notices, option
 from jaxgeom.options import takes
-from jaxgeom.pipeline.collection.job import open_model
 from jaxgeom.pipeline.collection.progress import CollectionProgress
-from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.collection.setup import Setup
 from jaxgeom.pipeline.correctness.measure import save_correctness
 from jaxgeom.pipeline.geometry.paths import save_paths
 from jaxgeom.pipeline.topology.recording import DiagramRecorder
-from jaxgeom.pipeline.topology.texts import attention_engine
 from jaxgeom.result import DataFrame
-from jaxgeom.store.manifest import same_model
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import claim
 from jaxgeom.store.records import plain
@@ -56,13 +53,12 @@ def measure_topology(
     """
     use_compilation_cache()
     run = Run(run)
-    about, origin = run.about, Origin((Input.of(run),), plain(options))
-    settings = Collection(model or about.model, dtype=about.dtype, device_memory=device_memory)
+    origin = Origin((Input.of(run),), plain(options))
     with claim(run.path, WRITES, origin), DiagramRecorder(run.path, options) as recorder:
         recorder.identity = run.manifest["identity"]
         finite = [i for i, record in enumerate(run.records) if record.stop_reason != "non_finite"]
         if missing := [index for index in finite if recorder.read(run, index) is None]:
-            _read_again(run, missing, settings, recorder)
+            _read_again(Setup.of(run, model, device_memory=device_memory), missing, recorder)
         layers = run.manifest["model_config"]["num_hidden_layers"]
         diagrams = (recorder.read(run, index) for index in range(len(run)))
         result = summarise_topology(_known(run), diagrams, layers, options)
@@ -75,21 +71,17 @@ def measure_topology(
 topology = measure_topology
 
 
-def _read_again(
-    run: Run, indices: list[int], settings: Collection, recorder: DiagramRecorder
-) -> None:
-    requests = [Request(np.concatenate(run.tokens(index)), 0, (index, 0)) for index in indices]
+def _read_again(setup: Setup, indices: list[int], recorder: DiagramRecorder) -> None:
+    run, requests = setup.run, []
+    for index in indices:
+        text = np.concatenate(parts := run.tokens(index))
+        edits = setup.edits.placed(run.records[index].example, len(parts[0]), len(text))
+        requests.append(Request(text, 0, (index, 0), edits=edits))
     longest, limit = max(request.positions for request in requests), recorder.options.max_tokens
     remedy = f"collect with a lower {option('max_prompt_tokens')}, or raise {option('max_tokens')}"
     check_tokens("The longest chain", longest, limit, remedy)
-    checkpoint = open_model(settings.model, recorder.identity)
-    if not same_model(recorder.identity, checkpoint.identity):
-        raise JaxgeomError(
-            f"{checkpoint.name} is not the model that wrote {run.path}, which was "
-            f"{run.about.model} at {run.about.revision[:10]}; give that one as {option('model')}."
-        )
     notices.info(f"Reading the attention of {len(indices):,} chains")
-    engine = attention_engine(settings, checkpoint, requests, recorder.heads)
+    engine = setup.engine(setup.load(requests), attention=True, heads=recorder.heads)
     with CollectionProgress(requests, len(run) - len(requests)) as progress:
         for done in engine.generate(requests, progress.on_step):
             record, tokens = run.records[indices[done.index]], run.tokens(indices[done.index])

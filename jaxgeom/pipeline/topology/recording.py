@@ -90,5 +90,6 @@ class DiagramRecorder:
 
     def _key(self, prompt: Tokens, tokens: Tokens) -> str:
         settings = {name: self.identity[name] for name in ("revision", "dtype")}
+        settings |= {n: self.identity[n] for n in ("quantize", "edits") if n in self.identity}
         settings |= {"threshold": self.options.threshold, "heads": sorted(self.heads or ())}
         return fingerprint(np.concatenate([prompt, tokens]), settings)
