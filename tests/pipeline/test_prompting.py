@@ -148,12 +148,28 @@ def test_a_stop_text_is_neither_graded_nor_kept_before_a_forced_answer(tiny_mode
     assert tokenizer.decode(forced) == "Add them.\n\nFinal:"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("truncation", [("--top-k", 1), ("--top-p", 1e-6)])
 def test_sampling_among_one_token_is_greedy(plain, command, truncation):
     for chain, greedy in zip(command("--temperature", 5, *truncation), plain, strict=True):
         np.testing.assert_array_equal(chain.tokens, greedy.tokens)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["generate", "replay"])
+def test_layers_pooled_by_step_are_the_means_of_each_steps_tokens(tiny_model, way):
+    rows = [{"prompt": "Why?", "reply": "ab\n\ncd\nx", "correct": "yes"}]
+    data = load_examples("prompts", rows, replies=True)
+    job = prepare(Collection(tiny_model, layers=[1], pool_by="line"), {}, data)
+    (done,) = getattr(job.engine(model := Decoder.load(tiny_model)), way)(job.requests)
+    chain = job.workload.chain(job.requests[0], done)
+    assert len(chain.tokens) == 9 and chain.record.correct and chain.record.correct_given
+    layers = model(np.r_[chain.prompt_tokens, chain.tokens][None], layers=[1]).layers
+    steps = np.split(np.asarray(layers[0, len(chain.prompt_tokens) - 1 :]), [1, 5, 8])
+    np.testing.assert_allclose(chain.layers, [step.mean(0) for step in steps], atol=1e-2)
+
+
+@pytest.mark.slow
 def test_each_prompt_runs_under_its_own_edits(edited, plain, tiny_model):
     model = Decoder.load(tiny_model)
     for index in (0, 2):
@@ -166,6 +182,7 @@ def test_each_prompt_runs_under_its_own_edits(edited, plain, tiny_model):
         assert chain.tokens.tolist() != plain[index].tokens.tolist()
 
 
+@pytest.mark.slow
 def test_a_runs_edits_read_back_and_resume_it_in_any_form(edited, plain, command, tmp_path):
     stored = edits.load(edited)
     assert list(map(len, stored)) == [0, 1, 0, 2] and edits.load(plain) == []
@@ -196,6 +213,7 @@ def test_bad_edits_are_refused_before_the_weights(tiny_model, tmp_path, no_weigh
         jaxgeom.collect(tiny_model, tmp_path, **OPTIONS, edits=given)
 
 
+@pytest.mark.slow
 def test_a_stored_run_gives_the_job_that_writes_it_again(edited, tmp_path):
     setup = Setup.of(edited)
     job = setup.job()

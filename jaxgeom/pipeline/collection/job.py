@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
+
+from jaxgeom.chains.steps import Steps, Unit
 from jaxgeom.engine import Engine, Request
 from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.engine import check_request
@@ -45,17 +48,29 @@ class Job:
 
     def engine(self, decoder: Decoder, **options: Any) -> Engine:
         """An engine that decodes as the job's settings say, unless `options` say otherwise."""
-        return engine_for(self.workload.settings, decoder, self.stop_tokens, **options)
+        settings, steps = self.workload.settings, self.workload.writing.steps
+        return engine_for(settings, decoder, self.stop_tokens, steps, **options)
 
 
 def engine_for(
-    settings: Collection, decoder: Decoder, stop_tokens: Iterable[int] = (), **options: Any
+    settings: Collection,
+    decoder: Decoder,
+    stop_tokens: Iterable[int] = (),
+    steps: Steps | None = None,
+    **options: Any,
 ) -> Engine:
-    names = ("temperature", "seed", "batch_size", "device_memory")
+    """Without `steps`, an engine that pools by step can only plan."""
+
+    def step_ends(tokens: Sequence[int]) -> np.ndarray:
+        assert steps
+        return steps.ends(tokens, cast(Unit, settings.pool_by))
+
+    names = ("temperature", "top_p", "top_k", "seed", "batch_size", "device_memory")
     given = {name: getattr(settings, name) for name in names}
-    given |= {name: x for name, x in settings.when_set().items() if name in ("top_p", "top_k")}
     if settings.layers is not None:
-        given["layers"] = Capture(settings.layers, settings.pool_layers)
+        given["layers"] = Capture(
+            settings.layers, settings.pool_layers, step_ends if settings.pool_by else None
+        )
     return Engine(decoder, stop_tokens, **given | options)
 
 
@@ -120,7 +135,8 @@ def prepare(settings: Collection, earlier: Mapping[str, Any], data: TaskData | N
     for request in () if replays else requests[:: settings.samples]:
         check_request(config, request, f"The prompt with id {data.examples[request.stream[0]].id}")
     if capture := engine_for(settings, candidates[0]).capture:
-        identity |= {"layers": list(capture.layers), "pool_layers": capture.pooled}
+        identity |= {"layers": list(capture.numbers), "pool_layers": capture.pools}
+    identity |= {name: x for name in ("pool_by", "quantize") if (x := getattr(settings, name))}
     identity |= workload.identity() | edits.identity
     return Job(checkpoint, candidates, workload, requests, identity, stop_tokens, edits)
 

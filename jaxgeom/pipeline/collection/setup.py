@@ -99,7 +99,7 @@ class Setup:
 
     def engine(self, decoder: Decoder, **options: Any) -> Engine:
         """An engine that decodes as the run did, unless `options` say otherwise."""
-        return engine_for(self.settings, decoder, self.stop_tokens, **options)
+        return engine_for(self.settings, decoder, self.stop_tokens, self.writing.steps, **options)
 
     def job(self) -> Job:
         """The job of writing new chains for the run's stored prompts, replayed ones too."""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any
 
@@ -130,10 +130,8 @@ class Workload:
         if (reply := self.replies[stream[0]]) is not None:
             return Request(prompt, len(reply), stream, edits=edits, reply=reply)
         then, limit = partial(self._force_answer, prompt, stream), self.settings.max_new_tokens
-        return self._stopping(Request(prompt, limit, stream, then, self._reserve, edits=edits))
-
-    def _stopping(self, request: Request) -> Request:
-        return replace(request, stop=self.writing.stop) if self.writing.stop else request
+        stop = self.writing.stop
+        return Request(prompt, limit, stream, then, self._reserve, edits=edits, stop=stop)
 
     def chain(self, request: Request, completion: Completion, layer_count: int = 0) -> Chain:
         example_index, sample = request.stream
@@ -190,6 +188,7 @@ class Workload:
             narrow(before_answer),
             record,
             None if layers is None else narrow(layers),
+            entropies=completion.entropies,
             marks=self.writing.steps.marks(tokens, prompt.tokens),
         )
 
@@ -203,7 +202,7 @@ class Workload:
         if tasks.commitments(self.task, self.data.examples[stream[0]], text):
             return None
         extended = prompt.tolist() + self._with_delimiter(completion)
-        return self._stopping(Request(extended, self.task.max_answer_tokens, stream))
+        return Request(extended, self.task.max_answer_tokens, stream, stop=self.writing.stop)
 
     def _with_delimiter(self, completion: Completion) -> list[int]:
         kept = self.writing.written(completion.tokens)
