@@ -28,6 +28,7 @@ from .pipeline.operators.arrays import fit_operator as fit_operator
 from .pipeline.operators.predict import predict as predict
 from .pipeline.operators.predict import predict_answers as predict_answers
 from .pipeline.operators.train import train_operators as train_operators
+from .pipeline.replay.replay import replay as replay
 from .pipeline.topology.guided import evaluate_guidance as evaluate_guidance
 from .pipeline.topology.guided import guide as guide
 from .pipeline.topology.measure import measure_topology as measure_topology

@@ -7,7 +7,7 @@ import os
 import typer
 
 from jaxgeom import __version__
-from jaxgeom.cli import analyze, collect, compare, energy, operators, report, topology
+from jaxgeom.cli import analyze, collect, compare, energy, operators, replay, report, topology
 from jaxgeom.cli.endings import plain_endings
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.pipeline.collection.settings import CARD_SHARE
@@ -44,6 +44,7 @@ def _start(version: bool = typer.Option(False, "--version", help="Print the vers
 
 
 app.command()(collect.collect)
+app.command()(replay.replay)
 app.command()(analyze.analyze)
 app.command()(compare.compare)
 app.command()(operators.train_operators)

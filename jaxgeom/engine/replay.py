@@ -39,7 +39,7 @@ from jaxgeom.engine.state_log import Spool
 from jaxgeom.engine.tuning import Sizes, Tuning
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.store.chain import StopReason
-from jaxgeom_models.attention.backend import Backend
+from jaxgeom_models.attention.backend import PAGE, Backend
 from jaxgeom_models.attention.paged import Layout, per_replica
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.on_demand import fetched
@@ -83,9 +83,7 @@ class Replayer:
         self._captured = capture.numbers if capture else ()
         self._replicas, self._whole = self._mesh.shape["data"], NamedSharding(self._mesh, P())
         lengths, rows = [each.positions for each in requests], tuning.chains_per_chunk
-        longest = pages_for(origin + max(lengths))
-        table = 4 * math.ceil(longest / 4)
-        pages = 2 * table + 4 * rows
+        table, pages = _cache_size(tuning, origin + max(lengths))
         self._plan = Plan(rows, pages, 0, 0, table, origin, statistics.fmean(lengths), pages)
         edits, self._lists = tabulate(
             [r.edits for r in requests], [len(r.prompt) for r in requests]
@@ -115,21 +113,13 @@ class Replayer:
 
     def _tokens_per_wave(self, cap_gb: float | None) -> int:
         decoder, width = self._decoder, self._decoder.config.width
-        free = free_beside_weights(decoder, cap_gb, loaded=not self._streams)
-        if self._streams:  # One layer is at work, and one is being read.
-            free += sum(map(bytes_per_device, list(decoder.layers)[2:]))
-        free -= self._plan.pages * page_bytes(decoder) * self._group // decoder.config.layers
         longest = max(request.positions for request in self._requests)
-        if free < 4 * width * longest:
-            raise JaxgeomError(
-                f"Replaying a text of {longest:,} tokens needs "
-                f"{(4 * width * longest - free) / 1e9:.3g} GB more on each device than is free; "
-                f"shorten it, or use more devices or a higher {option('device_memory')}."
-            )
+        room = wave_room(decoder, self._tuning, longest, cap_gb, self._streams)
+        require_wave_room(decoder, longest, room)
         kept = 0 if self._capture and self._capture.pools else len(self._captured)
         on_host = int(free_host_bytes() * RECORDING_SHARE) // (4 * width * (3 + kept))
         # Half is left for temporaries.
-        each = min(_CHUNKS_PER_WAVE * self._tuning.chunks[-1], free // (8 * width))
+        each = min(_CHUNKS_PER_WAVE * self._tuning.chunks[-1], room // 2)
         return int(hosts.from_each([min(each * self._replicas, on_host)]).min())
 
     def _begin(self, index: int) -> _Text:
@@ -231,6 +221,33 @@ class Replayer:
             x = place(by_token, states[rows].T)
             scores.append(steps.score_tokens(outer, x, following, self._mesh))
         return np.concatenate(scores, axis=1)[:, : len(tokens)]
+
+
+def wave_room(
+    decoder: Decoder, tuning: Tuning, longest: int, cap_gb: float | None, streams: bool
+) -> int:
+    """How many tokens' states fit on a device, beside the weights and cache that are in use."""
+    loaded = isinstance(jax.tree.leaves(decoder)[0], jax.Array)
+    free = free_beside_weights(decoder, cap_gb, loaded)
+    if streams:  # One layer is at work, and one is being read.
+        free += sum(map(bytes_per_device, list(decoder.layers)[2:]))
+    cache = _cache_size(tuning, PAGE + longest)[1] * page_bytes(decoder) // decoder.config.layers
+    return (free - cache * (1 if streams else tuning.layers_per_call)) // (4 * decoder.config.width)
+
+
+def require_wave_room(decoder: Decoder, longest: int, room: int) -> None:
+    if room < longest:
+        raise JaxgeomError(
+            f"Replaying a text of {longest:,} tokens needs "
+            f"{4 * decoder.config.width * (longest - room) / 1e9:.3g} GB more on each device than "
+            f"is free; shorten it, or use more devices or a higher {option('device_memory')}."
+        )
+
+
+def _cache_size(tuning: Tuning, slots: int) -> tuple[int, int]:
+    """The pages of a text's table, and of each replica's cache."""
+    table = 4 * math.ceil(pages_for(slots) / 4)
+    return table, 2 * table + 4 * tuning.chains_per_chunk
 
 
 class _Kept:

@@ -9,7 +9,7 @@ from jaxgeom.report.blocks import Number, Plot, Table, Text, new_figure
 from jaxgeom.report.section import Section
 from jaxgeom.stages import STAGES
 from jaxgeom.store.results import has_result
-from jaxgeom.store.run import Run
+from jaxgeom.store.run import About, Run
 
 _USUAL_STAGES = [STAGES[name] for name in ("geometry", "operators", "paths")]
 
@@ -20,19 +20,19 @@ def tables(run: Run) -> list[Text | Table]:
     forced = [record.answer_forced for record in finite if record.answer_token is not None]
     graded = [record for record in finite if record.correct is not None]
     several = [record.unreadable == "several" for record in graded if record.answer is None]
-    sampling = f"temperature {about.temperature}, seed {about.seed}"
-    decoding = sampling if about.temperature else "greedy"
     cut = sum(record.stop_reason == "length" for record in records)
     facts: list[tuple[str, object]] = [
         ("Model", f"{about.model} ({about.dtype}, {about.revision[:10]})"),
         ("Task", f"{about.task_title}, from {about.data_source}"),
-        ("Decoding", f"{decoding}, up to {about.max_new_tokens} new tokens"),
+        ("Decoding", _origin(about)),
         ("Chains collected", _share(len(run), about.examples * about.samples)),
         ("Prompts cut to fit", _share(sum(record.prompt_cut for record in records), len(run))),
         ("Chains cut at the token limit", _share(cut, len(run))),
     ]
     if about.rows_skipped:
         facts.append(("Input rows skipped", about.rows_skipped))
+    if about.too_long:
+        facts.append(("Texts left out as past the context", about.too_long))
     if len(finite) < len(run):
         facts.append(("Chains skipped as non-finite", _share(len(run) - len(finite), len(run))))
     if forced:
@@ -57,6 +57,13 @@ def plots(run: Run) -> list[Plot]:
     axes.set(xlabel="Tokens", ylabel="Chains")
     axes.legend()
     return [Plot("lengths", "The lengths of the chains, by their grade.", figure)]
+
+
+def _origin(about: About) -> str:
+    if about.replayed:
+        return f"none: replayed the text of {about.written_by or 'the rows'}"
+    sampling = f"temperature {about.temperature}, seed {about.seed}"
+    return f"{sampling if about.temperature else 'greedy'}, up to {about.max_new_tokens} new tokens"
 
 
 def _missing(folder: Path) -> list[Text]:

@@ -40,6 +40,9 @@ class About(NamedTuple):
     max_new_tokens: int
     temperature: float
     seed: int
+    replayed: str | None = None
+    written_by: str | None = None
+    too_long: int | None = None
 
 
 class Run:

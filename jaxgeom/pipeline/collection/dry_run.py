@@ -17,7 +17,7 @@ from jaxgeom.engine.placement import best_placement, candidate_decoders
 from jaxgeom.engine.programs import programs
 from jaxgeom.engine.tuning import ACCELERATOR
 from jaxgeom.errors import JaxgeomError, option
-from jaxgeom.pipeline.collection.collect import stored_bytes
+from jaxgeom.pipeline.collection.filling import stored_bytes
 from jaxgeom.pipeline.collection.job import engine_for
 from jaxgeom.pipeline.collection.settings import CARD_SHARE, Collection, mesh_shape
 from jaxgeom.report.blocks import Table, Text

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from jaxgeom.chains.steps import Steps, Unit
-from jaxgeom.engine import Engine, Request
+from jaxgeom.engine import Completion, Engine, Request
 from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.engine import check_request
 from jaxgeom.engine.placement import candidate_decoders, require_room
@@ -16,6 +16,7 @@ from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.pipeline.collection.edits import RunEdits
 from jaxgeom.pipeline.collection.settings import Collection, mesh_shape
 from jaxgeom.pipeline.collection.workload import Workload, Writing, data_hash
+from jaxgeom.store.chain import Chain
 from jaxgeom.store.manifest import same_model
 from jaxgeom.tasks import Example, TaskData, load_examples
 from jaxgeom_models.checkpoint import Checkpoint
@@ -50,6 +51,9 @@ class Job:
         """An engine that decodes as the job's settings say, unless `options` say otherwise."""
         settings, steps = self.workload.settings, self.workload.writing.steps
         return engine_for(settings, decoder, self.stop_tokens, steps, **options)
+
+    def chain(self, request: Request, completion: Completion) -> Chain:
+        return self.workload.chain(request, completion, len(self.identity.get("layers", ())))
 
 
 def engine_for(
@@ -90,7 +94,12 @@ def candidates_for(
     return candidates
 
 
-def prepare(settings: Collection, earlier: Mapping[str, Any], data: TaskData | None = None) -> Job:
+def prepare(
+    settings: Collection,
+    earlier: Mapping[str, Any],
+    data: TaskData | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> Job:
     """Going on from an `earlier` identity keeps its dtype, revision, ids and stop tokens.
 
     `data` takes the place of the rows that the settings name. If it has replies, the model need
@@ -101,7 +110,7 @@ def prepare(settings: Collection, earlier: Mapping[str, Any], data: TaskData | N
     replays = data is not None and data.examples[0].reply is not None
     if name in KNOWN_MODELS:
         candidates_for(settings, KNOWN_MODELS[name], dtype, replays)
-    checkpoint = open_model(name, earlier)
+    checkpoint = checkpoint or open_model(name, earlier)
     config = DecoderConfig.from_dict(checkpoint.config)
     candidates = candidates_for(settings, config, dtype, replays)
 

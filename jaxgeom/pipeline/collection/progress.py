@@ -1,4 +1,4 @@
-"""The progress bar of a collection."""
+"""The progress bar of a collection or a replay."""
 
 import time
 from collections.abc import Sequence
@@ -39,6 +39,22 @@ class CollectionProgress(Progress):
     def _show(self) -> None:
         count, now = len(self._requests), time.monotonic()
         seconds, done = now - self._started, self._read + self._generated
+        total = self._total() if self._finished < count else done
+        left = timedelta(seconds=round(seconds * (total - done) / max(done, 1)))
+        line = (
+            f"{self._already_done + self._finished:,}/{self._already_done + count:,} chains, "
+            f"{self._rate(seconds)}, {left} left"
+        )
+        self.update(self._bar, completed=done / max(total, 1), description=line)
+        if not self.console.is_terminal and now - self._logged > _LOG_SECONDS:
+            self._logged = now
+            self.console.print(line)
+
+    def _rate(self, seconds: float) -> str:
+        return f"{self._generated / seconds:,.0f} tokens/s (+{self._read / seconds:,.0f} read)"
+
+    def _total(self) -> float:
+        count = len(self._requests)
         # An unfinished chain is expected to be as long as the finished ones, once they are many.
         trust = self._finished / count
         typical = self._finished_tokens / max(self._finished, 1)
@@ -46,14 +62,18 @@ class CollectionProgress(Progress):
         # Chains that have outgrown that are taken to be half done, as far as the limit allows.
         under_way, unfinished = self._generated - self._finished_tokens, count - self._finished
         more = max(min(under_way, unfinished * self._requests[0].max_new_tokens - under_way), 0)
-        total = max(self._to_read + count * length, done + more) if unfinished else done
-        left = timedelta(seconds=round(seconds * (total - done) / max(done, 1)))
-        line = (
-            f"{self._already_done + self._finished:,}/{self._already_done + count:,} chains, "
-            f"{self._generated / seconds:,.0f} tokens/s (+{self._read / seconds:,.0f} read), "
-            f"{left} left"
-        )
-        self.update(self._bar, completed=done / max(total, 1), description=line)
-        if not self.console.is_terminal and now - self._logged > _LOG_SECONDS:
-            self._logged = now
-            self.console.print(line)
+        return max(self._to_read + count * length, self._read + self._generated + more)
+
+
+class ReplayProgress(CollectionProgress):
+    """Every token is known beforehand. A prompt counts for each of its replies."""
+
+    def __init__(self, requests: Sequence[Request], already_done: int) -> None:
+        super().__init__(requests, already_done)
+        self._tokens = sum(request.positions for request in requests)
+
+    def _rate(self, seconds: float) -> str:
+        return f"{(self._read + self._generated) / seconds:,.0f} tokens/s"
+
+    def _total(self) -> float:
+        return self._tokens

@@ -1,0 +1,1 @@
+"""`replay`: the trajectories of texts that were written elsewhere."""
