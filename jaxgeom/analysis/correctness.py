@@ -120,6 +120,8 @@ def score_measures(
 ) -> Correctness:
     """`correct` is 1, 0 or NaN; `lengths` [n 2] counts each chain's own tokens and its prompt's.
 
+    Further columns, such as the number of steps, are held fixed too.
+
     A `forced` answer may be right although its chain never got there, so the chains that answered
     by themselves get a verdict of their own.
     """
@@ -190,7 +192,7 @@ def beyond_length(values: np.ndarray, lengths: np.ndarray, strata: np.ndarray) -
     left = np.full(len(values), np.nan)
     for stratum in np.unique(strata[np.isfinite(values)]):
         rows = np.isfinite(values) & (strata == stratum)
-        columns = np.column_stack([values[rows], lengths[rows], lengths[rows].sum(1)])
+        columns = np.column_stack([values[rows], lengths[rows], lengths[rows, :2].sum(1)])
         ranks = ranked(columns)
         ranks -= ranks.mean(0)
         left[rows] = ranks[:, 0] - ranks[:, 1:] @ np.linalg.lstsq(ranks[:, 1:], ranks[:, 0])[0]

@@ -189,6 +189,26 @@ class Trajectories:
             labels.setdefault("id", [each.name for each in states])
         return replace(chains, columns=checked_labels(labels, len(chains)), notes=tuple(notes))
 
+    def select(self, indices: ArrayLike) -> Self:
+        """Some of the chains, without reading them.
+
+        Args:
+          indices: their places.
+
+        Returns:
+          Those chains, in that order.
+        """
+        rows, tokens = np.arange(len(self))[np.asarray(indices)], self.tokens
+        return replace(
+            self,
+            lengths=self.lengths[rows],
+            read=lambda index: self.read(int(rows[index])),
+            prompts=self.prompts[rows],
+            columns={name: [values[row] for row in rows] for name, values in self.columns.items()},
+            notes=(),
+            tokens=tokens and (lambda index: tokens(int(rows[index]))),
+        )
+
     @cached_property
     def ids(self) -> list[str]:
         """What each chain is called: its `id`, or else its number."""

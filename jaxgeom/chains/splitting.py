@@ -1,11 +1,11 @@
 """Where the steps of a text end. Every command that speaks of steps uses this one rule."""
 
 import re
+from functools import cache
 from itertools import pairwise
 from typing import Literal, get_args
 
 from jaxgeom.errors import require
-from jaxgeom.tasks.thinking import CLOSES
 
 Split = Literal["sentences", "lines", "paragraphs"]
 
@@ -13,14 +13,6 @@ _BREAK = r"[\n\r\u2028\u2029]"
 _BLANK_LINES = rf"(?:\s*{_BREAK})?"
 _SPACES = r"[^\S\n\r\u2028\u2029]++"
 _NEXT_WORD = r"[\"'“‘(\[*`$€£¿¡\\]{0,4}(?P<word>\w{1,12})"
-_ENDS = {
-    "paragraphs": re.compile(rf"\n[^\S\n]*+\n{_BLANK_LINES}"),
-    "lines": re.compile(rf"(?:{_BREAK}|{CLOSES}){_BLANK_LINES}"),
-    "sentences": re.compile(
-        rf"(?:{_BREAK}|{CLOSES}|[。！？।]++[”’」』）*]*+){_BLANK_LINES}"
-        rf"|(?P<stop>[.!?])[\"'”’)\]*]*+(?={_SPACES}{_NEXT_WORD})"
-    ),
-}
 _LIST_MARKER = re.compile(r"[\s*#>_(-]*+(step )?(\d{1,3}(\.\d+)*|[a-z]|[ivx]{2,4})\.", re.I)
 # These are tried on the few characters that end with a full stop.
 _LOOK_BACK = 12
@@ -51,7 +43,7 @@ def step_cuts(text: str, split: Split) -> list[int]:
     """
     require(split in get_args(Split), "split", split, "choose sentences, lines or paragraphs")
     cuts, start, last = [], len(text) - len(text.lstrip()), len(text.rstrip())
-    for end in _ENDS[split].finditer(text, start):
+    for end in _ends(split).finditer(text, start):
         if end.end() < last and (end.lastgroup is None or _ends_a_sentence(text, start, end)):
             cuts.append(start := end.end())
     return cuts
@@ -65,6 +57,19 @@ def split_steps(text: str, split: Split = "sentences") -> list[str]:
     """
     steps = (text[a:b].strip() for a, b in pairwise([0, *step_cuts(text, split), len(text)]))
     return [step for step in steps if any(map(str.isalnum, step))]
+
+
+@cache
+def _ends(split: Split) -> re.Pattern[str]:
+    from jaxgeom.tasks.thinking import CLOSES  # here, since a command's help reads this module
+
+    patterns = {
+        "paragraphs": rf"\n[^\S\n]*+\n{_BLANK_LINES}",
+        "lines": rf"(?:{_BREAK}|{CLOSES}){_BLANK_LINES}",
+        "sentences": rf"(?:{_BREAK}|{CLOSES}|[。！？।]++[”’」』）*]*+){_BLANK_LINES}"
+        rf"|(?P<stop>[.!?])[\"'”’)\]*]*+(?={_SPACES}{_NEXT_WORD})",
+    }
+    return re.compile(patterns[split])
 
 
 def _ends_a_sentence(text: str, start: int, end: re.Match[str]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise, product
 from typing import get_args
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxgeom.chains.steps import ENDS, IS_THINKING, Steps, marked_ends
 from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.store.chain import Anchor
 from jaxgeom.store.run import Run
 from jaxgeom.store.view import Unit, View
 from jaxgeom.tasks.thinking import CLOSES
@@ -58,13 +59,15 @@ class RunView:
         """A chain's rows, [t d]. Means are float32, and single states are as they were stored."""
         if not self.lengths[index]:
             return np.empty((0, self.run.width), np.float32)
-        layer, unit, identity = self.view.layer, self.view.unit, self.run.manifest["identity"]
-        if layer is None:
-            states, stored = self.run[index].states, "token"
-        else:
-            states = self.run.layer_states(index)[:, identity["layers"].index(layer)]
-            stored = identity.get("pool_by") or "token"
-        rows = self._rows(index)
+        if self.view.layer is None:
+            return self.rows(index, self.run[index].states)
+        identity = self.run.manifest["identity"]
+        states = self.run.layer_states(index)[:, identity["layers"].index(self.view.layer)]
+        return self.rows(index, states, identity.get("pool_by") or "token")
+
+    def rows(self, index: int, states: np.ndarray, stored: Unit = "token") -> np.ndarray:
+        """The same rows of any [t x] values of a chain: one for h_0, and one by `stored` unit."""
+        unit, rows = self.view.unit, self._rows(index)
         if unit == stored:
             return np.ascontiguousarray(states[rows])
         ends = self._all_ends(index)
@@ -72,6 +75,24 @@ class RunView:
             return _pooled(states, ends)[rows]
         finer = np.append(0, marked_ends(self._marks(index), stored))
         return _pooled(states, np.searchsorted(finer, ends), np.diff(finer, prepend=-1))[rows]
+
+    def anchors(self, name: Anchor) -> np.ndarray:
+        """As `Run.anchors`. "before_answer" is the last row before an unforced answer."""
+        return self.run.anchors(name) if self.view.is_default else self._anchors[name]
+
+    @cached_property
+    def _anchors(self) -> dict[Anchor, np.ndarray]:
+        shape = len(self.run), self.run.width
+        found = {name: np.full(shape, np.nan, np.float32) for name in get_args(Anchor)}
+        for index in np.flatnonzero(self.lengths).tolist():
+            states, ends = self.states(index), self.ends(index)
+            rows = {"start": 0, "end": -1} | ({"second": 1} if len(states) > 1 else {})
+            answer = self.run.records[index].answer_position
+            if answer is not None and ends[0] <= answer < ends[-1]:
+                rows["before_answer"] = int(np.searchsorted(ends, answer, "right")) - 1
+            for name, row in rows.items():
+                found[name][index] = states[row]
+        return found
 
     def _all_ends(self, index: int) -> np.ndarray:
         if self.view.unit == "token" or self._tokens[index] < 1:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from jaxgeom.cli.terminal import show
+from jaxgeom.cli.views import LayerFlag, PartFlag, UnitFlag, show_view
+from jaxgeom.store.view import DEFAULT, chosen_view
 
 Neighbours = Annotated[int, typer.Option(help="Neighbours for d_mle.")]
 Variance = Annotated[float, typer.Option(help="Share of the variance for d95.")]
@@ -20,6 +21,9 @@ def analyze(
         Path | None,
         typer.Option(help="Where results go; by default the run, or NAME-geometry beside a file."),
     ] = None,
+    layer: LayerFlag = None,
+    unit: UnitFlag = None,
+    part: PartFlag = None,
     controls: Annotated[bool, typer.Option(help="Add the intervals and controls.")] = True,
     lengths: Annotated[
         Path | None, typer.Option(help="A .npy file with each trajectory's number of states.")
@@ -31,7 +35,15 @@ def analyze(
     """Measure the geometry of saved trajectories. No model is loaded."""
     from jaxgeom.pipeline.geometry import analyze as geometry
 
+    view = chosen_view(layer, unit, part) or DEFAULT
     geometry.analyze(
-        source, out, controls=controls, lengths=lengths, k=k, variance=variance, seed=seed
+        source,
+        out,
+        controls=controls,
+        lengths=lengths,
+        k=k,
+        variance=variance,
+        seed=seed,
+        **vars(view),
     )
-    show(geometry.results_folder(source, out), "layers", "geometry", "correctness")
+    show_view(geometry.results_folder(source, out, view), "layers", "geometry", "correctness")

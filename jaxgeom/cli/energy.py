@@ -11,7 +11,9 @@ import jaxgeom
 from jaxgeom.analysis.energy.options import EnergyOptions
 from jaxgeom.cli.options import given_options, with_options
 from jaxgeom.cli.terminal import show
+from jaxgeom.cli.views import LayerFlag, PartFlag, UnitFlag, show_view
 from jaxgeom.recipe import FINE_TUNING, Recipe
+from jaxgeom.store.view import chosen_view
 
 Source = Annotated[
     Path,
@@ -23,10 +25,27 @@ Out = Annotated[
 
 
 @with_options(EnergyOptions)
-def energy(context: Context, source: Source, out: Out = None, **_: Any) -> None:
-    """Embed each step with BERT and run the Hamiltonian analysis, with its controls."""
-    jaxgeom.energy(source, out, **given_options(context, EnergyOptions))
-    show(out or source, "energy", "correctness")
+def energy(
+    context: Context,
+    source: Source,
+    out: Out = None,
+    layer: LayerFlag = None,
+    unit: UnitFlag = None,
+    part: PartFlag = None,
+    **_: Any,
+) -> None:
+    """Embed each step with BERT and run the Hamiltonian analysis, with its controls.
+
+    With --layer, --unit or --part, a run's own states take the place of BERT's.
+    """
+    from jaxgeom.pipeline.energy.measure import own_states_folder
+
+    options = given_options(context, EnergyOptions)
+    jaxgeom.energy(source, out, layer=layer, unit=unit, part=part, **options)
+    view = chosen_view(layer, unit, part)
+    show_view(
+        own_states_folder(source, view, out) if view else out or source, "energy", "correctness"
+    )
 
 
 @with_options(EnergyOptions)

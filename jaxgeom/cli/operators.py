@@ -8,9 +8,10 @@ from typer import Argument, Context, Option
 import jaxgeom
 from jaxgeom.analysis.operators.options import Options, PredictOptions
 from jaxgeom.cli.options import given_options, with_options
-from jaxgeom.cli.terminal import show
+from jaxgeom.cli.views import LayerFlag, PartFlag, UnitFlag, show_view
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.recipe import Recipe
+from jaxgeom.store.view import DEFAULT, chosen_view
 
 KINDS = "linear, mlp, deeponet, turbo, spectral_kan, ridge or ridge_velocity"
 SHOWN_ANSWERS = 20
@@ -27,6 +28,9 @@ def train_operators(
     target: Annotated[
         list[str] | None, Option(help="end or before_answer. By default, both.")
     ] = None,
+    layer: LayerFlag = None,
+    unit: UnitFlag = None,
+    part: PartFlag = None,
     mesh: Annotated[
         str | None, Option(metavar="DATAxMODEL", help="By default, weights span all devices.")
     ] = None,
@@ -36,17 +40,18 @@ def train_operators(
     **_: Any,
 ) -> None:
     """Learn to predict a chain's end from its start, beside baselines. The same command resumes."""
-
-    jaxgeom.train_operators(
+    view = chosen_view(layer, unit, part) or DEFAULT
+    found = jaxgeom.train_operators(
         run,
         kinds=operator or Options.kinds,
         targets=target or Options.targets,
         recipe=Recipe(**given_options(context, Recipe)),
         mesh=mesh,
         replace=replace,
+        **vars(view),
         **given_options(context, Options),
     )
-    show(run, "operators")
+    show_view((found.view or view).folder(run), "operators")
 
 
 @with_options(PredictOptions)
@@ -60,6 +65,9 @@ def predict(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Save every answer as JSON Lines.")
     ] = None,
+    layer: LayerFlag = None,
+    unit: UnitFlag = None,
+    part: PartFlag = None,
     **_: Any,
 ) -> None:
     """Answer prompts from the prefill and at most one decoding step."""
@@ -72,7 +80,9 @@ def predict(
         refuse_all_but_answers(out)
 
     options = given_options(context, PredictOptions)
-    predictions = jaxgeom.predict(folder, data, kind=operator, **options)
+    predictions = jaxgeom.predict(
+        folder, data, kind=operator, layer=layer, unit=unit, part=part, **options
+    )
     frame = predictions.to_frame()
     if out:
         write_answers(out, frame.to_json(orient="records", lines=True, force_ascii=False).encode())

@@ -58,6 +58,12 @@ def _refuse_another_view(folder: Path, view: View) -> None:
         )
 
 
+def run_of(folder: Path) -> Path:
+    """The run that a folder in its views/ belongs to; any other folder is given back."""
+    views = folder.resolve().parent
+    return views.parent if views.name == VIEWS and (views.parent / MANIFEST).exists() else folder
+
+
 def saved_view(folder: Path) -> View | None:
     """The view of a folder's results, if it has any. A run's own is the default."""
     if (folder / MANIFEST).exists():

@@ -1,6 +1,6 @@
 """Reading a run folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -108,12 +108,26 @@ class Run:
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> Chain | Self:
         if isinstance(index, slice):
-            part = copy(self)
-            part._places, part.records = self._places[index], self.records[index]
-            part.is_slice = True
-            return part
+            return self.select(range(len(self))[index])
         shard, row = self._places[index]
         return replace(shard.chain(row), record=self.records[index])
+
+    def select(self, indices: Iterable[int]) -> Self:
+        """Some of the chains, as a slice is.
+
+        Args:
+          indices: their places in the run.
+
+        Returns:
+          A run of those chains, in that order.
+        """
+        part, chosen = copy(self), list(indices)
+        part._places, part.records = (
+            [self._places[i] for i in chosen],
+            [self.records[i] for i in chosen],
+        )
+        part.is_slice = True
+        return part
 
     def __iter__(self) -> Iterator[Chain]:
         return (self[index] for index in range(len(self)))

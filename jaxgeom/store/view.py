@@ -6,7 +6,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-from jaxgeom.errors import require
+from jaxgeom.errors import JaxgeomError, option, require
 
 Unit = Literal["token", "line", "sentence"]
 Part = Literal["all", "thinking", "answer"]
@@ -74,3 +74,22 @@ class View:
         require(-depth - 1 <= self.layer <= depth, "layer", self.layer, remedy)
         layer = self.layer % (depth + 1)
         return replace(self, layer=None if layer == depth else layer)
+
+
+DEFAULT = View()
+
+
+def refuse_a_view(name: str, wanted: View, held: View | None = None) -> None:
+    """Only a run has states other than those that it shows."""
+    if wanted not in (DEFAULT, held):
+        raise JaxgeomError(
+            f"{name} is not a run, so it has no other layers, steps or parts; leave out "
+            f"{option('layer')}, {option('unit')} and {option('part')}, or give a run."
+        )
+
+
+def chosen_view(layer: int | None, unit: Unit | None, part: Part | None) -> View | None:
+    """None if none of the three is given."""
+    if layer is None and unit is None and part is None:
+        return None
+    return View(layer, unit or "token", part or "all")

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxgeom.chains.views import RunView
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.chain import Anchor
 from jaxgeom.store.run import Run
@@ -65,15 +66,17 @@ class Endpoints:
         )
 
     @classmethod
-    def from_run(cls, run: Run, target: str) -> Self:
+    def from_run(cls, source: Run | RunView, target: str) -> Self:
+        run = source if isinstance(source, Run) else source.run
+
         def tokens(field: str) -> np.ndarray:
             found = [getattr(record, field) for record in run.records]
             return np.array([NO_TOKEN if token is None else token for token in found], np.int32)
 
         return cls(
-            run.anchors("start"),
-            run.anchors("second"),
-            run.anchors(cast(Anchor, target)),
+            source.anchors("start"),
+            source.anchors("second"),
+            source.anchors(cast(Anchor, target)),
             np.array([record.prompt_hash for record in run.records]),
             {"own": tokens("answer_token"), "gold": tokens("gold_token")},
             np.arange(len(run)),

@@ -10,9 +10,11 @@ from flax import nnx
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
+from jaxgeom.chains.views import RunView
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.manifest import MANIFEST, model_label, read_manifest, same_model
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import View
 from jaxgeom.training import checkpoints
 from jaxgeom.training.endpoints import as_states
 from jaxgeom.training.fitting import apply
@@ -27,8 +29,8 @@ class TrainedOperator:
 
     Attributes:
       probes: "own" reads the model's own answer token, "gold" the right one; either may be absent.
-      source: for a run, its identity (model, revision, task, decoding), the target, and the
-        hashes of the prompts that were fitted on.
+      source: for a run, its identity (model, revision, task, decoding), the target, the view,
+        and the hashes of the prompts that were fitted on.
     """
 
     operator: Operator
@@ -42,6 +44,11 @@ class TrainedOperator:
             f"model {self.source.get('model')}, probes {list(self.probes)})"
         )
 
+    @property
+    def view(self) -> View:
+        """Which of a run's states it was trained on."""
+        return View(**self.source.get("view", {}))
+
     def predict(
         self,
         starts: Run | ArrayLike,
@@ -52,7 +59,8 @@ class TrainedOperator:
         """Predict the target state of each chain.
 
         Args:
-          starts: a run, which must be of the model that the operator was trained on; or h0, [n d].
+          starts: a run, which must be of the model that the operator was trained on, and is read
+            in the operator's `view`; or h0, [n d].
           seconds: h1, [n d], for turbo and ridge_velocity.
           model: the name of the arrays' model. Without it, only their width is checked.
 
@@ -64,9 +72,9 @@ class TrainedOperator:
         """
         size = self.operator.architecture
         if isinstance(starts, Run):
-            run = starts
-            self.require_model(run.manifest["identity"])
-            starts, seconds = run.anchors("start"), run.anchors("second")
+            self.require_model(starts.manifest["identity"])
+            seen = RunView(starts, self.view)
+            starts, seconds = seen.anchors("start"), seen.anchors("second")
         elif model is not None:
             self.require_model({"model": model})
         states = [as_states(starts, "starts")]

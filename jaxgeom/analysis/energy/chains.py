@@ -67,7 +67,7 @@ def measure_energies(chains: EmbeddedChains) -> dict[str, np.ndarray]:
     return values
 
 
-def _energies(chain: Padded) -> dict[str, Array]:
+def chain_energies(chain: Padded) -> dict[str, Array]:
     steps, count = chain.steps, chain.step_count
     found = {"relevance": masked_mean(cosine(steps, chain.goal), valid_rows(len(steps), count))}
     for variant in VARIANTS:
@@ -76,7 +76,7 @@ def _energies(chain: Padded) -> dict[str, Array]:
     return found
 
 
-_block_energies = jax.jit(jax.vmap(_energies))
+_block_energies = jax.jit(jax.vmap(chain_energies))
 
 
 @functools.partial(jax.jit, static_argnames="variant")
@@ -85,7 +85,7 @@ def _in_full_space(block: Padded, variant: Variant) -> dict[str, Array]:
         path, count = chain.path, chain.path_count
         terms = energy.hamiltonian(chain.steps, chain.goal, chain.step_count, variant=variant)
         acceleration = frenet.acceleration(path, count)
-        return _energies(chain) | {
+        return chain_energies(chain) | {
             "repeated_steps": jnp.sum(terms.kinetic == 0),
             "kinetic": jnp.nanmean(terms.kinetic),
             "potential": jnp.nanmean(terms.potential),

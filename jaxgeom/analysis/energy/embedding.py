@@ -1,16 +1,20 @@
 """Chains as points: one table of vectors, and each chain's rows in it."""
 
 import dataclasses
+import tempfile
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxgeom.analysis.energy.options import EnergyOptions
+from jaxgeom.analysis.energy.options import EnergyOptions, Goal
 from jaxgeom.analysis.energy.result import Setup
 from jaxgeom.chains.text import TextChain, TextChains
 from jaxgeom.errors import JaxgeomError
+
+if TYPE_CHECKING:
+    from jaxgeom.analysis.trajectories import Trajectories
 
 ABSENT = -1
 
@@ -117,6 +121,42 @@ class EmbeddedChains:
         step_rows = np.arange(offsets[-1])
         return cls(vectors, step_rows, offsets, question, answer, goal, labels, named, ids)
 
+    @classmethod
+    def from_trajectories(cls, chains: "Trajectories", goal: Goal = "question") -> Self:
+        """Chains of a decoder's own states: row 0 is the question, and the other rows are steps.
+
+        Args:
+          chains: such as a run's, by sentence. One that is not finite is left without steps.
+          goal: row 0, the last row ("answer"), or the mean of the two.
+
+        Returns:
+          The chains, whose vectors wait in a temporary file, since by token they may fill memory.
+        """
+        counts = np.zeros(len(chains), int)
+        ends = {"question": [0], "answer": [-1], "both": [0, -1]}[goal]
+        with tempfile.TemporaryFile() as file:
+            for index, states in enumerate(chains):
+                if len(rows := states.astype(np.float32)) and np.isfinite(rows).all():
+                    counts[index] = len(rows) + 1
+                    file.write(np.vstack([rows[ends].mean(0), rows]).tobytes())
+            file.flush()
+            shape = int(counts.sum()), chains.width
+            vectors = np.memmap(file, np.float32, "r", shape=shape) if counts.any() else None
+        firsts, lengths = counts.cumsum() - counts, np.maximum(counts - 2, 0)
+        offsets = np.append(0, lengths.cumsum())
+        return cls(
+            np.empty(shape, np.float32) if vectors is None else np.asarray(vectors),
+            np.arange(offsets[-1]) + np.repeat(firsts + 2 - offsets[:-1], lengths),
+            offsets,
+            question=np.where(counts, firsts + 1, ABSENT),
+            answer=np.full(len(chains), ABSENT),
+            goal=np.where(counts, firsts, ABSENT),
+            labels=np.array(chains.columns.get("correct", [None] * len(chains)), float),
+            groups=np.unique(chains.prompts, return_inverse=True)[1],
+            ids=chains.ids,
+            setup=Setup(goal=goal),
+        )
+
 
 def embed_chains(
     chains: TextChains,
@@ -132,10 +172,10 @@ def embed_chains(
     """
     from jaxgeom_models.bert.encoder import DEFAULT_ENCODER, TextEncoder
 
-    written = [chain.written_steps for chain in chains]
+    written, goal = [chain.written_steps for chain in chains], options.goal or "both"
     parts = (
         [step for chain in written for step in chain],
-        [_goal_text(chain, options.goal) for chain in chains],
+        [_goal_text(chain, goal) for chain in chains],
         [chain.question if with_ends else "" for chain in chains],
         [chain.answer if with_ends else "" for chain in chains],
     )
@@ -156,7 +196,7 @@ def embed_chains(
         "texts_cut": int(cut.sum()),
     }
     name, revision = encoder.checkpoint.name, encoder.checkpoint.revision
-    setup = Setup(chains.source, name, revision, options.pooling, options.goal, options.split)
+    setup = Setup(chains.source, name, revision, options.pooling, goal, options.split)
     offsets = np.cumsum([0, *map(len, written)])
     return EmbeddedChains(
         *(vectors, steps, offsets, questions, answers, goals),

@@ -11,9 +11,10 @@ from jaxgeom.analysis.energy.embedding import EmbeddedChains, embed_chains
 from jaxgeom.analysis.energy.options import EnergyOptions
 from jaxgeom.analysis.energy.paper import ACTION_THRESHOLD, Columns, paper_protocol
 from jaxgeom.analysis.energy.result import EnergyResult, Setup
+from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.chains.sources import ChainSource, load_chains
 from jaxgeom.compilation import use_compilation_cache
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.options import takes
 from jaxgeom.result import DataFrame
 from jaxgeom.statistics.association import resamples_for
@@ -22,7 +23,7 @@ from jaxgeom.statistics.intervals import mean_interval
 
 @takes(EnergyOptions)
 def measure_energy(
-    source: ChainSource | EmbeddedChains,
+    source: ChainSource | EmbeddedChains | Trajectories,
     options: EnergyOptions,
     *,
     on_batch: Callable[[int, int], None] | None = None,
@@ -32,7 +33,7 @@ def measure_energy(
     Args:
       source: a run or its folder; a list of `TextChain`s; `EmbeddedChains`; or rows with
         `question`, `steps` and perhaps `answer`, `label` and `id`, as a file, a list of dicts,
-        a DataFrame or a `datasets.Dataset`.
+        a DataFrame or a `datasets.Dataset`. `Trajectories` are measured as they are, without BERT.
       on_batch: called with the number of texts embedded so far, and their total.
       {EnergyOptions}
 
@@ -44,7 +45,11 @@ def measure_energy(
       result["curvature"], result.sound.auroc["relevance"], result.plot()
     """
     use_compilation_cache()
-    if not isinstance(source, EmbeddedChains):
+    view = source.view if isinstance(source, Trajectories) else None
+    if isinstance(source, Trajectories):
+        refuse_text_options(options, "limit")
+        source = EmbeddedChains.from_trajectories(source, options.goal or "question")
+    elif not isinstance(source, EmbeddedChains):
         texts = load_chains(source, split=options.split, limit=options.limit)
         source = embed_chains(texts, options, on_batch=on_batch)
     elif options != EnergyOptions(variant=options.variant, split=options.split):
@@ -54,7 +59,16 @@ def measure_energy(
     if not len(source.steps):
         raise JaxgeomError(f"None of the {len(source)} chains has a step; check the input.")
     setup = replace(source.setup, variant=options.variant)
-    return _result(source, measure_chains(source, options.variant), setup)
+    return replace(_result(source, measure_chains(source, options.variant), setup), view=view)
+
+
+def refuse_text_options(options: EnergyOptions, *more: str) -> None:
+    for name in "model", "pooling", "split", *more:
+        if getattr(options, name) != getattr(EnergyOptions, name):
+            raise JaxgeomError(
+                f"{option(name)} is for chains of text, and these are a decoder's own states; "
+                "leave it out."
+            )
 
 
 def _result(chains: EmbeddedChains, measures: ChainMeasures, setup: Setup) -> EnergyResult:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from jaxgeom import kernels
 from jaxgeom.analysis.geometry.result import LayerProfile, Layers
 from jaxgeom.analysis.padding import padded
+from jaxgeom.chains.views import run_step_ends
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.statistics.intervals import mean_interval
 from jaxgeom.store.run import Run
@@ -30,6 +31,7 @@ def measure_layers(run: Run, *, seed: int = 0) -> Layers:
     hashes = [run.records[index].prompt_hash for index in usable]
     _, distinct, prompts = np.unique(hashes, return_index=True, return_inverse=True)
     rng, per_token = np.random.default_rng(seed), not identity["pool_layers"]
+    step_ends = run_step_ends(run, identity["pool_by"]) if identity.get("pool_by") else None
 
     angles = np.full((2, len(usable), len(layers)), np.nan)
     depths, dimensions = [], []
@@ -38,7 +40,8 @@ def measure_layers(run: Run, *, seed: int = 0) -> Layers:
         size = run.width * 4
         for row, index in enumerate(usable):
             states = run.layer_states(index).astype(np.float32)
-            mean = states[1:].mean(axis=0)
+            sizes = np.diff(step_ends(index), prepend=0) if step_ends else None
+            mean = np.average(states[1:], 0, sizes).astype(np.float32)
             for place, state in enumerate(mean):
                 scratch.seek((place * len(usable) + row) * size)
                 scratch.write(state.tobytes())

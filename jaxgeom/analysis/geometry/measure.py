@@ -115,6 +115,7 @@ def measure_geometry(
         notes=(),
         options=options,
         table=table,
+        view=chains.view,
         endpoints=(passed.starts, passed.ends),
     )
     notes = (*chains.notes, *checks.notes_on(result, prompts))

@@ -6,10 +6,12 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from jaxgeom.analysis.comparison.chains import ConditionChains
 from jaxgeom.analysis.comparison.result import Study
 from jaxgeom.analysis.comparison.study import compare_conditions
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.analysis.geometry.user import Functions
+from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.errors import JaxgeomError, notices
 from jaxgeom.pipeline.comparison import conditions
@@ -20,14 +22,19 @@ from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import Standing, claim
 from jaxgeom.store.records import plain
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import DEFAULT, Part, Unit, View
 
 Sources = Iterable[Source] | Mapping[str, Source]
 
 
 def compare(
-    sources: Sources,
+    sources: Sources | Source,
     out: str | Path | None = None,
     *,
+    by: str | None = None,
+    layer: int | None = None,
+    unit: Unit = "token",
+    part: Part = "all",
     measures: Functions | None = None,
     k: int = 10,
     variance: float = 0.95,
@@ -42,6 +49,9 @@ def compare(
         results, smallest model first; a mapping also names them. They are only read: a run's
         saved geometry is used if it is up to date, and otherwise measured again.
       out: where to save results/study.json, from which `write_report` makes the page.
+      by: a label, or "correct", each of whose values makes a condition of each source. One source
+        is then enough, and needs no list.
+      layer, unit, part: the view in which every run is read, as in `Trajectories.from_run`.
       measures: more of your own, by name, as for `measure_geometry`. They are taken of every
         source that has its states; a result without states must have them already.
       k: the number of neighbours for d_mle.
@@ -57,37 +67,77 @@ def compare(
       print(study.pairs[0].differences["reach"].sentence)
     """
     folder = None if out is None else Path(out)
-    return compare_into(sources, folder, Options(True, k, variance, seed), measures or {})
+    options, view = Options(True, k, variance, seed), View(layer, unit, part)
+    listed = [sources] if by is not None and isinstance(sources, Source) else sources
+    return compare_into(listed, folder, options, measures or {}, view=view, by=by)
 
 
 def compare_into(
-    sources: Sources,
+    sources: Sources | Source,
     folder: Path | None,
     options: Options,
     measures: Functions,
     *,
+    view: View = DEFAULT,
+    by: str | None = None,
     may_drop: bool = False,
 ) -> Study:
     """Unless it `may_drop` some, they must include all that the folder's study has compared."""
     use_compilation_cache()
     given = _named(sources)
-    opened = {name: conditions.open_source(name, given[name], options, measures) for name in given}
-    origin = Origin(tuple(map(_input, given, given.values(), opened.values())), plain(options))
+    opened = {n: conditions.open_source(n, given[n], options, measures, view) for n in given}
+    parts = {n: [each] if by is None else each.grouped(n, by) for n, each in opened.items()}
+    inputs = tuple(map(_input, given, given.values(), opened.values()))
+    origin = Origin(inputs, plain(options) | ({} if by is None else {"by": by}), view=view)
     if folder:
         refuse_a_run(folder, "comparison")
     with claim(folder, ["study"], None if may_drop else origin) if folder else nullcontext():
         sides = []
-        for name, source in opened.items():
-            notices.info(f"Measuring {name}")
+        for name in opened:
             path, base = _path(given[name]), (folder or Path()).resolve()
             place = os.path.relpath(path, base) if path and path.is_dir() else None
-            sides.append(conditions.read_condition(name, source, place, options, measures))
+            for part in parts[name]:
+                own = ", ".join([name] * (len(given) > 1) + [part.group]) if part.group else name
+                notices.info(f"Measuring {own}")
+                side = conditions.read_condition(own, part, place, options, measures)
+                sides.append(_as_group(side, name, part.group, len(given) > 1))
         study = compare_conditions(conditions.labelled(sides))
-        table = study.to_frame() if study.pairs else None
-        study = replace(study, notes=[*study.notes, *_stale_notes(opened)], table=table)
+        views = {each.content.view for each in opened.values()} - {None}
+        study = replace(
+            study,
+            notes=[*study.notes, *_stale_notes(opened), *_notes_on_sources(opened, parts, by)],
+            table=study.to_frame() if study.pairs else None,
+            view=views.pop() if len(views) == 1 else None,
+        )
         if folder:
             study.save(folder, origin)
     return study
+
+
+def _as_group(
+    side: ConditionChains, source: str, group: str | None, of_several: bool
+) -> ConditionChains:
+    """One source's groups stand side by side as models do. Of several, each group is a task."""
+    if group is None:
+        return side
+    each = side.condition
+    if of_several:
+        model = source if each.model == each.name else each.model
+        return replace(side, condition=replace(each, model=model, task=f"{each.task}, {group}"))
+    return replace(side, condition=replace(each, model=each.name))
+
+
+def _notes_on_sources(
+    opened: Mapping[str, Opened], parts: Mapping[str, list[Opened]], by: str | None
+) -> Iterator[str]:
+    views = {name: each.content.view for name, each in opened.items() if each.content.view}
+    if len(set(views.values())) > 1:
+        yield f"The views differ: {'; '.join(f'{name} is {x}' for name, x in views.items())}."
+    for name, source in opened.items():
+        if by is not None and isinstance(source.content, Trajectories):
+            grouped = sum(len(part.rows) for part in parts[name] if part.rows is not None)
+            if left := len(source.content) - grouped:
+                yield f"{name}: {left:,} chains have no {by}, and are left out."
 
 
 def _path(source: Source) -> Path | None:
@@ -96,7 +146,7 @@ def _path(source: Source) -> Path | None:
 
 
 def _input(name: str, given: Source, opened: Opened) -> Input:
-    source = opened if isinstance(opened, Run) else _path(given)
+    source = opened.run or _path(given)
     return replace(Input.of(source), name=name) if source else Input("memory", name)
 
 
@@ -104,11 +154,12 @@ def _stale_notes(opened: Mapping[str, Opened]) -> Iterator[str]:
     """A stale geometry needs none, since it is measured again."""
     stages = [name for name in (*MEASURING, "operators") if name != "geometry"]
     for name, source in opened.items():
-        if isinstance(source, Run) and (note := Standing(source.path, source).note(stages)):
+        run = source.run
+        if run and (note := Standing(source.view.folder(run.path), run).note(stages)):
             yield f"{name}: {note}"
 
 
-def _named(sources: Sources) -> dict[str, Source]:
+def _named(sources: Sources | Source) -> dict[str, Source]:
     if isinstance(sources, Source) or not isinstance(sources, Iterable):
         raise JaxgeomError(
             "Give what is to be compared as one list: compare([first, second], out)."

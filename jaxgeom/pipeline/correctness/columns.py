@@ -1,6 +1,7 @@
 """The correctness stage: every per-chain measure that a run has so far, against its grades."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from jaxgeom.analysis.correctness import BASELINE, Column, Correctness, score_me
 from jaxgeom.analysis.energy import titles as energy_titles
 from jaxgeom.analysis.geometry.table import all_rows
 from jaxgeom.analysis.topology import measures as topology_measures
+from jaxgeom.chains.views import RunView
 from jaxgeom.result import DataFrame
 from jaxgeom.store.chain_tables import in_run_order
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import DEFAULT, View
 
 Tables = Mapping[str, DataFrame]
 _BASELINES = {"length": "Length", "mean_logprob": "Mean log-probability"}
@@ -37,7 +40,7 @@ def stage_columns(
 
 
 def correctness_of(
-    run: Run | None, tables: Tables, user_measures: Iterable[str] = ()
+    run: Run | None, tables: Tables, user_measures: Iterable[str] = (), view: View = DEFAULT
 ) -> Correctness | None:
     """None if no chain is graded. Chains that a stage has not seen are counted as left out.
 
@@ -53,9 +56,16 @@ def correctness_of(
         for name, title in _BASELINES.items()
         if name in chains
     }
+    if run and (view.unit, view.part) != ("token", "all"):
+        # The measures grow with the rows of the view, which the tokens do not decide.
+        steps = np.maximum(RunView(run, view).lengths - 1, 0)
+        lengths, part = np.column_stack([lengths, steps]), f" of the {view.part}"
+        title = f"{view.unit.title()}s" + part * (view.part != "all")
+        columns[f"{BASELINE}.steps"] = Column(BASELINE, title, steps.astype(float))
     columns |= stage_columns(run, tables, user_measures)
     if run and "draw" in tables.get("geometry", ()):  # which also joins exact copies
         chains["draw"] = in_run_order(run, tables["geometry"])["draw"].to_numpy(float)
     prompts = chains.filter(["draw", "prompt_hash", "prompt_key"]).iloc[:, 0].to_numpy()
     forced = chains["answer_forced"].to_numpy(bool) if run else None
-    return score_measures(columns, chains["correct"].to_numpy(float), lengths, prompts, forced)
+    found = score_measures(columns, chains["correct"].to_numpy(float), lengths, prompts, forced)
+    return replace(found, view=view if run else None)

@@ -6,19 +6,23 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import Progress
 
-from jaxgeom.analysis.energy.measure import measure_energy
+from jaxgeom.analysis.energy.measure import measure_energy, refuse_text_options
 from jaxgeom.analysis.energy.options import EnergyOptions
 from jaxgeom.analysis.energy.published import beside_the_paper
 from jaxgeom.analysis.energy.result import EnergyResult
+from jaxgeom.analysis.labels import run_labels
+from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.chains.sources import ChainSource, load_chains
 from jaxgeom.chains.text import TextChains
-from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.errors import JaxgeomError, notices, option, require, require_positive
 from jaxgeom.options import takes
 from jaxgeom.pipeline.correctness.measure import save_correctness
+from jaxgeom.pipeline.geometry.analyze import results_folder
 from jaxgeom.store.origin import Input, Origin, checksum_of
 from jaxgeom.store.provenance import claim
 from jaxgeom.store.records import plain
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import VIEWS, Part, Unit, View, chosen_view
 from jaxgeom.tasks.rows import source_name
 from jaxgeom_models.bert.encoder import TextEncoder
 
@@ -30,6 +34,9 @@ def energy(
     *,
     options: EnergyOptions,
     published: bool = False,
+    layer: int | None = None,
+    unit: Unit | None = None,
+    part: Part | None = None,
 ) -> EnergyResult:
     """Run `measure_energy`, and save results/energy.json and energy.parquet for the report.
 
@@ -37,6 +44,8 @@ def energy(
       source: chains of text, as `measure_energy` takes them.
       out: the folder for the results. By default it is the run's own.
       published: set the paper's values for eOBQA beside those that are computed.
+      layer, unit, part: with any of these, a run's own states in that view take the place of
+        BERT's, as in `Trajectories.from_run`, and the results go to the view's folder.
       {EnergyOptions}
 
     Returns:
@@ -45,7 +54,11 @@ def energy(
     Example:
       jaxgeom.energy("chains.jsonl", "runs/chains", goal="question")
       jaxgeom.write_report("runs/chains")
+      jaxgeom.energy("runs/demo", unit="sentence")
     """
+    if view := chosen_view(layer, unit, part):
+        require(not published, "published", True, "leave it out, as the paper's values are BERT's")
+        return _of_own_states(source, out, view, options)
     run, folder, chains, given = open_chains(source, out, options)
     model = options.model
     model = model.checkpoint.name if isinstance(model, TextEncoder) else model
@@ -62,12 +75,51 @@ def energy(
         if published:
             result = beside_the_paper(result, chains)
         if run:
-            keys = [(record.example, record.sample) for record in run.records[: len(chains)]]
-            result.table[["example", "sample"]] = keys
+            _name_chains(result, run)
         result.save(folder, origin)
         if run:
             save_correctness(run, folder)
     return result
+
+
+def own_states_folder(run: Path, view: View, out: str | Path | None) -> Path:
+    """The run's own results/energy.json is BERT's, so here the default view has a folder too."""
+    folder = results_folder(run, out, view)
+    return run / VIEWS / View().name if folder.resolve() == run.resolve() else folder
+
+
+def _of_own_states(
+    source: ChainSource, out: str | Path | None, view: View, options: EnergyOptions
+) -> EnergyResult:
+    if not (isinstance(source, Run | str | Path) and Path(source).is_dir()):
+        raise JaxgeomError(
+            f"{source_name(source)} has no states for {option('layer')}, {option('unit')} or "
+            f"{option('part')}; give a run, which `jaxgeom replay` makes of texts."
+        )
+    refuse_text_options(options)
+    require_positive(options, "limit")
+    run = Run(source)
+    chains = Trajectories.from_run(run[: options.limit], **vars(view))
+    folder, view = own_states_folder(run.path, view, out), view.of(run.manifest)
+    origin = Origin((Input.of(run),), plain(options), view=view)
+    with claim(folder, ["energy", "correctness"], origin):
+        notices.info(f"Measuring {len(chains):,} chains")
+        result = measure_energy(chains, variant=options.variant, goal=options.goal)
+        of_run = {"source": f"the run {origin.inputs[0].name}", "revision": run.about.revision}
+        result = replace(result, options=replace(result.options, model=run.about.model, **of_run))
+        _name_chains(result, run)
+        result.save(folder, origin)
+        save_correctness(run, folder)
+    return result
+
+
+def _name_chains(result: EnergyResult, run: Run) -> None:
+    """Its rows are the run's first chains, and get their keys and labels."""
+    table, seen = result.table, run[: len(result.table)]
+    table["id"] = [record.name for record in seen.records]
+    table[["example", "sample"]] = [(record.example, record.sample) for record in seen.records]
+    for name, values in run_labels(seen).items():
+        table[f"label_{name}" if name in table else name] = values
 
 
 def open_chains(

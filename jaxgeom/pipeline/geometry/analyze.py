@@ -18,29 +18,35 @@ from jaxgeom.pipeline.correctness.measure import save_correctness
 from jaxgeom.pipeline.geometry.paths import save_paths
 from jaxgeom.store.earlier import EARLIER
 from jaxgeom.store.endpoints import endpoints_checksum, write_endpoints
-from jaxgeom.store.manifest import MANIFEST, refuse_another_run
+from jaxgeom.store.manifest import MANIFEST, read_manifest, refuse_another_run
 from jaxgeom.store.origin import Input, Origin, checksum_of
 from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.records import plain
 from jaxgeom.store.results import result_path
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import DEFAULT, Part, Unit, View, refuse_a_view
 
 _CHOSEN = attrgetter("controls", "k", "variance", "seed")  # The rest may differ between versions.
 
 
-def results_folder(source: str | Path, out: str | Path | None) -> Path:
-    """`out`; else the run's own folder, or NAME-geometry beside an array file."""
+def results_folder(source: str | Path | Run, out: str | Path | None, view: View = DEFAULT) -> Path:
+    """`out`; else the run's folder for that view, or NAME-geometry beside an array file."""
     path = Path(source)
-    if out is None:
-        return path if path.is_dir() else path.with_name(f"{path.stem}-geometry")
-    refuse_another_run(Path(out), path)
-    return Path(out)
+    if out is not None and Path(out).resolve() != path.resolve():
+        refuse_another_run(Path(out), path)
+        return Path(out)
+    if path.is_dir():
+        return view.of(read_manifest(path)).folder(path)
+    return path.with_name(f"{path.stem}-geometry") if out is None else Path(out)
 
 
 def analyze(
     source: str | Path | Run | Trajectories,
     out: str | Path | None = None,
     *,
+    layer: int | None = None,
+    unit: Unit = "token",
+    part: Part = "all",
     measures: Functions | None = None,
     controls: bool = True,
     lengths: str | Path | None = None,
@@ -54,6 +60,8 @@ def analyze(
       source: a run or its folder; a .npy, .npz or .safetensors file; or `Trajectories`.
       out: the folder for results/geometry.json and .parquet; by default the run, or NAME-geometry
         beside a file. Without it, nothing is saved of `Trajectories` or of a slice of a run.
+      layer, unit, part: the view of a run's states, as in `Trajectories.from_run`. A run keeps the
+        results of each other view in a folder such as views/layer-7-line.
       measures: your own, by name, as for `measure_geometry`. Those that were saved there before
         are kept, as long as the chains are the same.
       controls: whether to add intervals and controls. A saved result never loses them.
@@ -69,7 +77,8 @@ def analyze(
       reach = lambda states: np.linalg.norm(states - states[0], axis=1).max()
       print(jaxgeom.analyze("runs/demo", measures={"reach": reach}))
     """
-    source, chains = opened(source, lengths)
+    source, chains = opened(source, lengths, View(layer, unit, part))
+    view = chains.view or DEFAULT
     take = partial(measure_geometry, chains, measures=measures, k=k, variance=variance, seed=seed)
     run = source if isinstance(source, Run) else None
     if isinstance(source, Trajectories):
@@ -78,10 +87,10 @@ def analyze(
         if ((folder := Path(out)) / MANIFEST).exists():
             raise JaxgeomError(f"{out} is a run; give these results another {option('out')}.")
     else:
-        folder = results_folder(source.path if isinstance(source, Run) else source, out)
-    origin = geometry_origin(source, Options(controls, k, variance, seed), lengths)
+        folder = results_folder(source, out, view)
+    origin = geometry_origin(source, Options(controls, k, variance, seed), lengths, view)
     (given,) = origin.inputs
-    has_layers = bool(run and run.manifest["identity"].get("layers"))
+    has_layers = bool(run and view.is_default and run.manifest["identity"].get("layers"))
     stages = ["geometry", "paths", *["layers"] * has_layers]
     with claim(folder, stages + ["correctness"] * ("correct" in chains.columns), origin):
         notices.info(f"Measuring {len(chains):,} chains")
@@ -96,38 +105,46 @@ def analyze(
             kept = [name for name in saved.user_measures if name not in result.table]
             result = with_columns(result, {name: saved.table[name].to_numpy() for name in kept})
         _save(result, folder, origin)
-        save_paths(run or chains, folder, seed=seed, source=given)
+        save_paths(run or chains, folder, seed=seed, source=given, view=view)
         if run and has_layers:
             measure_layers(run, seed=seed).save(folder, Origin(origin.inputs, {"seed": seed}))
         if run and controls:
             save_correctness(run, folder)
         elif not run:
-            _save_correctness_of_arrays(result, folder, given)
+            _save_correctness_of_arrays(result, folder, origin)
     return result
 
 
 def opened(
-    source: str | Path | Run | Trajectories, lengths: str | Path | None = None
+    source: str | Path | Run | Trajectories, lengths: str | Path | None = None, view: View = DEFAULT
 ) -> tuple[Path | Run | Trajectories, Trajectories]:
     """The source as a file, a whole run or chains in memory; and its chains."""
     if isinstance(source, str | Path) and not Path(source).is_dir():
+        refuse_a_view(str(source), view)
         return Path(source), Trajectories.open(source, lengths=lengths)
-    if isinstance(source, str | Path) or (isinstance(source, Run) and not source.is_slice):
-        source = Run(source)  # as it is now, since it may have grown
-    chains = as_trajectories(source)
     if lengths is not None:
         raise JaxgeomError(f"These chains have their lengths; leave {option('lengths')} out.")
-    return source if isinstance(source, Run) and not source.is_slice else chains, chains
+    if isinstance(source, str | Path) or (isinstance(source, Run) and not source.is_slice):
+        source = Run(source)  # as it is now, since it may have grown
+    if isinstance(source, Run):
+        chains = Trajectories.from_run(source, **vars(view))
+        return chains if source.is_slice else source, chains
+    chains = as_trajectories(source)
+    refuse_a_view(repr(chains), view, chains.view)
+    return chains, chains
 
 
 def geometry_origin(
-    source: Run | Trajectories | str | Path, options: Options, lengths: str | Path | None = None
+    source: Run | Trajectories | str | Path,
+    options: Options,
+    lengths: str | Path | None = None,
+    view: View = DEFAULT,
 ) -> Origin:
     given = {} if lengths is None else {"lengths_crc32": Input.of(lengths).content_crc32}
     if not isinstance(source, Trajectories):
-        return Origin((Input.of(source),), plain(options) | given)
+        return Origin((Input.of(source),), plain(options) | given, view=view)
     content = checksum_of([zlib.crc32(states.tobytes()) for states in source])
-    return Origin((Input("memory", "arrays", content_crc32=content),), plain(options))
+    return Origin((Input("memory", "arrays", content_crc32=content),), plain(options), view=view)
 
 
 def _saved_geometry(folder: Path, origin: Origin, run: Run | None) -> Geometry | None:
@@ -158,11 +175,11 @@ def _save(result: Geometry, folder: Path, origin: Origin) -> None:
         write_endpoints(folder, *result.endpoints)
 
 
-def _save_correctness_of_arrays(result: Geometry, folder: Path, source: Input) -> None:
+def _save_correctness_of_arrays(result: Geometry, folder: Path, origin: Origin) -> None:
     """Only a run's results can be told to be out of date, so verdicts on other arrays must go."""
-    tables = {"geometry": result.table}
+    tables, (source,) = {"geometry": result.table}, origin.inputs
     if result.options.controls and (found := correctness_of(None, tables, result.user_measures)):
-        found.save(folder, Origin((source,)))
+        replace(found, view=result.view).save(folder, Origin((source,), view=origin.view))
     elif (old := saved_origin(folder, "correctness")) and any(
         map(source.is_same_source, old.inputs)
     ):

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +11,12 @@ import numpy as np
 
 from jaxgeom.analysis.geometry.result import Paths
 from jaxgeom.analysis.geometry.table import GIVEN
+from jaxgeom.chains.views import RunView
 from jaxgeom.errors import DamagedFile, JaxgeomError, notices
-from jaxgeom.store.chain import Chain
 from jaxgeom.store.origin import Input, Origin
-from jaxgeom.store.provenance import Standing, claim
+from jaxgeom.store.provenance import Standing, claim, run_of, saved_view
 from jaxgeom.store.run import Run, shard_paths
+from jaxgeom.store.view import DEFAULT, View
 from jaxgeom.store.writer import FolderInUse
 
 if TYPE_CHECKING:
@@ -31,6 +34,7 @@ def save_paths(
     ids: Sequence[str] = (),
     seed: int = 0,
     source: Input | None = None,
+    view: View = DEFAULT,
 ) -> None:
     """Write results/paths.json and .parquet. The chains with these `ids` are among those kept.
 
@@ -40,9 +44,9 @@ def save_paths(
     import pandas as pd
 
     from jaxgeom.analysis.geometry.paths import choose_chains, trace_paths
-    from jaxgeom.analysis.trajectories import as_trajectories
+    from jaxgeom.analysis.trajectories import Trajectories
 
-    chains = as_trajectories(states)
+    chains = Trajectories.from_run(states, **vars(view)) if isinstance(states, Run) else states
     names = chains.ids
     if unknown := set(ids) - set(names):
         raise JaxgeomError(
@@ -59,25 +63,26 @@ def save_paths(
     if isinstance(states, Run):
         source = source or Input.of(states)
         tokenizer = _local_tokenizer(states.manifest["identity"])
-        rows = [row | _words(states[row["chain"]], tokenizer) for row in rows]
+        seen = RunView(states, view)
+        rows = [row | _words(seen, row["chain"], tokenizer) for row in rows]
     pathless = len({*np.flatnonzero(chains.lengths < 2), *chosen} - traced.keys())
     result = Paths(len(chains), pathless, len(rows), list(ids), shares, table=pd.DataFrame(rows))
-    origin = Origin((source or Input("memory", "arrays"),), {"ids": list(ids), "seed": seed})
-    result.save(folder, origin)
+    inputs, options = (source or Input("memory", "arrays"),), {"ids": list(ids), "seed": seed}
+    replace(result, view=chains.view).save(folder, Origin(inputs, options, view=view))
 
 
 def refresh_paths(folder: Path, ids: Sequence[str] = ()) -> None:
     """Trace a run whose saved paths are missing, damaged, stale or not of these `ids`."""
     if not ids and not shard_paths(folder):
         return
-    run = Run.open(folder)
+    run = Run.open(run_of(folder))
     with suppress(DamagedFile):
         if not ids and "paths" in Standing(folder, run).current:
             Paths.read(folder)
             return
     try:
         with claim(folder, ["paths"]):
-            save_paths(run, folder, ids=ids)
+            save_paths(run, folder, ids=ids, view=saved_view(folder) or DEFAULT)
     except FolderInUse:
         if ids:
             raise
@@ -85,10 +90,21 @@ def refresh_paths(folder: Path, ids: Sequence[str] = ()) -> None:
         notices.warning(f"The chain browser waits for the process that writes to {folder}.")
 
 
-def _words(chain: Chain, tokenizer: "Tokenizer | None") -> dict[str, Any]:
-    record = {name: getattr(chain.record, name) for name in _RECORD_FIELDS}
-    pieces = tokenizer and token_pieces(tokenizer, chain.tokens.tolist(), chain.record.text)
-    return record | {"tokens": chain.tokens, "logprob": chain.logprobs, "pieces": pieces}
+def _words(seen: RunView, index: int, tokenizer: "Tokenizer | None") -> dict[str, Any]:
+    """The text and the mean log-probability of each of a chain's steps."""
+    run, ends = seen.run, seen.ends(index)
+    record, tokens, (logprobs, _) = (
+        run.records[index],
+        run.tokens(index)[1],
+        run.token_scores(index),
+    )
+    pieces = tokenizer and token_pieces(tokenizer, tokens.tolist(), record.text)
+    return {
+        **{name: getattr(record, name) for name in _RECORD_FIELDS},
+        **({"tokens": seen.tokens(index)} if seen.view.unit == "token" else {}),
+        "logprob": np.add.reduceat(logprobs[: ends[-1]], ends[:-1]) / np.diff(ends).astype("f4"),
+        "pieces": pieces and ["".join(pieces[start:stop]) for start, stop in pairwise(ends)],
+    }
 
 
 def _local_tokenizer(identity: Mapping[str, Any]) -> "Tokenizer | None":

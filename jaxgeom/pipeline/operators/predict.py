@@ -11,8 +11,9 @@ from jaxgeom.analysis.operators.options import PredictOptions
 from jaxgeom.analysis.operators.result import OperatorResults
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import Engine, Request
+from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.placement import load_best_placed
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.job import prepare
 from jaxgeom.pipeline.collection.settings import Collection
@@ -21,11 +22,14 @@ from jaxgeom.pipeline.collection.workload import Workload
 from jaxgeom.report.operators.predictions import Answer, Predictions
 from jaxgeom.statistics.intervals import Interval, mean_interval
 from jaxgeom.store.chain import ChainRecord
-from jaxgeom.store.manifest import MANIFEST
+from jaxgeom.store.manifest import MANIFEST, read_manifest
+from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import Part, Unit, View, chosen_view
 from jaxgeom.tasks import gold_token
 from jaxgeom.tasks.rows import Data
 from jaxgeom.training.trained import TrainedOperator, checkpoint_folder, load_operator
+from jaxgeom_models.operators import WITH_VELOCITY
 
 Value = TypeVar("Value")
 
@@ -36,6 +40,9 @@ def predict_answers(
     data: Data | None = None,
     *,
     kind: str | None = None,
+    layer: int | None = None,
+    unit: Unit | None = None,
+    part: Part | None = None,
     options: PredictOptions,
 ) -> Predictions:
     """Answer prompts with a saved operator and probe, without decoding their chains.
@@ -48,6 +55,8 @@ def predict_answers(
       data: rows of the task that the operator was trained on, as a file, a list, a DataFrame or
         a `datasets.Dataset`. By default, the task's own.
       kind: an operator's name, such as "turbo".
+      layer, unit, part: the view of the run whose operators are used. An operator always reads
+        the view that it was trained on.
       {PredictOptions}
 
     Returns:
@@ -59,7 +68,9 @@ def predict_answers(
     """
     use_compilation_cache()
     probe, compare = options.probe, options.compare
-    trained = load_operator(_choose(Path(folder), kind, options.target, probe))
+    place, view = Path(folder), chosen_view(layer, unit, part)
+    trained = load_operator(_choose(place, kind, options.target, probe, view))
+    _require_amortisable(trained, view, place)
     trained.require_probe(probe)
     source = trained.source
     if "task" not in source:
@@ -84,7 +95,8 @@ def predict_answers(
         raise JaxgeomError("The operator was fitted on all of these prompts; compare on new ones.")
 
     new, old = ([requests[i] for i in np.flatnonzero(rows)] for rows in (~seen, seen))
-    engine = job.engine(load_best_placed(job.checkpoint, job.candidates, requests))
+    inner = {} if trained.view.layer is None else {"layers": Capture([trained.view.layer])}
+    engine = job.engine(load_best_placed(job.checkpoint, job.candidates, requests), **inner)
     tokens = np.empty(len(requests), int)
     tokens[~seen], seconds = _timed(lambda: _amortised(engine, trained, probe, new), compare)
     tokens[seen] = _amortised(engine, trained, probe, old)
@@ -120,19 +132,30 @@ def predict_answers(
 predict = predict_answers
 
 
-def _choose(folder: Path, kind: str | None, target: str | None, probe: str) -> Path:
-    if not (folder / MANIFEST).exists():
+def _choose(
+    folder: Path, kind: str | None, target: str | None, probe: str, view: View | None = None
+) -> Path:
+    if view and (folder / MANIFEST).exists():
+        run, folder = folder, view.of(read_manifest(folder)).folder(folder)
+        if not has_result(folder, "operators"):
+            raise JaxgeomError(
+                f"{run} has no operators of that view; run `jaxgeom train-operators{view.flags}`."
+            )
+    if not (folder / MANIFEST).exists() and not has_result(folder, "operators"):
         if kind or target:
             raise JaxgeomError(
                 f"{folder} is not a run, so there is no operator or target to choose; "
                 "leave those out, or give a run folder."
             )
         return folder
+    saved = OperatorResults.read_without_table(folder)
+    by_step = saved.view and saved.view.unit != "token"
     accuracies = {
         (name, each): min(seeds, key=lambda seed: seed.validation_mse).validation_accuracy
-        for name, result in OperatorResults.read_without_table(folder).targets.items()
+        for name, result in saved.targets.items()
         for each, seeds in result.trainings.items()
         if kind in (None, each) and target in (None, name)
+        if kind or not (by_step and each in WITH_VELOCITY)
     }
     if not (usable := [key for key in accuracies if probe in accuracies[key]]):
         raise JaxgeomError(
@@ -140,6 +163,22 @@ def _choose(folder: Path, kind: str | None, target: str | None, probe: str) -> P
             "`jaxgeom report` shows what was trained, and why the rest was not."
         )
     return checkpoint_folder(folder, *max(usable, key=lambda key: accuracies[key][probe]))
+
+
+def _require_amortisable(trained: TrainedOperator, asked: View | None, folder: Path) -> None:
+    """The operator's inputs must be what the prefill and one decoding step give."""
+    view, size = trained.view, trained.operator.architecture
+    if asked not in (None, view) and not (folder / MANIFEST).exists():
+        raise JaxgeomError(
+            f"This operator was trained on another view ({view}); leave out {option('layer')}, "
+            f"{option('unit')} and {option('part')}."
+        )
+    if view.part == "answer" or (size.uses_velocity and view.unit != "token"):
+        needed = "thinking" if view.part == "answer" else f"first {view.unit}"
+        raise JaxgeomError(
+            f"This {size.kind} operator ({view}) needs each chain's whole {needed}; choose "
+            "another, or collect the prompts and call its `predict` on that run."
+        )
 
 
 def _amortised(
@@ -151,7 +190,8 @@ def _amortised(
     steps = int(size.uses_velocity)
     states = np.full((len(requests), steps + 1, size.width), np.nan, np.float32)
     for done in engine.generate([Request(r.prompt, steps, r.stream) for r in requests]):
-        states[done.index, : len(done.states)] = done.states
+        read = done.states if trained.view.layer is None else done.layers[:, 0]
+        states[done.index, : len(read)] = read
     return trained.answer_tokens(trained.predict(states[:, 0], states[:, -1]), probe)
 
 

@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 
 from jaxgeom.analysis.operators.options import Options
 from jaxgeom.analysis.operators.result import OperatorResults
+from jaxgeom.chains.views import RunView
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.errors import DamagedFile, JaxgeomError, notices, option
 from jaxgeom.options import takes
@@ -20,6 +21,7 @@ from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.records import plain
 from jaxgeom.store.results import read_per_example, result_path
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import Part, Unit, View
 from jaxgeom.training.checkpoints import fingerprint, is_intact
 from jaxgeom.training.endpoints import Endpoints
 from jaxgeom.training.head import load_head
@@ -37,6 +39,9 @@ def train_operators(
     run: Run | str | Path,
     *,
     options: Options,
+    layer: int | None = None,
+    unit: Unit = "token",
+    part: Part = "all",
     mesh: Mesh | str | None = None,
     replace: bool = False,
 ) -> OperatorResults:
@@ -48,6 +53,8 @@ def train_operators(
     Args:
       run: a run or its folder.
       {Options}
+      layer, unit, part: the view of the states, as in `Trajectories.from_run`. Each view's
+        operators and results are kept in its own folder.
       mesh: the devices, as a mesh or as "DATAxMODEL". By default the weights span all of them.
       replace: replace operators that were trained on the same chains with other options. Without
         it, a call with the default options returns them, and any other is refused.
@@ -67,14 +74,16 @@ def train_operators(
     options = dataclasses.replace(options, kinds=tuple(options.kinds), targets=targets)
     mesh = mesh if isinstance(mesh, Mesh) else make_mesh(*mesh_shape(mesh) or ())
     run = Run(run)
-    origin = Origin((Input.of(run),), plain(options))
-    endpoints = {target: Endpoints.from_run(run, target) for target in TARGETS}
+    seen = RunView(run, View(layer, unit, part))
+    folder = seen.view.folder(run.path)
+    origin = Origin((Input.of(run),), plain(options), view=seen.view)
+    endpoints = {target: Endpoints.from_run(seen, target) for target in TARGETS}
     data = fingerprint([vars(each) for each in endpoints.values()])
-    with claim(run.path, [STAGE]):
-        if _needs_training(run.path, options, data, replace):
-            _train(run, endpoints, options, data, mesh).save(run.path, origin)
-            remove(run.path / SCRATCH)
-    return OperatorResults.read(run.path)
+    with claim(folder, [STAGE]):
+        if _needs_training(folder, options, data, replace):
+            _train(run, seen.view, endpoints, options, data, mesh).save(folder, origin)
+            remove(folder / SCRATCH)
+    return OperatorResults.read(folder)
 
 
 def _needs_training(folder: Path, options: Options, data: str, replace: bool) -> bool:
@@ -118,17 +127,18 @@ def _is_whole(folder: Path, saved: OperatorResults) -> bool:
 
 
 def _train(
-    run: Run, endpoints: dict[str, Endpoints], options: Options, data: str, mesh: Mesh
+    run: Run, view: View, endpoints: dict[str, Endpoints], options: Options, data: str, mesh: Mesh
 ) -> OperatorResults:
     import pandas as pd
 
     identity, notes = run.manifest["identity"], _delimiter_notes(run) + _token_notes(run)
-    scratch, ids = run.path / SCRATCH, np.array([record.id for record in run.records])
+    folder, notes = view.folder(run.path), notes + _view_notes(run, view)
+    scratch, ids = folder / SCRATCH, np.array([record.id for record in run.records])
     remove(scratch / STAGE)
     answered = any(record.answer_token is not None for record in run.records)
     head, targets, tables = None, {}, []
     try:
-        if answered and len(run) >= MIN_GROUPS:
+        if answered and view.is_default and len(run) >= MIN_GROUPS:
             head = load_head(identity, mesh)
     except ModelError as error:
         notes.append(f"Frozen-unembedding accuracy is not measurable. {error}")
@@ -137,7 +147,7 @@ def _train(
             continue
         # Labels that no chain has need no note of their own after the one on the delimiter.
         rows = endpoints[target] if answered else dataclasses.replace(endpoints[target], tokens={})
-        source = {**identity, "target": target}
+        source = {**identity, "target": target, "view": plain(view)}
         try:
             bench = Bench(rows, options, mesh, source=source, head=head, folder=scratch / target)
         except TooFewExamples as error:
@@ -150,13 +160,13 @@ def _train(
         tables.append(bench.table().assign(target=target, id=lambda table: ids[table["row"]]))
 
     # Earlier operators give way only now, so a training that fails or is stopped costs none.
-    remove(result_path(run.path, STAGE))
+    remove(result_path(folder, STAGE))
     for target in TARGETS:
-        remove(run.path / STAGE / target)
+        remove(folder / STAGE / target)
         if target in targets:
-            (scratch / STAGE / target).rename(run.path / STAGE / target)
+            (scratch / STAGE / target).rename(folder / STAGE / target)
     table = pd.concat(tables) if tables else None
-    return OperatorResults(options, data, notes, targets, table=table)
+    return OperatorResults(options, data, notes, targets, table=table, view=view)
 
 
 def _delimiter_notes(run: Run) -> list[str]:
@@ -174,6 +184,15 @@ def _delimiter_notes(run: Run) -> list[str]:
             "their answers were forced by appending it."
         ]
     return []
+
+
+def _view_notes(run: Run, view: View) -> list[str]:
+    if view.is_default or all(record.answer_token is None for record in run.records):
+        return []
+    return [
+        "In this view, 'before_answer' is the last row before the chain's own answer, so a forced "
+        "answer has none. The frozen unembedding reads only the default view."
+    ]
 
 
 def _token_notes(run: Run) -> list[str]:
