@@ -21,8 +21,8 @@ _TRIAL_PAGES = 16
 def with_best_kernel(tuning: Tuning, decoder: Decoder) -> Tuning:
     """Hopper's kernel in place of cuDNN's, if the cards are of that kind and it works on them."""
     config, device = decoder.config, decoder.mesh.local_devices[0]
-    group = config.heads // config.kv_heads
-    if tuning.attention != Fused("cudnn"):
+    group = config.heads // decoder.cache_heads
+    if tuning.attention != Fused("cudnn") or decoder.cache_dtype.itemsize == 1:  # It reads no fp8.
         return tuning
     if not hosts.from_each([hopper.suits(device, config.head_dim, group)]).all():
         return tuning
@@ -41,7 +41,7 @@ def for_prefill(backend: Backend, decoder: Decoder, shape: StepShape, table_page
 def _works_for(backend: Backend, decoder: Decoder, shape: StepShape, table_pages: int) -> bool:
     config, keys = decoder.config, abstract_cache(decoder, 1, backend).keys
     own_heads = keys.sharding.shard_shape(keys.shape)[1]
-    heads = (own_heads, config.heads // config.kv_heads, config.head_dim)
+    heads = (own_heads, config.heads // decoder.cache_heads, config.head_dim)
     dtypes = decoder.activation_dtype, decoder.cache_dtype
     return works(backend, shape, table_pages, heads, config.window, *dtypes)
 

@@ -69,7 +69,7 @@ def abstract_cache(decoder: Decoder, pages: int, backend: Backend) -> LayerCache
     config, mesh = decoder.config, decoder.mesh
 
     def part(last: tuple[int, int], dtype: Any) -> Any:
-        shape = (pages * mesh.shape["data"], config.kv_heads, *last)
+        shape = (pages * mesh.shape["data"], decoder.cache_heads, *last)
         sharding = sharding_for(mesh, shape, CACHE_AXES)
         return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 

@@ -24,6 +24,7 @@ def candidate_decoders(
     dtype: str,
     mesh_shape: tuple[int, int] | None,
     devices: Sequence[Any] | None = None,
+    quantize: str | None = None,
 ) -> list[Decoder]:
     """The decoder without weights on the given mesh, or else on each that uses all devices."""
     devices = devices or jax.devices()
@@ -34,7 +35,7 @@ def candidate_decoders(
         )
     shapes = [(count // model, model) for model in range(1, count + 1) if count % model == 0]
     return [
-        Decoder.abstract(config, make_mesh(*shape, devices), dtype)
+        Decoder.abstract(config, make_mesh(*shape, devices), dtype, quantize)
         for shape in ([mesh_shape] if mesh_shape else shapes)
     ]
 
@@ -81,4 +82,10 @@ def load_best_placed(
     cap_gb: float | None = None,
 ) -> Decoder:
     placed = best_placement(candidates, requests, partial(free_beside_weights, cap_gb=cap_gb))
-    return Decoder.load(checkpoint, mesh=placed.mesh, dtype=placed.dtype)
+    return load_placed(checkpoint, placed)
+
+
+def load_placed(checkpoint: Checkpoint, placed: Decoder, on_demand: bool = False) -> Decoder:
+    """The decoder that one without weights describes."""
+    precision: dict[str, Any] = {"dtype": placed.dtype, "quantize": placed.quantize}
+    return Decoder.load(checkpoint, mesh=placed.mesh, on_demand=on_demand, **precision)

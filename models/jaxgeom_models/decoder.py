@@ -1,5 +1,6 @@
 """A decoder's weights on a mesh, and its forward pass."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax.sharding import Mesh, Sharding
+from jax.sharding import Mesh, NamedSharding
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int
 
@@ -19,7 +20,8 @@ from jaxgeom_models.decoder_config import DecoderConfig
 from jaxgeom_models.edits import FIRST_GENERATED, Edit, check_edit, is_known
 from jaxgeom_models.errors import ModelError
 from jaxgeom_models.layer import EmbeddingAndHead, Layer, MakeParam
-from jaxgeom_models.on_demand import Unread, fetched
+from jaxgeom_models.on_demand import Unread, described, fetched, unread
+from jaxgeom_models.precision import FP8, quantized_dtypes
 from jaxgeom_models.rope import rotation
 from jaxgeom_models.sharding import by_token, make_mesh, sharding_for
 from jaxgeom_models.taps import Edits, Hidden, Taps
@@ -29,9 +31,9 @@ _DTYPES = ("float32", "bfloat16")
 
 class WeightSource(Protocol):
     def __call__(
-        self, name: str, shape: Sequence[int], sharding: Sharding, dtype: DTypeLike, /
+        self, name: str, shape: Sequence[int], sharding: NamedSharding, dtype: DTypeLike, /
     ) -> Any:
-        """The tensor of that name, or its ShapeDtypeStruct."""
+        """The tensor of that name, or its ShapeDtypeStruct. In eight bits it is a `Quantized`."""
 
 
 class Forward(NamedTuple):
@@ -56,7 +58,7 @@ class Decoder(nnx.Module):
     Args:
       config: its shape.
       source: gives each tensor, by its name in a Hugging Face checkpoint.
-      mesh, dtype, activation_dtype, cache_dtype: as for `load`.
+      mesh, dtype, activation_dtype, cache_dtype, quantize: as for `load`.
 
     Example:
       model = Decoder.load("HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -72,22 +74,26 @@ class Decoder(nnx.Module):
         dtype: DTypeLike,
         activation_dtype: DTypeLike | None = None,
         cache_dtype: DTypeLike | None = None,
+        quantize: str | None = None,
     ) -> None:
+        matrices, cache = quantized_dtypes(quantize)
         self.config, self.mesh, self.dtype = config, mesh, _float_dtype(dtype)
         self.activation_dtype = _float_dtype(activation_dtype or self.dtype)
-        self.cache_dtype = _float_dtype(cache_dtype or self.activation_dtype)
+        self.cache_dtype = _float_dtype(cache_dtype or cache or self.activation_dtype, FP8)
+        self.quantize = quantize
 
-        def params_under(prefix: str) -> MakeParam:
+        def params_under(prefix: str, matrices: str | None = None) -> MakeParam:
             def param(name: str, *axes: tuple[int, str | None]) -> nnx.Param:
                 shape, names = zip(*axes, strict=True)
                 sharding = sharding_for(mesh, shape, names)
-                return nnx.Param(source(prefix + name, shape, sharding, self.dtype))
+                dtype = matrices if matrices and len(shape) == 2 else self.dtype
+                return nnx.Param(source(prefix + name, shape, sharding, dtype))
 
             return param
 
         self.embedding_and_head = EmbeddingAndHead(config, params_under(""), self.activation_dtype)
         self.layers = nnx.List(
-            Layer(config, params_under(f"model.layers.{index}."), self.activation_dtype)
+            Layer(config, params_under(f"model.layers.{index}.", matrices), self.activation_dtype)
             for index in range(config.layers)
         )
 
@@ -100,6 +106,7 @@ class Decoder(nnx.Module):
         dtype: DTypeLike | None = None,
         activation_dtype: DTypeLike | None = None,
         cache_dtype: DTypeLike | None = None,
+        quantize: str | None = None,
         on_demand: bool = False,
     ) -> Self:
         """Load a model straight into its shards.
@@ -110,6 +117,8 @@ class Decoder(nnx.Module):
           dtype: of the weights, float32 or bfloat16; by default float32 only on a CPU.
           activation_dtype: what products round their operands to; by default `dtype`.
           cache_dtype: of the engine's keys and values; by default `activation_dtype`.
+          quantize: "int8" or "fp8" converts the layers' matrices to eight bits as they are read,
+            and "int8+cache" or "fp8+cache" also keeps the cache in fp8. Both move the states.
           on_demand: leave the weights in their files. `Engine.replay` then reads each layer as it
             comes to it, so the model may be larger than the device.
 
@@ -118,17 +127,12 @@ class Decoder(nnx.Module):
         """
         checkpoint = model if isinstance(model, Checkpoint) else Checkpoint.open(model)
         dtypes = _float_dtype(dtype or default_dtype()), activation_dtype, cache_dtype
-        DecoderConfig.from_dict(checkpoint.config)  # refuses before any weight is downloaded
+        # These two refuse before any weight is downloaded.
+        DecoderConfig.from_dict(checkpoint.config)
+        quantized_dtypes(quantize)
         tensors = checkpoint.tensors()  # which may correct the config, as by untying the head
         config = DecoderConfig.from_dict(checkpoint.config)
-
-        def unread(name: str, shape: Sequence[int], sharding: Sharding, dtype: DTypeLike) -> Unread:
-            tensors.require(name, shape)
-            return Unread(
-                shape, dtype, sharding, partial(tensors.read, name, shape, sharding, dtype)
-            )
-
-        decoder = cls(config, unread, mesh or make_mesh(), *dtypes)
+        decoder = cls(config, partial(unread, tensors), mesh or make_mesh(), *dtypes, quantize)
         return decoder if on_demand else fetched(decoder)
 
     @property
@@ -137,13 +141,18 @@ class Decoder(nnx.Module):
         return any(isinstance(leaf, Unread) for leaf in jax.tree.leaves(self.layers[0]))
 
     @classmethod
-    def abstract(cls, config: DecoderConfig, mesh: Mesh, dtype: DTypeLike) -> Self:
+    def abstract(
+        cls, config: DecoderConfig, mesh: Mesh, dtype: DTypeLike, quantize: str | None = None
+    ) -> Self:
         """Shapes and shardings without weights, for sizing and compiling."""
+        return cls(config, lambda _, *about: described(*about), mesh, dtype, quantize=quantize)
 
-        def describe(_: str, shape: Sequence[int], sharding: Any, dtype: DTypeLike) -> Any:
-            return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
-
-        return cls(config, describe, mesh, dtype)
+    @property
+    def cache_heads(self) -> int:
+        """The cache's key-value heads. Each is repeated if the mesh can then split them evenly."""
+        config, devices = self.config, self.mesh.shape["model"]
+        repeated = math.lcm(config.kv_heads, devices)
+        return repeated if config.heads % repeated == 0 else config.kv_heads
 
     def __call__(
         self, tokens: ArrayLike, *, layers: Sequence[int] | str = (), edits: Sequence[Edit] = ()
@@ -197,7 +206,8 @@ class Decoder(nnx.Module):
 
     def __repr__(self) -> str:
         config, mesh = self.config, "{data}x{model}".format(**self.mesh.shape)
-        return f"Decoder({config.layers} layers of width {config.width}, {self.dtype}, mesh {mesh})"
+        dtype = f"{self.quantize} in {self.dtype}" if self.quantize else self.dtype
+        return f"Decoder({config.layers} layers of width {config.width}, {dtype}, mesh {mesh})"
 
     def _by_column(self, function: Any, states: ArrayLike) -> Array:
         rows = jnp.asarray(states, jnp.float32)
@@ -242,8 +252,8 @@ def _run_layer(
     return layer(x, rotation(layer.config, positions), attend)[0], given
 
 
-def _float_dtype(dtype: Any) -> np.dtype:
+def _float_dtype(dtype: Any, *others: str) -> np.dtype:
     name = getattr(dtype, "__name__", None) or str(dtype)
-    if name not in _DTYPES:
-        raise ModelError(f"The dtype {name} is not implemented; choose {' or '.join(_DTYPES)}.")
+    if name not in (known := (*_DTYPES, *others)):
+        raise ModelError(f"The dtype {name} is not implemented; choose {' or '.join(known)}.")
     return jnp.dtype(name)

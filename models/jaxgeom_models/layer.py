@@ -14,6 +14,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from jaxgeom_models.decoder_config import DecoderConfig
+from jaxgeom_models.quantized import Quantized
 from jaxgeom_models.rope import Rotation, rotate
 from jaxgeom_models.taps import Hidden
 
@@ -32,8 +33,12 @@ def project(weight: nnx.Param, x: Array, dtype: jnp.dtype, narrow: bool = False)
         # For one column, XLA would first widen the whole matrix.
         return project(weight, jnp.pad(x, ((0, 0), (0, 1))), dtype)[:, :1]
     written = dtype if narrow and not on_cpu else jnp.float32
-    matrix, x = weight[...].astype(dtype), x.astype(dtype)
-    result = jnp.matmul(matrix, x, precision="highest", preferred_element_type=written)
+    matrix, x = weight.get_value(), x.astype(dtype)
+    if isinstance(matrix, Quantized):
+        return matrix.times(x, written)
+    result = jnp.matmul(
+        matrix.astype(dtype), x, precision="highest", preferred_element_type=written
+    )
     return result.astype(jnp.float32)
 
 

@@ -108,6 +108,11 @@ class Tensors:
         stored, update = self.stored[name], self.updates.get(name)
         return update.added_to(stored[index], index, dtype) if update else stored.copy(index, dtype)
 
+    def rows(self, name: str, rows: slice) -> np.ndarray:
+        """Whole rows of a matrix, rounded no further than they are in the file."""
+        dtype = np.float32 if name in self.updates else self.stored[name][:0].dtype
+        return self.part(name, (rows, slice(None)), dtype)
+
     def read(
         self,
         name: str,

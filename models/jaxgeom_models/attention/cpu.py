@@ -18,29 +18,32 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from jaxgeom_models.attention.backend import PAGE, Backend, LayerCache
+from jaxgeom_models.precision import FP8
 
 _LANES = 16  # float32 numbers in a vector register
 _MOST_ROWS_IN_PLACE = 16  # queries times heads in a group; with more, a copy is worth its cost
+_BITS_OF = {jnp.dtype(jnp.uint16): jnp.bfloat16, jnp.dtype(jnp.uint8): jnp.dtype(FP8)}
 
 
 @dataclass(frozen=True)
 class Cpu(Backend):
     """A page is a matrix, [dim PAGE] of keys or [PAGE dim] of values, cut into strips of columns.
 
-    The strips lie one below the other, so that the loop reads memory in order. bfloat16 is stored
-    as its bits, since XLA would otherwise widen the whole cache at every write.
+    The strips lie one below the other, so that the loop reads memory in order. bfloat16 and fp8
+    are stored as their bits, since XLA would otherwise widen the whole cache at every write.
     """
 
     name: ClassVar[str] = "CPU"
 
     def new_cache(self, make: Callable[..., Any], dim: int, dtype: DTypeLike) -> LayerCache:
-        stored, lanes = jnp.uint16 if dtype == jnp.bfloat16 else dtype, math.gcd(dim, _LANES)
+        stored = next((bits for bits, of in _BITS_OF.items() if of == dtype), dtype)
+        lanes = math.gcd(dim, _LANES)
         return LayerCache(*(make((PAGE * dim // lanes, lanes), stored) for _ in range(2)))
 
     def write(self, cache: LayerCache, page: Array, row: Array, k: Array, v: Array) -> LayerCache:
         (tokens, heads, dim), lanes = k.shape, cache.keys.shape[-1]
-        if cache.keys.dtype == jnp.uint16:
-            k, v = (x.astype(jnp.bfloat16).view(jnp.uint16) for x in (k, v))
+        if (bits := cache.keys.dtype) in _BITS_OF:
+            k, v = (x.astype(_BITS_OF[bits]).view(bits) for x in (k, v))
         k, v = (x.astype(cache.keys.dtype) for x in (k, v.reshape(tokens, heads, -1, lanes)))
         page, head, row = page[:, None, None], jnp.arange(heads)[None, :, None], row[:, None, None]
         key_rows = row // lanes * dim + jnp.arange(dim)[None, None]
@@ -104,10 +107,12 @@ def _gather(stored: Array, places: Array) -> Array:
 
 def _read(stored: Array, pages: Array, **sizes: int) -> Array:
     matrices = rearrange(_gather(stored, pages), "... (s m) n -> ... m (s n)", **sizes)
-    return matrices.view(jnp.bfloat16) if stored.dtype == jnp.uint16 else matrices
+    return matrices.view(_BITS_OF.get(stored.dtype, stored.dtype))
 
 
 def _widened(x: Array) -> Array:
+    if x.dtype == jnp.uint8:
+        return x.view(FP8).astype(jnp.float32)
     return (x.astype(jnp.uint32) << 16).view(jnp.float32) if x.dtype == jnp.uint16 else x
 
 

@@ -13,10 +13,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
 from jaxgeom_models.attention.backend import PAGE, Backend, LayerCache, Tiles
+from jaxgeom_models.precision import FP8
 from jaxgeom_models.sharding import sharding_for
 from jaxgeom_models.taps import HeadMix
 
 CACHE_AXES = ("pages", "heads", None, None)
+_FP8_MOST = float(jnp.finfo(FP8).max)
 
 Rows = Float[Array, "tokens columns"]  # attention weights, averaged over heads
 
@@ -52,6 +54,8 @@ def paged_attention(
     mix: HeadMix | None,
 ) -> tuple[Float[Array, "heads dim tokens"], tuple[LayerCache, Rows | None]]:
     """Write the keys and values to the cache, then attend. No device reads another's cache."""
+    if (copies := cache.keys.shape[1] // len(k)) > 1:  # A mesh wider than the key-value heads.
+        k, v = (jnp.repeat(x, copies, axis=0) for x in (k, v))
     heads = sharding_for(mesh, k.shape, ("heads", None, "batch")).spec
     pages = sharding_for(mesh, cache.keys.shape, CACHE_AXES).spec
     tokens = per_replica(mesh).spec
@@ -87,6 +91,8 @@ def _on_one_device(
     # Moved to the key, it reaches exactly the tokens that attend to it.
     sound = jnp.isfinite(v).all(axis=-1, keepdims=True)
     k, v = jnp.where(sound, k, jnp.nan), jnp.where(sound, v, 0)
+    if cache.keys.dtype.itemsize == 1:  # fp8 would turn what is past its range into NaN.
+        k, v = (x.clip(-_FP8_MOST, _FP8_MOST) for x in (k, v))
     cache = backend.write(cache, layout.pages, layout.slots % PAGE, k, v)
     q = q.reshape(tokens, kv_heads, -1, dim)
     shares = rows = None
