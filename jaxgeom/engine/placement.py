@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -17,6 +18,8 @@ from jaxgeom_models.checkpoint import Checkpoint
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.decoder_config import DecoderConfig
 from jaxgeom_models.sharding import make_mesh
+
+_MOST_FOR_WEIGHTS = 0.9  # of a device, in advice; the rest is for the cache and the temporaries
 
 
 def candidate_decoders(
@@ -44,15 +47,38 @@ def require_room(name: str, candidates: Sequence[Decoder], cap_gb: float | None 
     best = max(candidates, key=partial(free_beside_weights, cap_gb=cap_gb))
     if (left := free_beside_weights(best, cap_gb)) <= 0:
         mesh, weights = best.mesh, bytes_per_device(best)
-        others = f"raise {option('device_memory')}, " if cap_gb else ""
-        others += f"choose another {option('mesh')}, " if mesh.size > 1 else ""
         raise JaxgeomError(
-            f"{name} needs {decimal(weights)} for its {best.dtype} weights on "
+            f"{name} needs {decimal(weights)} for its {best.quantize or best.dtype} weights on "
             f"each device of a {mesh.shape['data']}x{mesh.shape['model']} mesh, and a "
             f"{mesh.devices.flat[0].platform} device here has {decimal(left + weights)} "
-            f"free; {others}use a larger machine (a dry run sizes one), or try the preset `demo`, "
+            f"free; {ways_to_fit(best, left + weights, bool(cap_gb))}, or try the preset `demo`, "
             f"or {option('model', 'HuggingFaceTB/SmolLM2-135M-Instruct')} {option('limit', 32)}."
         )
+
+
+def ways_to_fit(decoder: Decoder, room: int, capped: bool = False) -> str:
+    """What would make a decoder fit devices that each have `room` bytes."""
+    mesh, usable = decoder.mesh, max(room, 1) * _MOST_FOR_WEIGHTS
+    ways = [f"raise {option('device_memory')}"] if capped else []
+    if mesh.shape["data"] > 1:
+        ways.append(f"choose another {option('mesh')}")
+    for quantize, dtype in product((decoder.quantize, "int8"), (decoder.dtype, "bfloat16")):
+        if (size := bytes_per_device(Decoder.abstract(decoder.config, mesh, dtype, quantize))) < usable:
+            changes = [option("quantize", quantize)] if quantize != decoder.quantize else []
+            changes += [option("dtype", dtype)] if dtype != decoder.dtype else []
+            ways += [f"add {' '.join(changes)} ({decimal(size)})"] if changes else []
+            break
+    count = 2 ** math.ceil(math.log2(bytes_per_device(decoder) / usable)) * mesh.shape["model"]
+    if mesh.shape["model"] < count <= decoder.config.heads:
+        ways.append(f"use {count} devices of this size (a dry run sizes them)")
+    else:
+        ways.append("use larger devices (a dry run sizes them)")
+    if (streamed := bytes_per_device([decoder.embedding_and_head, decoder.layers[:2]])) < usable:
+        ways.append(
+            f"read texts that were written elsewhere with `jaxgeom replay`, which streams the "
+            f"weights ({decimal(streamed)})"
+        )
+    return ", or ".join(ways)
 
 
 def best_placement(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxgeom.errors import JaxgeomError, option, require, require_positive
+from jaxgeom_models.precision import QUANTIZATIONS
 
 DTYPES = ("float32", "bfloat16")
 # The fields that decide what a run's chains say. A run's identity has the second kind only where
@@ -17,7 +18,7 @@ DECODING = ("max_prompt_tokens", "max_new_tokens", "samples", "temperature", "se
 WHEN_SET = ("system", "raw", "template_options", "stop", "top_p", "top_k")
 CARD_SHARE = 0.92  # of a GPU's memory that the commands let JAX take; left alone, it takes 0.75
 
-_CHOICES = {"dtype": DTYPES, "quantize": ("int8", "fp8"), "pool_by": ("line", "sentence")}
+_CHOICES = {"dtype": DTYPES, "quantize": QUANTIZATIONS, "pool_by": ("line", "sentence")}
 _JSON_SPELLINGS = {"true": "true", "false": "false", "none": "null"}
 
 
@@ -56,7 +57,8 @@ class Collection:
       pool_by: Keep only each layer's start and the mean state of each step: line or sentence.
       edits: Change the states as the model runs: a file that `jaxgeom.edits.save` wrote. In Python,
         also a list of edits, such a list for each prompt, or a dict of such lists by id.
-      quantize: Hold the weights in 8 bits: int8 or fp8.
+      quantize: Hold the layers' weights in 8 bits: int8 or fp8; int8+cache and fp8+cache keep the
+        cache in fp8 too. It moves the states, and the report says how far.
       dtype: Of the weights and the cache: float32 (the default on a CPU) or bfloat16.
       mesh: The devices' layout, such as 1x8; by default, the one that holds most chains.
       batch_size: Decode at most this many chains at once; by default, as many as fit.
