@@ -63,7 +63,9 @@ def ways_to_fit(decoder: Decoder, room: int, capped: bool = False) -> str:
     if mesh.shape["data"] > 1:
         ways.append(f"choose another {option('mesh')}")
     for quantize, dtype in product((decoder.quantize, "int8"), (decoder.dtype, "bfloat16")):
-        if (size := bytes_per_device(Decoder.abstract(decoder.config, mesh, dtype, quantize))) < usable:
+        if (
+            size := bytes_per_device(Decoder.abstract(decoder.config, mesh, dtype, quantize))
+        ) < usable:
             changes = [option("quantize", quantize)] if quantize != decoder.quantize else []
             changes += [option("dtype", dtype)] if dtype != decoder.dtype else []
             ways += [f"add {' '.join(changes)} ({decimal(size)})"] if changes else []

@@ -11,12 +11,14 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from jaxgeom import Engine, Request
+from jaxgeom.edits import Add
 from jaxgeom.engine.memory import page_bytes
 from jaxgeom.engine.tuning import CPU
 from jaxgeom.models import Decoder
 from jaxgeom_models import quantized
 from jaxgeom_models.attention.backend import Backend
 from jaxgeom_models.errors import ModelError
+from jaxgeom_models.layer import project
 from jaxgeom_models.quantized import Quantized
 
 TOKENS = np.arange(5, 29).reshape(2, 12)
@@ -66,19 +68,27 @@ def test_each_row_is_rounded_with_a_scale_of_its_own(tiny_model, kind):
     np.testing.assert_array_equal(decoder.embedding_and_head.head[...], saved["lm_head.weight"])
 
 
-@pytest.mark.parametrize("kind", ["int8", pytest.param("fp8", marks=pytest.mark.slow)])
-def test_states_and_gradients_are_those_of_the_dequantised_weights(
-    tiny_model, tmp_path, monkeypatch, kind
-):
+@pytest.mark.parametrize(("kind", "dtype"), [("int8", "bfloat16"), ("fp8", "float32")])
+def test_the_product_is_that_of_the_dequantised_matrix(tiny_model, monkeypatch, kind, dtype):
     monkeypatch.setattr(quantized, "_BLOCK", 1024)
-    decoder = Decoder.load(tiny_model, quantize=kind)
+    weight = Decoder.load(tiny_model, quantize=kind).layers[0].up
+    x = np.random.default_rng(0).normal(size=(64, 5)).astype(dtype)
+    found = jax.jit(project, static_argnums=2)(weight, x, jnp.dtype(dtype))
+    assert error(found, stored(weight).astype(float) @ x.astype(float)) < 1e-6
+
+
+@pytest.mark.slow
+def test_states_and_gradients_are_those_of_the_dequantised_weights(
+    tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(quantized, "_BLOCK", 4096)
+    decoder = Decoder.load(tiny_model, quantize="int8")
     reference = Decoder.load(dequantised(decoder, tiny_model, tmp_path / "reference"))
 
+    @jax.jit
     def states_and_slope(model):
-        from jaxgeom import edits
-
         def total(vector):
-            states = model(TOKENS, edits=[edits.add(vector, layer=0, positions="all")]).states
+            states = model(TOKENS, edits=[Add(0, vector)]).states
             return states[..., 0].sum(), states
 
         return jax.grad(total, has_aux=True)(jnp.zeros(64))

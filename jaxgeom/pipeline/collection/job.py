@@ -88,7 +88,9 @@ def candidates_for(
     settings: Collection, config: DecoderConfig, dtype: str, streamed: bool = False
 ) -> list[Decoder]:
     """The decoder without weights on each mesh that might be used, unless none can hold it."""
-    candidates = candidate_decoders(config, dtype, mesh_shape(settings.mesh), quantize=settings.quantize)
+    candidates = candidate_decoders(
+        config, dtype, mesh_shape(settings.mesh), quantize=settings.quantize
+    )
     if not streamed:
         require_room(str(settings.model), candidates, settings.device_memory)
     return candidates

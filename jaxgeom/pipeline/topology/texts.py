@@ -44,7 +44,9 @@ def attention_engine(
 ) -> Engine:
     """An engine that records attention, on the mesh that runs the most of these at once."""
     config, dtype = DecoderConfig.from_dict(checkpoint.config), settings.dtype or default_dtype()
-    candidates = candidate_decoders(config, dtype, mesh_shape(settings.mesh))
+    candidates = candidate_decoders(
+        config, dtype, mesh_shape(settings.mesh), quantize=settings.quantize
+    )
     require_room(checkpoint.name, candidates, settings.device_memory)
     decoder = load_best_placed(checkpoint, candidates, requests, settings.device_memory)
     stops = checkpoint.stop_tokens() if requests[0].max_new_tokens else ()
