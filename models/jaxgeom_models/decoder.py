@@ -21,7 +21,7 @@ from jaxgeom_models.edits import FIRST_GENERATED, Edit, check_edit, is_known
 from jaxgeom_models.errors import ModelError
 from jaxgeom_models.layer import EmbeddingAndHead, Layer, MakeParam
 from jaxgeom_models.on_demand import Unread, described, fetched, unread
-from jaxgeom_models.precision import FP8, quantized_dtypes
+from jaxgeom_models.precision import FP8, precision_name, quantized_dtypes
 from jaxgeom_models.rope import rotation
 from jaxgeom_models.sharding import by_token, make_mesh, sharding_for
 from jaxgeom_models.taps import Edits, Hidden, Taps
@@ -148,6 +148,11 @@ class Decoder(nnx.Module):
         return cls(config, lambda _, *about: described(*about), mesh, dtype, quantize=quantize)
 
     @property
+    def precision(self) -> str:
+        """Its dtype and any quantisation, in words."""
+        return precision_name(str(self.dtype), self.quantize)
+
+    @property
     def cache_heads(self) -> int:
         """The cache's key-value heads. Each is repeated if the mesh can then split them evenly."""
         config, devices = self.config, self.mesh.shape["model"]
@@ -206,8 +211,8 @@ class Decoder(nnx.Module):
 
     def __repr__(self) -> str:
         config, mesh = self.config, "{data}x{model}".format(**self.mesh.shape)
-        dtype = f"{self.quantize} in {self.dtype}" if self.quantize else self.dtype
-        return f"Decoder({config.layers} layers of width {config.width}, {dtype}, mesh {mesh})"
+        size = f"{config.layers} layers of width {config.width}"
+        return f"Decoder({size}, {self.precision}, mesh {mesh})"
 
     def _by_column(self, function: Any, states: ArrayLike) -> Array:
         rows = jnp.asarray(states, jnp.float32)

@@ -20,3 +20,7 @@ def quantized_dtypes(quantize: str | None) -> tuple[str | None, str | None]:
         )
     weights = quantize.removesuffix(_AND_CACHE)
     return _WEIGHTS[weights], FP8 if weights != quantize else None
+
+
+def precision_name(dtype: str, quantize: str | None) -> str:
+    return f"{quantize} with {dtype}" if quantize else dtype

@@ -15,6 +15,7 @@ from typing import Any
 
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import Completion, Engine, Request, hosts
+from jaxgeom.engine.placement import load_placed
 from jaxgeom.errors import notices
 from jaxgeom.pipeline.collection.job import Job
 from jaxgeom.pipeline.collection.progress import CollectionProgress
@@ -83,13 +84,12 @@ def begin(
     invocation = _invocation(job, placed) | sizes
     if writer:
         notices.info(
-            f"{job.checkpoint.name} ({placed.dtype}, mesh {invocation['mesh']}) on "
+            f"{job.checkpoint.name} ({placed.precision}, mesh {invocation['mesh']}) on "
             f"{job.workload.task.title}: {len(requests):,} chains to "
             f"{'replay' if 'replayed' in job.identity else 'collect'}, "
             f"{len(writer.done):,} already in {writer.folder}"
         )
-    mesh, dtype = placed.mesh, placed.dtype
-    decoder = Decoder.load(job.checkpoint, mesh=mesh, dtype=dtype, on_demand=on_demand)
+    decoder = load_placed(job.checkpoint, placed, on_demand)
     if writer:
         job.edits.save(writer.folder)
         writer.begin(job.description, invocation)
