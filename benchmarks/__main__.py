@@ -20,7 +20,7 @@ from jaxgeom.cli.app import new_app
 
 FEATURES = (
     *("help", "kernels", "geometry", "compare", "report", "operators", "energy", "rank"),
-    *("classifier", "topology", "guided", "predict", "collect"),
+    *("classifier", "topology", "guided", "predict", "collect", "replay"),
 )
 
 Rows = Annotated[Path | None, typer.Option(metavar="FILE", help="By default it is downloaded.")]
@@ -52,6 +52,7 @@ def main(
     gsm8k: Rows = None,
     scotus: Rows = None,
     eobqa: Rows = None,
+    solutions: Rows = None,
 ) -> None:
     """Time the chosen cases, then print their saved timings as Markdown."""
     sizes, out = size or ["small", "large"], out.resolve()
@@ -64,7 +65,7 @@ def main(
     cases = [case for case in cases if match in case.title]
 
     drop_overrides()
-    sources = Sources(*(path and path.resolve() for path in (gsm8k, scotus, eobqa)))
+    sources = Sources(*(path and path.resolve() for path in (gsm8k, scotus, eobqa, solutions)))
     runner = Runner(out / "timings", repeats, only in (None, "jaxgeom"), only in (None, "peers"))
     problems = []
     for case in cases if only != "table" else ():

@@ -18,11 +18,12 @@ UNSEEN = 5000  # the first of the GSM8K rows that nothing was tuned on
 
 
 class Sources(NamedTuple):
-    """Files of GSM8K's training split, of court opinions and of eOBQA; None to download one."""
+    """Files of GSM8K's training split, opinions, eOBQA and marked solutions; None downloads one."""
 
     gsm8k: Path | None
     scotus: Path | None
     eobqa: Path | None
+    solutions: Path | None
 
 
 def task_rows(task: str, sources: Sources, count: int, first: int = 0) -> list[dict[str, Any]]:

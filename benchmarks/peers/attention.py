@@ -11,7 +11,7 @@ from gudhi.sklearn.rips_persistence import RipsPersistence
 
 from benchmarks.case import Answer, Call
 from benchmarks.features.guided import answer_of
-from benchmarks.inputs import read_lines
+from benchmarks.inputs import messages, read_lines
 from benchmarks.peers import llama
 from jaxgeom.analysis.topology.diagram import Diagram  # NumPy and SciPy alone
 
@@ -21,7 +21,7 @@ _POOL = ThreadPoolExecutor(len(os.sched_getaffinity(0)))  # GUDHI gives a diagra
 
 
 def _load(folder: Path, dtype: str) -> tuple[Any, Any, list[list[int]]]:
-    model, tokenizer, prompts = llama.load(folder, dtype)
+    model, tokenizer, prompts = llama.load(messages(folder), dtype)
     model.set_attn_implementation("eager")
     return model, tokenizer, prompts
 

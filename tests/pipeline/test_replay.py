@@ -1,10 +1,13 @@
 import json
 import logging
+import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -209,3 +212,22 @@ jaxgeom.replay({str(tiny_model)!r}, {str(tmp_path)!r}, {ROWS}, dtype="float32", 
         .equals(whole.to_frame().drop(columns="mean_logprob"))
     )
     assert len(run.manifest["invocations"]) == 2 and not list(tmp_path.glob("shards/.partial*"))
+
+
+@pytest.mark.slow
+def test_two_hosts_give_the_run_of_one_device(whole, tiny_model, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [sys.executable, "-m", "jaxgeom", "replay", f"--model={tiny_model}", "--layers=1"]
+    command += [f"--data={whole.path}", f"--out={tmp_path}", "--mesh=2x2"]
+    command += [f"--coordinator={address}", "--hosts=2"]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    environment["JAX_COORDINATOR_BIND_ADDRESS"] = address
+    with ExitStack() as running:
+        hosts = []
+        for index in range(2):
+            host = subprocess.Popen([*command, f"--host-index={index}"], env=environment)
+            hosts.append(running.enter_context(host))
+            running.callback(host.kill)
+        assert [host.wait(300) for host in hosts] == [0, 0]
+    assert_same_chains(Run(tmp_path), whole)
