@@ -55,7 +55,7 @@ class Request:
 
     @property
     def open_ended(self) -> bool:
-        return self.max_new_tokens > _LIKELY_REACHED and not self.guide
+        return self.max_new_tokens - len(self.reply) > _LIKELY_REACHED and not self.guide
 
     def expected_positions(self, reply: int = USUAL_REPLY) -> int:
         return min(self.positions, len(self.prompt) + reply) if self.open_ended else self.positions

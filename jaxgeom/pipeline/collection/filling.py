@@ -50,7 +50,7 @@ def fill_run(
                 missing = [request for request in missing if request.stream not in writer.done]
                 engine = job.engine(job.candidates[0])
                 # Chains under a high limit are judged as they are written.
-                bounded = [each for each in missing if len(each.reply) or not each.open_ended]
+                bounded = [request for request in missing if not request.open_ended]
                 require_space(out, stored_bytes(engine, bounded), "The run")
         hosts.require_same([job.identity | {"model": None}, settings.mesh, settings.batch_size])
         wanted = {request.stream for request in missing}
