@@ -1,5 +1,6 @@
 """Continuous batching: finished chains make room for waiting ones at once."""
 
+import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +47,10 @@ class Batcher:
         """`begin(index)` makes each of the `count` chains when its turn comes."""
         schedulers = self._schedulers
         waiting: deque[LiveChain | int] = deque(range(count))  # suspended, or not begun
+        plan = self._plan
+        rows = self._batch_sizes.fit(plan.rows, math.inf)
+        first = self._tuning.decode_shape(rows, plan.table_pages, 1, int(plan.typical_prompt))
+        rehearsed = self._runner.rehearse(first)
         while waiting or any(schedulers):
             for scheduler in schedulers:
                 waiting.extendleft(scheduler.make_room())
@@ -54,6 +59,7 @@ class Batcher:
             if self._time_to_prefill(more_to_come=bool(waiting)):
                 self._prefill(len(waiting))
             else:
+                rehearsed()
                 yield from self._decode()
 
     def _time_to_prefill(self, more_to_come: bool) -> bool:

@@ -83,6 +83,8 @@ def _one_replica(
     tiles[opens_tile.cumsum() - 1, place % shape.queries] = index
     tables, used = np.zeros((len(tiles), own_pages.shape[1]), np.int32), opens_tile.sum()
     tables[:used] = own_pages[span[opens_tile]]
+    order = np.argsort(-slots[0].take(tiles[:used, 0]), kind="stable")  # Like lengths go together.
+    tiles[:used], tables[:used] = tiles[order], tables[order]
     return by_step, (
         lists,
         tiles.reshape(shape.groups, shape.tiles, shape.queries),

@@ -92,9 +92,7 @@ class Replayer:
         self._streams = not isinstance(jax.tree.leaves(decoder)[0], jax.Array)
         self._group = 1 if self._streams else tuning.layers_per_call
         flops = 2 * sum(math.prod(weight.shape) for weight in jax.tree.leaves(decoder))
-        self._chunk_sizes, self._head_sizes = (
-            Sizes(tuning.chunks, tuning.chunks[-1], tuning.compile_flops / flops) for _ in range(2)
-        )
+        self._chunk_sizes = Sizes(tuning.chunks, tuning.chunks[-1], tuning.compile_flops / flops)
 
     def run(
         self, cap_gb: float | None, stop_tokens: frozenset[int], on_step: OnStep
@@ -210,12 +208,10 @@ class Replayer:
                 yield first, min(size, len(stack) - first), weights
 
     def _score(self, outer: steps.Weights, states: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        """[2 tokens]: log-probabilities and entropies. Logits exist for one chunk at a time."""
+        """[2 tokens]: log-probabilities and entropies. Logits exist for one batch at a time."""
         by_token = NamedSharding(self._mesh, P(None, *per_replica(self._mesh).spec))
-        scores, most = [np.empty((2, 0), np.float32)], self._tuning.chunks[-1] * self._replicas
-        for start in range(0, len(tokens), most):
-            count = min(most, len(tokens) - start)
-            size = self._head_sizes.fit(-(-count // self._replicas), 1) * self._replicas
+        scores, size = [np.empty((2, 0), np.float32)], self._tuning.rows[-1] * self._replicas
+        for start in range(0, len(tokens), size):
             rows = np.minimum(start + np.arange(size), len(tokens) - 1)
             following = place(per_replica(self._mesh), tokens[rows])
             x = place(by_token, states[rows].T)

@@ -1,7 +1,9 @@
 """The device side of the engine: it owns the cache and runs steps on it."""
 
+import copy
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -58,8 +60,21 @@ class Runner:
             for first, group in groups.items()
         ]
         self._pages = min(plan.first_pages, plan.pages)
-        cleared = cache_maker(decoder, self._pages, self._backend)
-        self._caches = [[cleared() for _ in group] for group in groups.values()]
+        self._cleared = cache_maker(decoder, self._pages, self._backend)
+        self._caches = [[self._cleared() for _ in group] for group in groups.values()]
+
+    def rehearse(self, shape: StepShape) -> Callable[[], object]:
+        """Compile a decoding step beside the prefill's, by an empty one on a cache of its own.
+
+        The result waits for it.
+        """
+        # A cache of several layers is too large, and several devices must work in one order.
+        if len(self._caches[0]) > 1 or self._mesh.size > 1:
+            return lambda: None
+        twin = copy.copy(self)
+        twin._groups, twin._captured = self._groups[:1], ()
+        twin._caches = [[self._cleared()]]
+        return ThreadPoolExecutor(1).submit(list, twin.decode([[]], shape, 1)).result
 
     def prefill(self, replicas: Sequence[Sequence[Span]], shape: StepShape) -> None:
         backend = self._backend

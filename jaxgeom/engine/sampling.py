@@ -77,16 +77,17 @@ def choose(logits: Logits, sampling: Sampling, keys: Key[Array, " rows"]) -> Int
 def score(logits: Logits, tokens: Int[Array, " rows"]) -> tuple[Array, Array]:
     """The tokens' log-probabilities and each row's entropy, at temperature 1."""
     blocks = _blocks(logits)
-    peak = blocks.max(axis=1).max(axis=0)
+    peaks = blocks.max(axis=1)
+    peak = peaks.max(axis=0)
 
     def weighted(part: Array) -> Array:
-        # Spelled otherwise than the total's, or XLA would write the exponentials out to share them.
-        below = (part - peak[None, None]) / math.log(2)
-        return jnp.exp2(below) * below * math.log(2)
+        return (peak[None, None] - part) * jnp.exp(part - peak[None, None])
 
-    total = _block_sums(blocks, lambda part: jnp.exp(part - peak[None, None])).sum(axis=0)
+    # Not the same exponentials as those above, which XLA would write out in order to share them.
+    masses = _block_sums(blocks, lambda part: jnp.exp(part - peaks[:, None]))
+    total = (masses * jnp.exp(peaks - peak[None])).sum(axis=0)
     mean = _block_sums(blocks, weighted).sum(axis=0) / total
-    return _inside(logits, tokens) - peak - jnp.log(total), jnp.log(total) - mean
+    return _inside(logits, tokens) - peak - jnp.log(total), jnp.log(total) + mean
 
 
 def _block_sums(blocks: Array, term: Callable[[Array], Array]) -> Float[Array, "blocks rows"]:

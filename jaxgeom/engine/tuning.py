@@ -31,8 +31,8 @@ class Tuning:
     pages_per_group: int  # what a group of decoding rows, which go together, reads at a time
     short_decode: tuple[int, int]  # the most (rows in a group, pages of each at a time)
     long_decode: tuple[int, int]
-    short_prefill: tuple[int, int]  # (queries per tile, pages per block)
-    long_prefill: tuple[int, int]
+    short_prefill: tuple[int, int, int]  # (queries per tile, pages per block, tiles per group)
+    long_prefill: tuple[int, int, int]
     compile_flops: float  # the arithmetic that the device does in the time of one compilation
     cache_share: float  # of the free memory; the rest is for temporaries and other programs
     cache_growth: float  # the cache starts at this many times what chains are expected to need
@@ -55,7 +55,7 @@ class Tuning:
 
     def on_hopper(self, group: int) -> "Tuning":
         """For the kernel that takes all tiles at once, with `group` heads to a key-value head."""
-        tile = (TILE_ROWS // group, 4)
+        tile = (TILE_ROWS // group, 4, 1)
         return replace(self, attention=Hopper(), short_prefill=tile, long_prefill=tile)
 
     def decode_shape(
@@ -73,12 +73,12 @@ class Tuning:
 
     def prefill_shape(self, tokens: int, typical_prompt: float) -> StepShape:
         long = typical_prompt > 2 * self.long_prefill[0]
-        queries, block = self.long_prefill if long else self.short_prefill
+        queries, block, together = self.long_prefill if long else self.short_prefill
         queries = min(queries, tokens)
         tiles = tokens // queries + self.chains_per_chunk
         if self.attention.takes_whole_steps:
             return StepShape(tokens, 1, tiles, queries, block, fixed=True)
-        return StepShape(tokens, tiles, 1, queries, block)
+        return StepShape(tokens, -(-tiles // together), together, queries, block)
 
 
 class Sizes:
@@ -108,8 +108,8 @@ CPU = Tuning(
     pages_per_group=128,
     short_decode=(128, 2),
     long_decode=(16, 16),
-    short_prefill=(48, 2),
-    long_prefill=(288, 4),
+    short_prefill=(32, 2, 4),
+    long_prefill=(288, 4, 1),
     compile_flops=3e11,
     cache_share=0.4,
     cache_growth=1.25,
@@ -126,8 +126,8 @@ ACCELERATOR = Tuning(
     pages_per_group=512,
     short_decode=(128, 512),
     long_decode=(128, 512),
-    short_prefill=(256, 4),
-    long_prefill=(2048, 16),
+    short_prefill=(256, 4, 1),
+    long_prefill=(2048, 16, 1),
     compile_flops=1e15,
     cache_share=0.85,
     cache_growth=1000,

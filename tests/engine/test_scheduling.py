@@ -48,6 +48,9 @@ class FakeRunner(Runner):
         self._plan, self.cache = plan, np.zeros((replicas, plan.pages, PAGE), int)
         self.attention = [AttentionPages(plan.pages, plan.origin) for _ in range(replicas)]
 
+    def rehearse(self, shape):
+        return list
+
     def prefill(self, replicas, shape):
         self.step(replicas, lay_out(replicas, shape, self._plan), 0, 0)
 
