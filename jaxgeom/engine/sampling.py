@@ -91,9 +91,10 @@ def score(logits: Logits, tokens: Int[Array, " rows"]) -> tuple[Array, Array]:
 
 
 def _block_sums(blocks: Array, term: Callable[[Array], Array]) -> Float[Array, "blocks rows"]:
-    """A CPU writes out all that it is to reduce, so most terms are first added by hand."""
+    """Of terms of 0 or more. A CPU writes out what it reduces, so most are first added by hand."""
     parts = jnp.split(blocks, math.gcd(blocks.shape[1], 16), axis=1)
-    return reduce(jnp.add, map(term, parts)).sum(axis=1)
+    sums = reduce(jnp.add, map(term, parts))
+    return jnp.where(sums < 0, 0, sums).sum(axis=1)  # It cannot take a choice into the reduction.
 
 
 def _draw(keys: Array, stage: Array | int, weights: Float[Array, "choices rows"]) -> Array:
