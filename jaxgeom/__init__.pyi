@@ -7,6 +7,8 @@ from .analysis.energy.embedding import EmbeddedChains as EmbeddedChains
 from .analysis.energy.measure import measure_energy as measure_energy
 from .analysis.geometry.measure import measure_geometry as measure_geometry
 from .analysis.geometry.result import Geometry as Geometry
+from .analysis.patching.result import Patching as Patching
+from .analysis.steering.result import Steering as Steering
 from .analysis.topology.diagram import Diagram as Diagram
 from .analysis.topology.persistence import attention_persistence as attention_persistence
 from .analysis.topology.persistence import layer_persistence as layer_persistence
@@ -28,7 +30,9 @@ from .pipeline.operators.arrays import fit_operator as fit_operator
 from .pipeline.operators.predict import predict as predict
 from .pipeline.operators.predict import predict_answers as predict_answers
 from .pipeline.operators.train import train_operators as train_operators
+from .pipeline.patching.patch import patch as patch
 from .pipeline.replay.replay import replay as replay
+from .pipeline.steering.steer import steer as steer
 from .pipeline.topology.guided import evaluate_guidance as evaluate_guidance
 from .pipeline.topology.guided import guide as guide
 from .pipeline.topology.measure import measure_topology as measure_topology

@@ -97,6 +97,20 @@ def operators() -> "Section":
     return SECTION
 
 
+@Stage("the operators' test", "patch", _GRADED)
+def patching() -> "Section":
+    from jaxgeom.report.patching.section import SECTION
+
+    return SECTION
+
+
+@Stage("the steering", "steer", _GRADED)
+def steering() -> "Section":
+    from jaxgeom.report.steering.section import SECTION
+
+    return SECTION
+
+
 @Stage("the energy", "energy", _GRADED, measures=True)
 def energy() -> "Section":
     from jaxgeom.report.energy.section import SECTION

@@ -59,13 +59,13 @@ class StoredStates(NamedTuple):
 
 def open_arrays(path: Path, lengths_file: Path | None = None) -> StoredStates:
     """The states of a file: one array, or one [t d] array per trajectory in natural name order."""
-    arrays = _contents(path)
+    arrays = arrays_in(path)
     extras = {name: arrays.pop(name)[:] for name in (*LENGTHS, *MASKS, PROMPTS) if name in arrays}
     prompts = extras.pop(PROMPTS, None)
     if "offsets" in extras:
         extras["offsets"] = np.diff(extras["offsets"])
     if lengths_file is not None:
-        (stored,) = _contents(lengths_file, (".npy",)).values()
+        (stored,) = arrays_in(lengths_file, (".npy",)).values()
         extras = {name: extras[name] for name in MASKS if name in extras}
         extras[lengths_file.name] = stored[:]
     masks = {name: x for name, x in extras.items() if name in MASKS or x.ndim == 2}
@@ -132,7 +132,7 @@ def _readable(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _contents(
+def arrays_in(
     path: Path, suffixes: tuple[str, ...] = (".npy", ".npz", ".safetensors")
 ) -> dict[str, StoredArray]:
     if not path.is_file():

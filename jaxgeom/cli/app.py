@@ -7,7 +7,17 @@ import os
 import typer
 
 from jaxgeom import __version__
-from jaxgeom.cli import analyze, collect, compare, energy, operators, replay, report, topology
+from jaxgeom.cli import (
+    analyze,
+    collect,
+    compare,
+    energy,
+    operators,
+    replay,
+    report,
+    steer,
+    topology,
+)
 from jaxgeom.cli.endings import plain_endings
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.pipeline.collection.settings import CARD_SHARE
@@ -49,6 +59,8 @@ app.command()(analyze.analyze)
 app.command()(compare.compare)
 app.command()(operators.train_operators)
 app.command()(operators.predict)
+app.command()(steer.patch)
+app.command()(steer.steer)
 app.command()(energy.energy)
 app.command()(energy.rank)
 app.command()(energy.train_classifier)

@@ -55,4 +55,9 @@ QUESTIONS = {
     # Operators and layers
     "operators.gain": "The chosen operator's test error against the mean's and ridge's",
     "operators.lift": "Its probes against the majority token and a probe on its raw inputs",
+    #
+    # Steering and patching
+    "steering.groups": "The distance between two groups' mean states against shuffled groups",
+    "steering.effect": "A direction's effect on any measure against that of random directions",
+    "patching.survival": "How often the answer survives a predicted state, against each control",
 }

@@ -1,0 +1,1 @@
+"""Putting an operator's prediction in place of the state before the answer."""

@@ -1,0 +1,1 @@
+"""Adding a direction to the states while chains are written."""
