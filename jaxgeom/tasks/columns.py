@@ -80,7 +80,7 @@ def _label_text(value: Any) -> str | None:
     """A column that nobody asked for is never an error, so what is no plain value is left out."""
     if isinstance(value, list | dict | bytes | Unreadable):
         return None
-    return str(value).encode(errors="replace").decode()
+    return str(value).encode(errors="replace").decode().strip()
 
 
 def _is_empty(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """The text that a model reads: a conversation under its chat template, or as it is written."""
 
+import re
 from collections.abc import Mapping, Sequence
 from copy import copy
 from datetime import datetime
@@ -33,6 +34,7 @@ def set_up_tokenizer(
     if raw:
         tokenizer.chat_template = None
     if template_options:
+        prompt_text(tokenizer, (), "?")  # refuses a template that cannot be parsed
         known = [] if is_raw(tokenizer) else _options_of(tokenizer.get_chat_template())
         if unknown := [name for name in template_options if name not in known]:
             others = f"choose from {', '.join(known)}, or " if known else ""
@@ -109,9 +111,8 @@ def _opening(tokenizer: Any) -> str:
 
 def _options_of(template: str) -> list[str]:
     """The names that the template reads, less its own variables that never have a default."""
-    from transformers.utils.chat_template_utils import _compile_jinja_template
-
-    tree = _compile_jinja_template(template).environment.parse(template)
+    plain = re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", template)  # transformers' own tag
+    tree = Environment(extensions=["jinja2.ext.loopcontrols"]).parse(plain)
     names = list(tree.find_all(nodes.Name))
     tested = {
         getattr(test.node, "name", None) for test in tree.find_all((nodes.Test, nodes.Filter))

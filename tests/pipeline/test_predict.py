@@ -86,3 +86,22 @@ def test_another_model_or_a_missing_operator_is_refused(run, make_model):
         predict_answers(run.path, data, model=make_model(seed=1))
     with pytest.raises(JaxgeomError, match="no such operator"):
         predict_answers(run.path, data, kind="mlp")
+
+
+def test_new_prompts_are_written_as_the_runs_were(run, monkeypatch):
+    saved = run.path / "operators/before_answer/ridge"
+    trained, generate, read = load_operator(saved), jaxgeom.Engine.generate, []
+
+    def watched(engine, requests):
+        read.extend(request.prompt.tolist() for request in requests)
+        return generate(engine, requests)
+
+    monkeypatch.setattr(jaxgeom.Engine, "generate", watched)
+    monkeypatch.setattr("jaxgeom.pipeline.operators.predict.load_operator", lambda _: trained)
+    trained.source.update(raw=True, system="Be brief.")
+    predict_answers(saved, ["Why?"])
+    tokenizer = jaxgeom.models.Checkpoint.open(run.about.model).tokenizer()
+    assert read == [tokenizer.encode("Be brief.\n\nWhy?")]
+    trained.source.update(edits="0" * 16)
+    with pytest.raises(JaxgeomError, match="a run with edits"):
+        predict_answers(saved, ["Why?"])

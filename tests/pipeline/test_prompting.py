@@ -16,7 +16,7 @@ from jaxgeom.engine import Completion
 from jaxgeom.models import Checkpoint, Decoder
 from jaxgeom.pipeline.collection.job import prepare
 from jaxgeom.pipeline.collection.settings import Collection
-from jaxgeom.pipeline.collection.setup import Setup
+from jaxgeom.pipeline.collection.setup import Setup, recorded_settings
 from jaxgeom.pipeline.comparison.plan import StudyPlan
 from jaxgeom.store.manifest import begun_with, require_same_run
 from jaxgeom.tasks import load_examples
@@ -95,6 +95,15 @@ def test_a_run_from_before_labels_resumes_without_them(tiny_model):
 def test_each_option_is_part_of_the_identity(plain, tiny_model, no_weights, change):
     with pytest.raises(JaxgeomError, match=f"{next(iter(change))} was None and is now"):
         jaxgeom.collect(tiny_model, plain.path, **OPTIONS | change)
+
+
+def test_an_identity_gives_back_the_settings_that_made_it(tiny_model):
+    options = {"system": "S", "raw": True, "stop": "Q:", "temperature": 1, "top_p": 0.5, "top_k": 9}
+    identity = json.loads(
+        json.dumps(prepare(Collection(tiny_model, data=ROWS, **options), {}).identity)
+    )
+    again = prepare(Collection(tiny_model, data=ROWS, **recorded_settings(identity)), identity)
+    assert again.identity == identity and again.requests[0].stop
 
 
 def test_changed_labels_are_another_run(plain, tiny_model):

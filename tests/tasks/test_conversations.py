@@ -159,6 +159,13 @@ def test_labels_are_the_same_in_every_format(tmp_path):
         assert json.dumps(read) == json.dumps(labels), data
 
 
+def test_a_gap_among_numbers_and_spaces_around_a_label_change_nothing():
+    cells = [("1.5", " a"), ("NaN", "a "), ("#DIV/0!", "NA")]
+    rows = [{"prompt": "?", "score": score, "by": by} for score, by in cells]
+    labels = [example.labels for example in load_examples("prompts", rows).examples]
+    assert labels == [{"score": 1.5, "by": "a"}, {"by": "a"}, {"by": "NA"}]
+
+
 def test_a_stop_text_is_seen_at_the_token_that_completes_it(tokenizer):
     texts, draw = ["\n\nQ:", "é😀", " answer."], random.Random(0)
     stop, words = StopTexts(tokenizer, texts), ["\n", "\nQ", ":", "é", "😀", " answer", ".", " a"]
