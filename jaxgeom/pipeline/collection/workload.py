@@ -75,7 +75,7 @@ class Workload:
     ) -> None:
         self.settings, self.data, self.task = settings, data, data.task
         self.writing, self.tokenizer, self.edits = writing, writing.tokenizer, edits
-        self.prompts = prompts or tasks.encode_prompts(
+        self.prompts = list(prompts or ()) or tasks.encode_prompts(
             self.tokenizer,
             [example.under(settings.system) for example in data.examples],
             max_prompt_tokens=settings.max_prompt_tokens,

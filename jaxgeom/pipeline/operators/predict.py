@@ -83,7 +83,7 @@ def predict_answers(
             "This operator was fitted on a run with edits, which new prompts do not have; collect "
             "them with the same edits, and call its `predict` on their states."
         )
-    recorded = recorded_settings(source) | {"samples": 1, "execute_code": False}
+    recorded: dict[str, Any] = recorded_settings(source) | {"samples": 1, "execute_code": False}
     model = options.model or source["model"]
     settings = Collection(model, data=data, limit=options.limit, mesh=options.mesh, **recorded)
     job = prepare(settings, source)
