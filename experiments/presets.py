@@ -8,6 +8,7 @@ from experiments.workflows import (
     guided_experiment,
     obqa_experiment,
     portability_experiment,
+    solutions_experiment,
     topology_experiment,
 )
 from jaxgeom.pipeline.collection.settings import Collection
@@ -53,6 +54,16 @@ def _topology(scale: str, model: str) -> dict[str, Preset]:
     return presets
 
 
+def _solutions(model: str) -> Preset:
+    reading = ("model", "data", "limit", "system", "raw", "layers", "pool_by")
+    return Preset(
+        "Right against wrong: GSM8K's 5,276 marked solutions, at five layers and three units",
+        Collection(model),
+        solutions_experiment,
+        accepts=(*reading, "dtype", "quantize", "mesh", "device_memory"),
+    )
+
+
 PRESETS: dict[str, Preset | StudyPlan] = {
     "demo": Preset(
         "Geometry and operators: 128 synthetic problems, for a laptop",
@@ -65,6 +76,8 @@ PRESETS: dict[str, Preset | StudyPlan] = {
         list(LLAMAS.values()),
         {task: {"limit": examples} for task, _, examples in DOMAINS.values()},
     ),
+    "solutions_135m": _solutions(SMALL_LLAMA),
+    "solutions_360m": _solutions("HuggingFaceTB/SmolLM2-360M-Instruct"),
     "casehold_8b": _geometry("8b", "casehold", "CaseHOLD", 5000),
     **_topology("70b", LLAMAS["70b"]),
     **_topology("7b", "mistralai/Mistral-7B-Instruct-v0.1"),

@@ -63,8 +63,8 @@ def run(
         raise JaxgeomError(f"--config describes a study, not {preset}; use the preset `study`.")
     given |= {name: given[name][-1] for name in _REPEATABLE if name in given}
     settings, folder = chosen.with_options(given), out or default_folder(preset, given)
-    if dry_run and chosen.accepts is not None and "mesh" not in chosen.accepts:
-        print(f"{preset} loads no large decoder, so it has no mesh or cache to plan.")
+    if dry_run and chosen.accepts is not None and "max_new_tokens" not in chosen.accepts:
+        print(f"{preset} generates no chains, so it has no cache to plan.")
     elif not options.planned_only({folder: settings}, dry_run):
         chosen.run(settings, folder)
 
@@ -88,7 +88,10 @@ def _study(
         from jaxgeom.pipeline.comparison.study import run_study
 
         run_study(plan, folder)
-        show(folder, "study")
+        show(folder, "study", "crossing")
+    elif plan.is_crossed:
+        times = len(plan.models)
+        print(f"With each model's replays of the others' chains, allow {times} times that disk.")
 
 
 def default_folder(preset: str, given: dict[str, Any]) -> Path:

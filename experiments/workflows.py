@@ -64,6 +64,26 @@ def obqa_experiment(collection: Collection, out: Path) -> None:
     show(out, "energy")
 
 
+def solutions_experiment(collection: Collection, out: Path) -> None:
+    """GSM8K's marked solutions, replayed and screened with their writer held fixed."""
+    from experiments.solutions import download_solutions, solution_rows
+    from jaxgeom.pipeline.replay.replay import replay_run
+    from jaxgeom.pipeline.replay.settings import Replay
+    from jaxgeom.store.provenance import require_room_for
+    from jaxgeom_models.checkpoint import Checkpoint
+    from jaxgeom_models.decoder_config import DecoderConfig
+
+    require_room_for(out, ["screening"])
+    path = download_solutions(out) if collection.data is None else Path(str(collection.data))
+    rows, layers = solution_rows(path, collection.limit), collection.layers
+    if layers is None:
+        depth = DecoderConfig.from_dict(Checkpoint.open(collection.model).config).layers
+        layers = sorted({round(depth * fifths / 5) for fifths in range(1, 5)})
+    settings = replace(collection, data=None, limit=None, layers=layers)
+    jaxgeom.screen(replay_run(settings, out, Replay(rows)), hold=["writer"])
+    show(out, "screening")
+
+
 def topology_experiment(collection: Collection, out: Path) -> None:
     """Chains and their diagrams in one pass, then the correlation and collapse studies."""
     from jaxgeom.pipeline.collection.collect import collect_run

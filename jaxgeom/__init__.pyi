@@ -3,11 +3,13 @@ from . import kernels as kernels
 from . import models as models
 from .analysis.comparison.result import Study as Study
 from .analysis.correctness import Correctness as Correctness
+from .analysis.crossing.result import Crossing as Crossing
 from .analysis.energy.embedding import EmbeddedChains as EmbeddedChains
 from .analysis.energy.measure import measure_energy as measure_energy
 from .analysis.geometry.measure import measure_geometry as measure_geometry
 from .analysis.geometry.result import Geometry as Geometry
 from .analysis.patching.result import Patching as Patching
+from .analysis.screening.result import Screening as Screening
 from .analysis.steering.result import Steering as Steering
 from .analysis.topology.diagram import Diagram as Diagram
 from .analysis.topology.persistence import attention_persistence as attention_persistence
@@ -32,6 +34,7 @@ from .pipeline.operators.predict import predict_answers as predict_answers
 from .pipeline.operators.train import train_operators as train_operators
 from .pipeline.patching.patch import patch as patch
 from .pipeline.replay.replay import replay as replay
+from .pipeline.screening import screen as screen
 from .pipeline.steering.steer import steer as steer
 from .pipeline.topology.guided import evaluate_guidance as evaluate_guidance
 from .pipeline.topology.guided import guide as guide

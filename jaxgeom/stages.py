@@ -63,6 +63,20 @@ def study() -> "Section":
     return SECTION
 
 
+@Stage("the parts of text and model", "compare", ("runs",))
+def crossing() -> "Section":
+    from jaxgeom.report.crossing import SECTION
+
+    return SECTION
+
+
+@Stage("the screening", "screen", _GRADED)
+def screening() -> "Section":
+    from jaxgeom.report.screening import SECTION
+
+    return SECTION
+
+
 @Stage("the geometry", "analyze", ("chains",), (".json", ".parquet", ".npz"), measures=True)
 def geometry() -> "Section":
     from jaxgeom.report.geometry.section import SECTION

@@ -15,6 +15,7 @@ from jaxgeom.cli import (
     operators,
     replay,
     report,
+    screen,
     steer,
     topology,
 )
@@ -57,6 +58,7 @@ app.command()(collect.collect)
 app.command()(replay.replay)
 app.command()(analyze.analyze)
 app.command()(compare.compare)
+app.command()(screen.screen)
 app.command()(operators.train_operators)
 app.command()(operators.predict)
 app.command()(steer.patch)

@@ -19,6 +19,10 @@ QUESTIONS = {
     "correctness.measures": "Any measure's AUROC for correctness, with length held fixed",
     "correctness.unforced": "The same among the chains that answered by themselves",
     #
+    # Screening
+    "screening.beyond": "The chosen score's AUROC within prompts, with the controls held fixed",
+    "screening.gain": "The AUROC of the controls with the chosen score against theirs alone",
+    #
     # Comparison
     "comparison.d_mle": "d_mle in two conditions",
     "comparison.d95_global": "Global d95 in two conditions",
@@ -36,6 +40,11 @@ QUESTIONS = {
     "comparison.d95_local_equal_length": "Local d95 over the same number of states",
     "comparison.operator_cosine": "The best operator's cosine against that of the mean",
     "comparison.learnability": "Any measure's rank correlation with the operators' gain",
+    #
+    # Crossing
+    "crossing.text": "A measure on two models' texts, with the reader held fixed",
+    "crossing.model": "A measure under two readers, with the text held fixed",
+    "crossing.interaction": "The text's part under one reader against that under the other",
     #
     # Energy and the classifier
     "energy.chance": "The AUROC of −H for validity against chance",

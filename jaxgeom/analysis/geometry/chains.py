@@ -65,19 +65,24 @@ def bucket_sizes(lengths: np.ndarray, width: int) -> np.ndarray:
     return sizes[sorted(chosen)]
 
 
-def _functions(controls: bool) -> dict[str, Callable[[Padded], Array]]:
-    return {k: x.function for k, x in MEASURES.items() if x.function and (controls or x.of_paper)}
+def _functions(every_row: bool) -> dict[str, Callable[[Padded], Array]]:
+    return {k: x.function for k, x in MEASURES.items() if x.function and (every_row or x.of_paper)}
 
 
 def _measure_chain(
-    states: Array, length: Array, orders: Array | None, variance: float, corner: int
+    states: Array,
+    length: Array,
+    orders: Array | None,
+    variance: float,
+    corner: int,
+    every_row: bool,
 ) -> tuple[dict[str, Array], Array | None]:
     """A padded chain's measures; with shuffled `orders` its controls and its first products."""
     path = as_float(states)
     valid = valid_rows(len(path), length)
     matrix = centred_gram(path, valid)
     chain = Padded(path, length, matrix, variance)
-    values = {name: measure(chain) for name, measure in _functions(orders is not None).items()}
+    values = {name: measure(chain) for name, measure in _functions(every_row).items()}
     values["variance"] = trace(matrix)
     if orders is None:
         return values, None
@@ -95,11 +100,16 @@ def _measure_chain(
     return values, jnp.pad(first, (0, corner - len(first)))
 
 
-@partial(jax.jit, static_argnames=("variance", "corner"))
+@partial(jax.jit, static_argnames=("variance", "corner", "every_row"))
 def _measure_batch(
-    states: Array, lengths: Array, orders: Array | None, variance: float, corner: int
+    states: Array,
+    lengths: Array,
+    orders: Array | None,
+    variance: float,
+    corner: int,
+    every_row: bool,
 ) -> tuple[dict[str, Array], Array | None]:
-    measure = partial(_measure_chain, variance=variance, corner=corner)
+    measure = partial(_measure_chain, variance=variance, corner=corner, every_row=every_row)
     if not on_cpu():
         return jax.vmap(measure)(states, lengths, orders)
     # One after another: a chain stays in cache, which a vmapped batch would not.
@@ -121,7 +131,7 @@ class _Batch(NamedTuple):
 
 
 def _measure(
-    batch: _Batch, keys: np.ndarray, prefixes: list[int], options: Options
+    batch: _Batch, keys: np.ndarray, prefixes: list[int], options: Options, every_row: bool
 ) -> dict[str, np.ndarray]:
     width = next(iter(batch.chains.values())).shape[1]
     dtypes = {states.dtype for states in batch.chains.values()}
@@ -137,7 +147,7 @@ def _measure(
             orders[slot, :, :length] = rng.permuted(orders[slot, :, :length], axis=1)
     corner = max([SMALLEST_CORNER, *prefixes])
     values, products = _measure_batch(
-        padded, lengths, orders if options.controls else None, options.variance, corner
+        padded, lengths, orders if options.controls else None, options.variance, corner, every_row
     )
     for prefix in prefixes:
         side = max(prefix, SMALLEST_CORNER)
@@ -195,9 +205,10 @@ def _batches(chains: Trajectories, found: ChainPass) -> Iterator[_Batch]:
     yield from waiting.values()
 
 
-def measure_chains(chains: Trajectories, options: Options) -> ChainPass:
-    n = len(chains)
-    columns = {name: np.full(n, np.nan) for name in _functions(options.controls)}
+def measure_chains(chains: Trajectories, options: Options, every_row: bool = False) -> ChainPass:
+    """Without the controls only the paper's measures are taken, unless `every_row` is set."""
+    n, every_row = len(chains), every_row or options.controls
+    columns = {name: np.full(n, np.nan) for name in _functions(every_row)}
     starts, ends = np.zeros((2, n, chains.width), np.float32)
     keys = np.zeros((n, 2), np.uint64)
     found = ChainPass(columns, np.zeros(n, bool), starts, ends, keys, np.zeros(n, bool))
@@ -217,13 +228,13 @@ def measure_chains(chains: Trajectories, options: Options) -> ChainPass:
     # The eigenvalue step uses one core, so a second batch runs beside it.
     with ThreadPoolExecutor(WORKERS) as pool:
         for batch in _batches(chains, found):
-            measuring = pool.submit(_measure, batch, keys, prefixes, options)
+            measuring = pool.submit(_measure, batch, keys, prefixes, options, every_row)
             pending.append((list(batch.chains), measuring))
             if len(pending) > WORKERS:
                 store_oldest()
         while pending:
             store_oldest()
-    for name in _functions(options.controls):
+    for name in _functions(every_row):
         columns[name][chains.lengths < MEASURES[name].fewest] = np.nan
     found.looping[~found.usable] = False
     return found

@@ -11,22 +11,33 @@ from pathlib import Path
 from typing import Any, Self, get_args, get_origin, get_type_hints
 
 from jaxgeom.errors import JaxgeomError, option
-from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.collection.settings import DTYPES, Collection
 
 _HOSTS = ("coordinator", "hosts", "host_index")
 _NOT_IN_A_FILE = ("model", "execute_code", *_HOSTS)
 _TYPES = {k: hint for k, hint in get_type_hints(Collection).items() if k not in _NOT_IN_A_FILE}
 _OF_A_TASK = {name: hint for name, hint in _TYPES.items() if name != "mesh"}
+_OF_THE_STUDY = {"operators": bool, "crossing": bool, "replay_dtype": str}
+# How a model frames a prompt and computes. It reads another's text as it would write its own.
+_OF_A_READER = (
+    *("system", "raw", "template_options", "edits"),
+    *("dtype", "quantize", "mesh", "device_memory"),
+)
 
 
 @dataclass(frozen=True)
 class StudyPlan:
-    """Every model on every task. `tasks` gives each one's fields of `Collection`, by its name."""
+    """Every model on every task. `tasks` gives each one's fields of `Collection`, by its name.
+
+    With `crossing`, each model also replays the others' chains, in `replay_dtype` if that is set.
+    """
 
     summary: str
     models: Sequence[str]
     tasks: Mapping[str, Mapping[str, Any]]
     operators: bool = True
+    crossing: bool = True
+    replay_dtype: str | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -37,24 +48,25 @@ class StudyPlan:
         except (OSError, ValueError) as error:
             raise JaxgeomError(f"{path} cannot be read as TOML ({error}); correct that.") from error
         models, tasks = shared.pop("models", []), shared.pop("tasks", {})
-        operators = shared.pop("operators", True)
         if isinstance(tasks, list) and all(isinstance(name, str) for name in tasks):
             tasks = {name: {} for name in tasks}
         if not (
             isinstance(models, list)
             and all(isinstance(model, str) for model in models)
-            and isinstance(operators, bool)
             and isinstance(tasks, dict)
             and all(isinstance(options, dict) for options in tasks.values())
         ):
             raise JaxgeomError(
                 f'{path} is not a study; write models = ["ID_OR_DIR", ...], then a table '
-                "[tasks.NAME] for each task, and operators = true or false if at all."
+                "[tasks.NAME] for each task."
             )
-        _check(shared, _TYPES, str(path))
+        _check(shared, _TYPES | _OF_THE_STUDY, str(path))
+        own = {name: shared.pop(name) for name in _OF_THE_STUDY if name in shared}
+        if own.get("replay_dtype") not in (None, *DTYPES):
+            raise JaxgeomError(f"{path} has an unknown replay_dtype; give {' or '.join(DTYPES)}.")
         for name, options in tasks.items():
             _check(options, _OF_A_TASK, f"{path}, [tasks.{name}]")
-        return cls(path.stem, models, {name: shared | x for name, x in tasks.items()}, operators)
+        return cls(path.stem, models, {name: shared | x for name, x in tasks.items()}, **own)
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """`model`, `task` and `data` are lists; any other option holds for every task."""
@@ -95,6 +107,20 @@ class StudyPlan:
         if len(runs) < len(self.models) * len(self.tasks):
             raise JaxgeomError("Two runs would share a folder; give each model and task only once.")
         return runs
+
+    def names(self, task: str) -> list[str]:
+        """The folders of one task's runs, in the order of the models."""
+        return [f"{short}-{task}" for short in self._short_names()]
+
+    def reader(self, name: str) -> Collection:
+        """The settings with which that run's model replays another's chains."""
+        own = self.collections()[name]
+        options = {key: getattr(own, key) for key in _OF_A_READER}
+        return Collection(own.model, **options | {"dtype": self.replay_dtype or own.dtype})
+
+    @property
+    def is_crossed(self) -> bool:
+        return self.crossing and len(self.models) > 1
 
     def _short_names(self) -> list[str]:
         paths = [Path(model).resolve() for model in self.models]

@@ -9,14 +9,17 @@ from jaxgeom.pipeline.collection.job import prepare
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.comparison.compare import compare_into
 from jaxgeom.pipeline.comparison.conditions import saved_geometry
+from jaxgeom.pipeline.comparison.crossing import cross_study
 from jaxgeom.pipeline.comparison.plan import StudyPlan
 from jaxgeom.pipeline.correctness.measure import save_correctness
 from jaxgeom.pipeline.geometry.analyze import analyze
 from jaxgeom.pipeline.operators.train import train_operators
 from jaxgeom.report.page import write_report
 from jaxgeom.stages import RUN_STAGES
+from jaxgeom.store.earlier import keep_earlier
 from jaxgeom.store.manifest import read_manifest, refuse_a_run, require_same_run
 from jaxgeom.store.provenance import Standing, claim, require_room_for
+from jaxgeom.store.results import result_path
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.writer import sole_writer
 
@@ -28,7 +31,7 @@ def run_study(plan: StudyPlan, out: Path) -> None:
     is_finished = {folder: _is_finished(runs[folder], folder) for folder in reversed(runs)}
     for folder in runs:
         require_room_for(folder, RUN_STAGES + ("operators",) * plan.operators)
-    with claim(out, ["study"]):
+    with claim(out, ["study", "crossing"]):
         for place, (folder, settings) in enumerate(runs.items(), 1):
             state = "already collected" if is_finished[folder] else "collecting"
             notices.info(f"[{place}/{len(runs)}] {folder.name}: {state}")
@@ -42,6 +45,12 @@ def run_study(plan: StudyPlan, out: Path) -> None:
                     train_operators(folder)
                 write_report(folder)
         compare_into(runs.keys(), out, Options(), {}, may_drop=True)
+        if plan.is_crossed:
+            write_report(out)  # Replaying can take long; the comparison is worth reading.
+            cross_study(plan, out)
+        else:  # An earlier one would stand beside a comparison of other runs.
+            keep_earlier(out, "crossing")
+            result_path(out, "crossing").unlink(missing_ok=True)
 
 
 def _is_finished(settings: Collection, folder: Path) -> bool:

@@ -1,0 +1,112 @@
+"""The chains that can be set against each other, their two halves, and what is held fixed."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.statistics.auroc import ranked
+from jaxgeom.statistics.pairs import Pairs
+
+FEWEST_PROMPTS = 40
+"""With both grades. Each half has to carry a fit of the controls."""
+MOST_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Design:
+    """Every array has a row for each of `rows`, the chains whose prompt has both grades.
+
+    Attributes:
+      prompts: numbered from 0 in a random order, which their names and the seed alone decide.
+      controls: by name, the [chains k] terms that stand for it.
+      terms: all of those, and their products.
+    """
+
+    rows: np.ndarray
+    correct: np.ndarray
+    prompts: np.ndarray
+    controls: dict[str, np.ndarray]
+    terms: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        correct: np.ndarray,
+        prompts: Sequence[Any] | np.ndarray,
+        controls: Mapping[str, pd.DataFrame],
+        seed: int = 0,
+    ) -> Self:
+        """`correct` is 1, 0 or NaN. A control's columns hold amounts, or else classes."""
+        keys = np.array([hashlib.sha256(f"{seed} {p}".encode()).hexdigest() for p in prompts])
+        mixed = np.intersect1d(keys[correct == 1], keys[correct == 0])
+        if len(mixed) < FEWEST_PROMPTS:
+            raise JaxgeomError(
+                f"{len(mixed)} prompts have both a right and a wrong reply, and screening needs "
+                f"{FEWEST_PROMPTS}; replay several marked replies to each prompt, or collect with "
+                f"{option('samples')} and a {option('temperature')}."
+            )
+        rows = np.flatnonzero(np.isin(keys, mixed) & np.isfinite(correct))
+        terms = _terms({name: columns.iloc[rows] for name, columns in controls.items()})
+        return cls(rows, correct[rows], np.searchsorted(mixed, keys[rows]), *terms)
+
+    @property
+    def is_first(self) -> np.ndarray:
+        """Whether a chain is in the half that everything is chosen and fitted on."""
+        return self.prompts < (self.prompts.max() + 1) // 2
+
+    def pairs(self, chains: np.ndarray) -> Pairs:
+        return Pairs(np.flatnonzero(chains), self.correct, self.prompts, self.terms)
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """[chains k] less the mean of each chain's prompt."""
+        return values - pd.DataFrame(values).groupby(self.prompts).transform("mean").to_numpy()
+
+
+def normal_scores(values: np.ndarray) -> np.ndarray:
+    """The same order on a standard normal scale, where no outlier carries a fit. NaN is kept."""
+    known = np.isfinite(values)
+    return special.ndtri((ranked(np.where(known, values, np.nan)) - 0.5) / max(known.sum(), 1))
+
+
+def _terms(controls: Mapping[str, pd.DataFrame]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Columns that never vary are left out. A control's first amount may differ by class."""
+    found: dict[str, list[np.ndarray]] = {}
+    slopes: dict[str, np.ndarray] = {}
+    classes: list[np.ndarray] = []
+    for name, columns in controls.items():
+        for _, column in columns.loc[:, columns.nunique(dropna=False) > 1].items():
+            terms = found.setdefault(name, [])
+            if pd.api.types.is_numeric_dtype(column) and column.dtype != bool:
+                amount = normal_scores(column.to_numpy(float, na_value=np.nan))
+                terms += [np.isnan(amount) * 1.0] if np.isnan(amount).any() else []
+                terms += [slope := np.nan_to_num(amount), *_bends(slope)]
+                slopes.setdefault(name, slope)
+            else:
+                classes += (marks := _indicators(name, column))
+                terms += marks
+    products = [slope * mark for slope in slopes.values() for mark in classes]
+    if not found:
+        raise JaxgeomError("All replies have the same length and log-probability; give others.")
+    blocks = {name: np.column_stack(terms) for name, terms in found.items()}
+    return blocks, np.column_stack([*blocks.values(), *products])
+
+
+def _bends(amount: np.ndarray) -> list[np.ndarray]:
+    """With the amount itself, these span the lines that bend at its quartiles."""
+    return [np.maximum(amount - knot, 0) for knot in special.ndtri([0.25, 0.5, 0.75])]
+
+
+def _indicators(name: str, column: pd.Series) -> list[np.ndarray]:
+    classes, codes = np.unique([*map(str, column)], return_inverse=True)
+    if len(classes) > MOST_CLASSES:
+        raise JaxgeomError(
+            f"{name} has {len(classes):,} different values, and at most {MOST_CLASSES} can be held "
+            f"fixed; group them, or leave it out of {option('hold')}."
+        )
+    return [(codes == code) * 1.0 for code in range(1, len(classes))]

@@ -1,0 +1,161 @@
+"""The screening stage: scores chosen on one half of the prompts, and tested on the other."""
+
+from typing import TYPE_CHECKING
+
+from jaxgeom.analysis.screening.result import KINDS, Choice, Screening
+from jaxgeom.report.blocks import PALETTE, Blocks, Plot, Table, Text, footnote, new_figure
+from jaxgeom.report.dots import CONTROL_COLOUR
+from jaxgeom.report.findings import Finding, Strength
+from jaxgeom.report.section import Section
+from jaxgeom.report.wording import ends, interval, number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_DIRECTIONS = ("higher when right", "lower when right")
+_COLOURS = dict(zip(KINDS, PALETTE, strict=False))
+_SUBJECTS = {"geometry": "measures of geometry", "energy": "measures of energy", "probe": "probes"}
+
+
+def about(result: Screening) -> str:
+    return (
+        "This asks whether a number computed from a reply's hidden states tells a right reply from "
+        "a wrong one to the same prompt. An AUROC is the share of such pairs in which the right "
+        f"one scores higher, so 0.5 is chance. The controls are {_listed(result)}."
+    )
+
+
+def findings(result: Screening) -> list[Finding]:
+    found = [_finding(kind, each) for kind, each in result.choices.items()]
+    sentence = (
+        f"Without any hidden state, {_listed(result)} pick the right one of two replies "
+        f"{result.baseline.estimate:.0%} of the time, on {result.prompts[1]:,} held-out prompts."
+    )
+    return [*found, Finding(sentence, Strength.UNTESTED, "controls")]
+
+
+def _finding(kind: str, choice: Choice) -> Finding:
+    verdict, lead = choice.beyond, f"The best of {choice.tried:,} {_SUBJECTS[kind]}"
+    if verdict.effect is None:
+        said = f"could not be tested, as {verdict.reason}"
+    elif verdict.found:
+        said = f"is {verdict.brief(words=_DIRECTIONS)} beyond the controls"
+    else:
+        said = "was not found to tell right from wrong beyond the controls"
+    if verdict.effect:
+        said += f": its held-out AUROC is {verdict.effect.estimate:.2f}, where chance is 0.50"
+    return Finding(f"{lead}, {choice.candidate}, {said}.", Strength.of(verdict), "chosen")
+
+
+def _listed(result: Screening) -> str:
+    *others, last = result.controls
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def tables(result: Screening) -> Blocks:
+    first, second = result.prompts
+    chosen = Table(
+        f"Chosen on {first:,} prompts and tested on {second:,} others. Intervals are 95%, and "
+        "those with a verdict allow for the number of rows.",
+        ("Score", "AUROC alone", "Controls held fixed", "Verdict"),
+        [
+            [
+                *(str(each.candidate), number(each.alone.estimate, ".3f")),
+                *(interval(each.beyond.effect), each.beyond.brief(".3f", _DIRECTIONS)),
+            ]
+            for each in result.choices.values()
+        ],
+        "chosen",
+    )
+    gains = Table(
+        "What each score adds to the controls, in a model that was fitted on the first half",
+        ("Score", "Controls", "With the score", "Gain", "Verdict"),
+        [
+            [
+                *(KINDS[kind], number(result.baseline.estimate, ".3f")),
+                *(number(each.combined.estimate, ".3f"), interval(each.gain.effect, "+.3f")),
+                each.gain.brief(".3f"),
+            ]
+            for kind, each in result.choices.items()
+        ],
+        "gains",
+    )
+    named = {**result.controls, "all together": result.baseline}
+    rows = [[name[:1].upper() + name[1:], interval(each)] for name, each in named.items()]
+    controls = Table("The controls, on the second half", ("Control", "AUROC"), rows, "controls")
+    method = Text(
+        f"Of {result.graded:,} graded chains, {result.chains:,} answer a prompt that has both a "
+        "right and a wrong reply, and only those count. To hold the controls fixed, what they "
+        "predict of a score is taken off it, and each pair counts by the chance that they would "
+        "order it wrongly. A measure that fewer than half of the pairs differ in is not tried.",
+        detail=True,
+    )
+    return [chosen, gains, controls, method]
+
+
+def plots(result: Screening) -> list[Plot]:
+    if not result.choices:
+        return []
+    return [_halves(result), *([_layers(result)] if result.table["layer"].notna().any() else [])]
+
+
+def _halves(result: Screening) -> Plot:
+    figure = new_figure(4.5, 4.2)
+    axes = figure.subplots()
+    for kind, choice in result.choices.items():
+        rows, colour = result.table[result.table["kind"] == kind], _COLOURS[kind]
+        axes.plot(rows["first_half"], rows["second_half"], ".", color=colour, alpha=0.45, ms=5)
+        estimate, low, high = ends(choice.beyond.effect)
+        look = {"color": colour, "markevery": [1], "mec": "black", "label": KINDS[kind]}
+        axes.plot([choice.when_chosen] * 3, [low, estimate, high], "o-", **look)
+    axes.axvline(0.5, color=CONTROL_COLOUR, linestyle="--", linewidth=0.8)
+    _finish(axes, "AUROC on the first half")
+    footnote(figure, "Large dots were chosen, and have 95% intervals.")
+    caption = (
+        "Every candidate on both halves of the prompts, with the controls held fixed. Real "
+        "relations repeat, and so lie along the rising diagonal; chance makes a round cloud."
+    )
+    return Plot("halves", caption, figure)
+
+
+def _layers(result: Screening) -> Plot:
+    figure = new_figure(4.5, 3.4)
+    axes, layers = figure.subplots(), result.table["layer"]
+    names = [*sorted(layers.dropna().unique()), "final"]
+    lead = result.table["first_half"] - 0.5
+    sign = (2 * (lead >= 0) - 1).where(result.table["kind"] != "probe", 1)
+    table = result.table.assign(
+        place=layers.rank(method="dense", na_option="bottom").astype(int) - 1,
+        merit=sign * lead,
+        tested=0.5 + sign * (result.table["second_half"] - 0.5),
+    )
+    for kind in result.choices:
+        rows = table[table["kind"] == kind]
+        best = rows.loc[rows.groupby("place")["merit"].idxmax()]
+        axes.plot(
+            best["place"], best["tested"], "o-", ms=4, color=_COLOURS[kind], label=KINDS[kind]
+        )
+    shown = range(len(names) - 1, -1, -(len(names) // 9 + 1))
+    axes.set_xticks(shown, [str(names[place]) for place in shown])
+    _finish(axes, "Layer")
+    caption = (
+        "Each layer's best candidate on the first half, scored on the second in the direction that "
+        "it had on the first, with the controls held fixed. These points have no verdicts."
+    )
+    return Plot("layers", caption, figure)
+
+
+def _finish(axes: "Axes", xlabel: str) -> None:
+    axes.axhline(0.5, color=CONTROL_COLOUR, linestyle="--", linewidth=0.8)
+    axes.set(xlabel=xlabel, ylabel="AUROC on the second half")
+    axes.figure.legend(loc="outside upper center", ncols=3)
+
+
+SECTION = Section(
+    Screening,
+    "Right against wrong, for the same prompt",
+    tables,
+    plots,
+    findings=findings,
+    about=about,
+)
