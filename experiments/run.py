@@ -16,7 +16,10 @@ from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.comparison.plan import StudyPlan
 
 # Options that a resumed run may change.
-_INCIDENTAL = ("mesh", "batch_size", "device_memory", "coordinator", "hosts", "host_index")
+_INCIDENTAL = (
+    *("mesh", "batch_size", "device_memory", "drift_chains"),
+    *("coordinator", "hosts", "host_index"),
+)
 # A study takes every value of these; another preset, as with any option, the last.
 _REPEATABLE = ("model", "data", "task")
 _TASKS = " ".join(entries(Collection).get("task", "").split())

@@ -52,7 +52,7 @@ def geometry_experiment(collection: Collection, out: Path) -> None:
             report = jaxgeom.write_report(out)  # Training can take long; this is worth reading.
             print(f"Training the operators. The geometry is already in {report}", flush=True)
             jaxgeom.train_operators(out)
-        show(out, "operators", "layers", "geometry", "correctness")
+        show(out, "drift", "operators", "layers", "geometry", "correctness")
 
 
 def obqa_experiment(collection: Collection, out: Path) -> None:
@@ -95,7 +95,7 @@ def topology_experiment(collection: Collection, out: Path) -> None:
     with DiagramRecorder(out, TopologyOptions()) as recorder:
         run = collect_run(collection, out, recorder)
     measure_topology(run, model=collection.model, device_memory=collection.device_memory)
-    show(out, "topology", "correctness")
+    show(out, "drift", "topology", "correctness")
 
 
 def guided_experiment(collection: Collection, out: Path) -> None:

@@ -4,6 +4,7 @@ from . import models as models
 from .analysis.comparison.result import Study as Study
 from .analysis.correctness import Correctness as Correctness
 from .analysis.crossing.result import Crossing as Crossing
+from .analysis.drift.result import Drift as Drift
 from .analysis.energy.embedding import EmbeddedChains as EmbeddedChains
 from .analysis.energy.measure import measure_energy as measure_energy
 from .analysis.geometry.measure import measure_geometry as measure_geometry
@@ -23,6 +24,7 @@ from .errors import JaxgeomError as JaxgeomError
 from .pipeline.collection.collect import collect as collect
 from .pipeline.comparison.compare import compare as compare
 from .pipeline.correctness.measure import measure_correctness as measure_correctness
+from .pipeline.drift.measure import measure_drift as measure_drift
 from .pipeline.energy.classifier import train_classifier as train_classifier
 from .pipeline.energy.measure import energy as energy
 from .pipeline.energy.rank import rank as rank

@@ -77,6 +77,13 @@ def screening() -> "Section":
     return SECTION
 
 
+@Stage("the drift", "drift", ("chains",))
+def drift() -> "Section":
+    from jaxgeom.report.drift import SECTION
+
+    return SECTION
+
+
 @Stage("the geometry", "analyze", ("chains",), (".json", ".parquet", ".npz"), measures=True)
 def geometry() -> "Section":
     from jaxgeom.report.geometry.section import SECTION

@@ -11,6 +11,7 @@ from jaxgeom.cli import (
     analyze,
     collect,
     compare,
+    drift,
     energy,
     operators,
     replay,
@@ -56,6 +57,7 @@ def _start(version: bool = typer.Option(False, "--version", help="Print the vers
 
 app.command()(collect.collect)
 app.command()(replay.replay)
+app.command()(drift.drift)
 app.command()(analyze.analyze)
 app.command()(compare.compare)
 app.command()(screen.screen)

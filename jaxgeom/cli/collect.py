@@ -25,4 +25,4 @@ def collect(
     from jaxgeom.pipeline.collection.collect import collect_run
 
     collect_run(settings, out)
-    print_results(out)
+    print_results(out, "drift")

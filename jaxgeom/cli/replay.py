@@ -30,4 +30,4 @@ def replay(
     from jaxgeom.pipeline.replay.replay import replay_run
 
     replay_run(settings, out, Replay(data, skip_long))
-    print_results(out)
+    print_results(out, "drift")

@@ -12,13 +12,16 @@ from rich.filesize import decimal
 from jaxgeom.engine import hosts
 from jaxgeom.engine.engine import Engine
 from jaxgeom.engine.memory import bytes_per_device, free_beside_weights
+from jaxgeom.engine.replay import require_wave_room, wave_room
 from jaxgeom.engine.requests import Request
+from jaxgeom.engine.tuning import Tuning
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom_models.checkpoint import Checkpoint
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.decoder_config import DecoderConfig
 from jaxgeom_models.sharding import make_mesh
 
+_ENOUGH_CHUNKS = 8  # in a wave; with room for fewer beside all the weights, streaming does better
 _MOST_FOR_WEIGHTS = 0.9  # of a device, in advice; the rest is for the cache and the temporaries
 
 
@@ -101,6 +104,23 @@ def best_placement(
     best = max(candidates, key=chains_at_once)
     best = best if chains_at_once(best) else max(candidates, key=free)
     return candidates[hosts.from_each([candidates.index(best)])[0, 0]]
+
+
+def replay_placement(
+    candidates: Sequence[Decoder],
+    requests: Sequence[Request],
+    tuning: Tuning,
+    cap_gb: float | None = None,
+) -> tuple[Decoder, bool]:
+    """The mesh, and whether to stream. With room enough, resident and less split is better."""
+    choices = [(decoder, streams) for streams in (False, True) for decoder in candidates]
+    lengths = [request.positions for request in requests]
+    longest = max(lengths)
+    enough = 2 * max(min(sum(lengths), _ENOUGH_CHUNKS * tuning.chunks[-1]), longest)
+    with hosts.all_or_none():
+        rooms = [min(wave_room(d, tuning, longest, cap_gb, s), enough) for d, s in choices]
+        require_wave_room(candidates[0], longest, max(rooms))
+    return choices[hosts.from_each([rooms.index(max(rooms))])[0, 0]]
 
 
 def load_best_placed(

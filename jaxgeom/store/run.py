@@ -43,6 +43,7 @@ class About(NamedTuple):
     replayed: str | None = None
     written_by: str | None = None
     too_long: int | None = None
+    quantize: str | None = None
 
 
 class Run:

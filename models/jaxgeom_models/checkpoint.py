@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from rich.filesize import decimal
 
 from jaxgeom_models import digests
 from jaxgeom_models.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter
 from jaxgeom_models.decoder_config import FAMILIES, DecoderConfig, decoder_settings
 from jaxgeom_models.errors import ModelError
-from jaxgeom_models.hub import download_model
+from jaxgeom_models.hub import download_folder, download_model, free_disk
 from jaxgeom_models.safetensors_files import list_tensors
 from jaxgeom_models.tensors import EMBEDDING, Tensors
 from jaxgeom_models.tokenizer import TOKENIZER, VOCABULARIES, end_of_turn, load_tokenizer
@@ -152,6 +153,21 @@ class Checkpoint:
             files.append(self.folder / ADAPTER_WEIGHTS)
         return all(file.exists() for file in files)
 
+    def download_bytes(self) -> int:
+        """What `tensors` has yet to download, by the index or else by the config; 0 if unknown."""
+        model = self.base or self
+        if not model.commit or model.has_weights():
+            return 0
+        size, config = 0, model._stated_config
+        if (entry := model._entry()).endswith(".index.json"):
+            size = (model._read_json(entry).get("metadata") or {}).get("total_size")
+        if not size and config.get("model_type") in FAMILIES:
+            each = 4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2
+            size = each * DecoderConfig.from_dict(config).parameters
+        begun = model.folder.parent.parent.glob("blobs/*.incomplete")
+        here = sum(file.stat().st_size for file in (*model._files(), *begun) if file.exists())
+        return max((size or 0) - here, 0)
+
     def tensors(self) -> Tensors:
         """The weights, with any adapter merged as they are read. They are downloaded if need be."""
         if self._adapter:
@@ -221,6 +237,12 @@ class Checkpoint:
         return [self.folder / name for name in sorted(names)]
 
     def _fetch_weights(self) -> None:
+        if (size := self.download_bytes()) and size > (free := free_disk(self.folder)):
+            raise ModelError(
+                f"The download of {self.name} needs {decimal(size)}, and the disk of "
+                f"{download_folder()} has {decimal(free)} free; free some space, or set HF_HOME to "
+                "a folder on a larger disk."
+            )
         if self.commit and not self.has_weights() and self._entry() == _INDEX:
             download_model(self.name, self.commit, [_WEIGHTS])  # The index may be stale.
         if self.commit and not self.has_weights():

@@ -101,6 +101,12 @@ class DecoderConfig:
     qkv_bias: bool = False
     qk_norm: bool = False
 
+    @property
+    def parameters(self) -> int:
+        """How many numbers its matrices hold."""
+        layer = 2 * (self.heads + self.kv_heads) * self.head_dim + 3 * self.mlp_width
+        return self.width * (self.layers * layer + self.vocab * (2 - self.tied_head))
+
     def layer_numbers(self, layers: Any) -> tuple[int, ...]:
         """`layers` is "all", a number, numbers, numbers with commas between them, or None."""
         every = {str(layer): layer for layer in range(self.layers + 1)}

@@ -1,6 +1,7 @@
 """Talking to the Hugging Face hub without waiting for ever or repeating a token."""
 
 import re
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,33 @@ def hub_is_silent(repository: str, kind: str) -> bool:
 def without_tokens(text: str) -> str:
     """For messages that quote a server, a library or the command line."""
     return _TOKEN.sub("hf_…", text)
+
+
+def download_folder() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE)
+
+
+def cached_folder(repository: str) -> Path | None:
+    """Where an earlier download put a model. The hub is not asked."""
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(repository, "config.json")
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def free_disk(folder: Path) -> int:
+    return shutil.disk_usage(_nearest(folder)).free
+
+
+def same_disk(first: Path, second: Path) -> bool:
+    return _nearest(first).stat().st_dev == _nearest(second).stat().st_dev
+
+
+def _nearest(folder: Path) -> Path:
+    """The folder, or its first parent that exists."""
+    return next(each for each in (folder, *folder.resolve().parents) if each.exists())
 
 
 def download_model(
@@ -65,19 +93,19 @@ def download_model(
             f"{repository} is neither a folder nor a model you can read on the hub; check the "
             "name, and run `hf auth login` if it is private."
         ) from error
-    except errors.LocalEntryNotFoundError as error:
-        answer = getattr(error.__cause__, "response", None)
-        if answer is not None and answer.status_code in (401, 403):
-            raise ModelError(
-                f"The hub refused access to {repository} ({answer.status_code}); let your token "
-                "read gated repositories at https://huggingface.co/settings/tokens, or run "
-                "`hf auth login` with another."
-            ) from error
-        raise ModelError(
-            f"{repository} is neither a folder nor wholly cached, and the Hugging Face hub cannot "
-            f"be reached; check the connection and HF_HUB_OFFLINE, {instead}"
-        ) from error
     except Exception as error:  # The hub's client passes on those of HTTP, proxies and the disk.
+        for each in (error, error.__cause__):  # It reports some refusals as a lost connection.
+            if (status := getattr(getattr(each, "response", None), "status_code", 0)) in (401, 403):
+                raise ModelError(
+                    f"The hub refused access to {repository} ({status}); let your token read "
+                    "gated repositories at https://huggingface.co/settings/tokens, or run "
+                    "`hf auth login` with another."
+                ) from error
+        if isinstance(error, errors.LocalEntryNotFoundError):
+            raise ModelError(
+                f"{repository} is neither a folder nor wholly cached, and the Hugging Face hub "
+                f"cannot be reached; check the connection and HF_HUB_OFFLINE, {instead}"
+            ) from error
         cause = getattr(error, "strerror", None) or type(error).__name__
         raise ModelError(
             f"{repository} could not be downloaded ({cause}); check the connection, your access "

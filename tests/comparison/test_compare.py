@@ -306,6 +306,16 @@ def test_a_change_of_coherence_from_loops_is_flagged_and_explained(make_run, tmp
     assert (without.differs, without.n, without.marks) == (False, N // 2, "")
 
 
+def test_unlike_precisions_are_flagged(make_run, tmp_path):
+    walks = np.random.default_rng(0).normal(size=(N, 65, WIDTH)).cumsum(1)
+    exact = make_run(tmp_path / "exact", walks)
+    rounded = make_run(tmp_path / "int8", walks.round(1), {"quantize": "int8"})
+    (pair,) = jaxgeom.compare([exact, rounded]).pairs
+    (flag,) = pair.flags
+    assert flag.mark == "Q" and "int8 with float32" in flag.sentence
+    assert {pair.differences[name].marks for name in ("coherence", "d_mle", "silhouette")} == {"Q"}
+
+
 def test_the_interval_of_a_median_is_that_of_resampling_one_by_one():
     pairs = np.random.default_rng(0).integers(20, size=(2, 30)).astype(float)
     groups = np.arange(30) // 4

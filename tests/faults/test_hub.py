@@ -3,6 +3,7 @@
 import hashlib
 import http.server
 import json
+import shutil
 import socket
 import sys
 import threading
@@ -12,6 +13,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
+import jaxgeom
 from jaxgeom import JaxgeomError
 from jaxgeom.cli.app import main
 from jaxgeom.models import Checkpoint, ModelError
@@ -39,7 +41,8 @@ def hub(tiny_model, tmp_path, monkeypatch):
                 ]
                 body = json.dumps(listing).encode()
             body = body or json.dumps({"id": "someone/model", "sha": COMMIT}).encode()
-            self.send_response(200 if state.mood == "up" else 403)
+            allowed = state.mood == "up" or (state.mood == "gated" and "/api/" in self.path)
+            self.send_response(200 if allowed else 403)
             self.send_header("X-Error-Message", f"Not for {credentials}")
             self.send_header("X-Repo-Commit", COMMIT)
             self.send_header("ETag", hashlib.sha1(body).hexdigest())
@@ -110,6 +113,34 @@ def test_without_the_hub_a_cached_model_opens_and_anything_else_is_refused(hub, 
             Checkpoint.open(name).tensors()
     with pytest.raises(JaxgeomError, match=r"cannot be reached.*data="):
         load_examples("gsm8k")
+
+
+@pytest.mark.parametrize("mood", ["gated", "refusing"])
+def test_a_token_that_may_not_read_gated_repositories_is_named_as_the_cause(hub, mood):
+    begun = Checkpoint.open("someone/half")
+    hub.become(mood)
+    for attempt in (begun.tensors, lambda: Checkpoint.open("someone/model")):
+        with pytest.raises(ModelError, match=r"refused access .*403.*gated repositories"):
+            attempt()
+
+
+def test_a_download_that_the_disk_cannot_hold_is_not_begun(hub, tiny_model, tmp_path, monkeypatch):
+    checkpoint = Checkpoint.open("someone/model")
+    size = (tiny_model / "model.safetensors").stat().st_size
+    assert checkpoint.download_bytes() == pytest.approx(size / 2, rel=0.02)  # no dtype is stated
+
+    def with_free(free):
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+
+    with_free(size // 4)
+    with pytest.raises(ModelError, match=r"download of someone/model needs.*HF_HOME"):
+        checkpoint.tensors()
+    with_free(checkpoint.download_bytes() + 1000)  # enough for either, and not for both
+    with pytest.raises(JaxgeomError, match="The run and its model's download may need"):
+        jaxgeom.collect("someone/model", tmp_path / "run", data=["One"], max_new_tokens=20)
+    assert not checkpoint.has_weights()
+    with_free(size)
+    assert "lm_head.weight" in checkpoint.tensors() and not checkpoint.download_bytes()
 
 
 @pytest.mark.parametrize(

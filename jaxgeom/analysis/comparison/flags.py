@@ -29,6 +29,11 @@ def flags(matching: Matching) -> Iterator[Flag]:
         yield from _endings(matching)
     if len({first.decoding, second.decoding} - {None}) > 1:
         yield Flag("D", f"Decoding is {first.decoding} in one and {second.decoding} in the other.")
+    if len({first.precision, second.precision} - {None}) > 1:
+        precisions = (
+            f"The precision is {first.precision} in one and {second.precision} in the other"
+        )
+        yield Flag("Q", f"{precisions}, which moves the states.")
     if (a := first.geometry.width) != (b := second.geometry.width):
         widths = f"The states are {a:,} and {b:,} wide"
         yield Flag("W", f"{widths}, and a wider one has room for more dimensions.")

@@ -33,6 +33,7 @@ FLAGS = {
     "L": "the chains differ in length",
     "D": "the decoding differs",
     "W": "the widths differ",
+    "Q": "the precisions differ",
 }
 LEARNABILITY_MEASURES = ("compactness", "alignment", "silhouette", "d_mle", "gl_ratio", "coherence")
 _OUTDATED = (
@@ -83,6 +84,7 @@ class Condition:
     planned: int | None = None
     max_new_tokens: int | None = None
     decoding: str | None = None
+    precision: str | None = None
     forced_share: float | None = None
     """Of the graded chains: those that gave no answer until the delimiter was appended."""
     unanswered_share: float | None = None

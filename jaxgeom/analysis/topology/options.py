@@ -18,6 +18,7 @@ NOT_GUIDED = (
     "pool_layers",
     "pool_by",
     "edits",
+    "drift_chains",
     "coordinator",
     "hosts",
     "host_index",

@@ -1,7 +1,6 @@
 """Whether a collection fits its devices and disk, with no weights, data set or accelerator."""
 
 import math
-import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 from jaxgeom.engine import Engine, Request
 from jaxgeom.engine.engine import check_request
 from jaxgeom.engine.memory import bytes_per_device, free_beside_weights, page_bytes
-from jaxgeom.engine.placement import best_placement, candidate_decoders
+from jaxgeom.engine.placement import best_placement, candidate_decoders, ways_to_fit
 from jaxgeom.engine.programs import programs
 from jaxgeom.engine.tuning import ACCELERATOR
 from jaxgeom.errors import JaxgeomError, option
@@ -28,6 +27,7 @@ from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.checkpoint import Checkpoint
 from jaxgeom_models.decoder import Decoder, default_dtype
 from jaxgeom_models.decoder_config import KNOWN_MODELS, DecoderConfig
+from jaxgeom_models.hub import cached_folder, download_folder, free_disk, same_disk
 
 USUAL_CARDS, USUAL_GB = 8, 80.0
 _CHARACTERS_PER_TOKEN, _TEMPLATE_TOKENS = 4, 40
@@ -59,12 +59,16 @@ def dry_run(settings: Collection, out: Path) -> DryRun:
     here = jax.devices()[:1] if on_cpu else jax.devices()
     simulated = device_gb is not None or (shape is not None and count > len(here))
     if not simulated:
-        candidates = candidate_decoders(config, settings.dtype or default_dtype(), shape, here)
+        candidates = candidate_decoders(
+            config, settings.dtype or default_dtype(), shape, here, settings.quantize
+        )
         simulated = on_cpu and max(map(free_beside_weights, candidates)) <= 0
     card = (device_gb or USUAL_GB) * 1e9
     if simulated:
         devices = jax.devices("cpu")
-        candidates = candidate_decoders(config, settings.dtype or "bfloat16", shape, devices)
+        candidates = candidate_decoders(
+            config, settings.dtype or "bfloat16", shape, devices, settings.quantize
+        )
 
     def free(decoder: Decoder) -> int:
         if simulated:
@@ -75,7 +79,7 @@ def dry_run(settings: Collection, out: Path) -> DryRun:
     decoder = best_placement(candidates, requests, free, new_engine)
     target = f"{card / 1e9:g} GB cards (simulated)" if simulated else here[0].device_kind
     rows = [
-        ("Model", f"{name} ({config.layers} layers, {decoder.dtype})"),
+        ("Model", f"{name} ({config.layers} layers, {decoder.precision})"),
         ("Devices", f"{decoder.mesh.size} × {target}"),
         ("Mesh (data × model)", "{data}x{model}".format(**decoder.mesh.shape)),
         ("Chains", f"{len(requests):,}, with prompts of {lengths_from}"),
@@ -83,16 +87,42 @@ def dry_run(settings: Collection, out: Path) -> DryRun:
         ("Weights per device", _gb(bytes_per_device(decoder))),
     ]
     problem = _size_steps(new_engine(decoder), requests, free(decoder), simulated, rows)
-    disk = shutil.disk_usage(next(p for p in (out, *out.resolve().parents) if p.exists())).free
+    if decoder.quantize and settings.drift_chains and not problem:
+        exact = Decoder.abstract(config, decoder.mesh, decoder.dtype)
+        how = "held whole" if free(exact) > 0 else "read a layer at a time"
+        count = min(settings.drift_chains, len(requests) // settings.samples)
+        rows.append(("Check of the drift", f"{count:,} chains, with the exact weights {how}"))
     needed = stored_bytes(new_engine(decoder), requests)
-    rows.append(("Disk for the run, at most", f"{_gb(needed)} ({_gb(disk)} free here)"))
-    verdict = "It fits."
-    if needed > disk and not problem:
+    verdict, remedy = "It fits.", _size_disks(out, needed, _download_bytes(name), rows)
+    if remedy and not problem:
         verdict = "It fits the devices, and needs a larger disk than the one here."
-        if not simulated:
-            problem = f"The disk is too small; change {option('out')} or {option('limit')}."
+        problem = None if simulated else remedy
     verdict = f"It does not fit. {problem}" if problem else verdict
     return DryRun([Table("Memory and disk", ("", ""), rows), Text(verdict)], not problem, needed)
+
+
+def _download_bytes(name: str) -> int:
+    """For the presets' models, which are in bfloat16, the hub is not asked."""
+    if name not in KNOWN_MODELS:
+        return Checkpoint.open(name).download_bytes()
+    if folder := cached_folder(name):
+        return Checkpoint(name, folder, folder.name).download_bytes()
+    return 2 * KNOWN_MODELS[name].parameters
+
+
+def _size_disks(out: Path, run: int, download: int, rows: list[tuple[str, str]]) -> str | None:
+    """Add the run's and the download's sizes to `rows`; say which disk is too small."""
+    for_run, for_download = free_disk(out), free_disk(cache := download_folder())
+    shared = same_disk(out, cache)
+    rows.append(("Disk for the run, at most", f"{_gb(run)} ({_gb(for_run)} free here)"))
+    if download:
+        where = "on the same disk" if shared else f"{_gb(for_download)} free in {cache}"
+        rows.append(("Disk for the download", f"{_gb(download)} ({where})"))
+    if download > for_download:
+        return "The disk is too small for the download; set HF_HOME to a folder on a larger one."
+    if run + download * shared > for_run:
+        return f"The disk is too small; change {option('out')} or {option('limit')}."
+    return None
 
 
 def _size_steps(
@@ -100,7 +130,8 @@ def _size_steps(
 ) -> str | None:
     """Add the cache, the temporaries and the batch size to `rows`; say what does not fit."""
     if free <= 0:
-        return "The weights alone are too large; use more or larger devices."
+        room = free + bytes_per_device(engine.decoder)
+        return f"The weights alone are too large; {ways_to_fit(engine.decoder, room)}."
     try:
         plan = engine.plan(requests, free)
     except JaxgeomError as error:
@@ -110,7 +141,7 @@ def _size_steps(
     if simulated:
         # A CPU makes float32 copies of bfloat16 weights and cache, which a card does not. In
         # float32 it makes none, and the activations are if anything too large.
-        decoder = Decoder.abstract(decoder.config, decoder.mesh, "float32")
+        decoder = Decoder.abstract(decoder.config, decoder.mesh, "float32", decoder.quantize)
     tuning = engine.tuning
     if isinstance(tuning.attention, Fused):  # A run uses it only after a trial on the card.
         tuning = replace(tuning, attention=Backend())
@@ -144,14 +175,15 @@ def _requests(settings: Collection) -> tuple[list[Request], str]:
         data = load_examples(task, settings.data, limit=settings.limit, steps=settings.steps)
         lengths = []
         for example in data.examples:
-            length = len(example.message) // _CHARACTERS_PER_TOKEN + _TEMPLATE_TOKENS
+            texts = (example.message, settings.system or "", *(text for _, text in example.turns))
+            length = sum(map(len, texts)) // _CHARACTERS_PER_TOKEN + _TEMPLATE_TOKENS
             lengths.append(min(length, budget) if example.document else length)
         source = f"about {np.mean(lengths):,.0f} tokens (from the rows' characters)"
     reserve = forcing_reserve(task, str.encode)  # No token is shorter than a byte.
-    return [
-        Request(np.zeros(length, np.int8), settings.max_new_tokens, reserve=reserve)
-        for length in lengths
-    ] * settings.samples, source
+    # Neighbours differ from their first token on, so only a prompt's own samples share its pages.
+    prompts = (np.full(length, example % 127, np.int8) for example, length in enumerate(lengths))
+    requests = [Request(prompt, settings.max_new_tokens, reserve=reserve) for prompt in prompts]
+    return [request for request in requests for _ in range(settings.samples)], source
 
 
 def _gb(size: float) -> str:

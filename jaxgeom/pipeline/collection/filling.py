@@ -5,7 +5,7 @@ On several hosts all compute, and the first alone holds the folder and has a wri
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
@@ -16,16 +16,18 @@ from typing import Any
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import Completion, Engine, Request, hosts
 from jaxgeom.engine.placement import load_placed
-from jaxgeom.errors import notices
+from jaxgeom.errors import JaxgeomError, notices
 from jaxgeom.pipeline.collection.job import Job
 from jaxgeom.pipeline.collection.progress import CollectionProgress
 from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.drift.measure import replay_sample
 from jaxgeom.store.files import require_space
 from jaxgeom.store.manifest import begun_with
 from jaxgeom.store.records import plain
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.writer import RunWriter, sole_writer
 from jaxgeom_models.decoder import Decoder
+from jaxgeom_models.hub import download_folder, same_disk
 
 _LIBRARIES = ("jaxgeom", "jax", "jaxlib", "flax", "transformers", "tokenizers", "numpy")
 
@@ -39,26 +41,54 @@ def fill_run(
     """`prepare` is told what the run was begun with. `compute` is called if chains are missing."""
     use_compilation_cache()
     joined = hosts.joined(settings.coordinator, settings.hosts, settings.host_index)
-    with joined, ExitStack() as held:
-        hosts.require_shared(out)
-        with hosts.all_or_none():
-            job = prepare(begun_with(out) if shard_paths(out) else {})
-            writer, missing = None, job.requests
-            if hosts.is_first():
-                held.enter_context(sole_writer(out))
-                writer = RunWriter(out, job.identity)
-                missing = [request for request in missing if request.stream not in writer.done]
-                engine = job.engine(job.candidates[0])
-                # Chains under a high limit are judged as they are written.
-                bounded = [request for request in missing if not request.open_ended]
-                require_space(out, stored_bytes(engine, bounded), "The run")
-        hosts.require_same([job.identity | {"model": None}, settings.mesh, settings.batch_size])
-        wanted = {request.stream for request in missing}
-        to_do = hosts.from_each([request.stream in wanted for request in job.requests])[0]
-        if requests := list(compress(job.requests, to_do)):
-            compute(job, requests, writer)
-            gc.collect()  # later stages need the memory of the weights and the cache
+    save_drift = None
+    with ExitStack() as held:
+        with joined:
+            hosts.require_shared(out)
+            with hosts.all_or_none():
+                job = prepare(begun_with(out) if shard_paths(out) else {})
+                writer, missing = None, job.requests
+                if hosts.is_first():
+                    held.enter_context(sole_writer(out))
+                    writer = RunWriter(out, job.identity)
+                    missing = [request for request in missing if request.stream not in writer.done]
+                    engine = job.engine(job.candidates[0])
+                    # Chains under a high limit are judged as they are written.
+                    bounded = [request for request in missing if not request.open_ended]
+                    needed = stored_bytes(engine, bounded)
+                    require_space(out, needed, "The run")
+                    if missing and same_disk(out, download_folder()):
+                        require_space(
+                            out,
+                            needed + job.checkpoint.download_bytes(),
+                            "The run and its model's download",
+                        )
+            hosts.require_same([job.identity | {"model": None}, settings.mesh, settings.batch_size])
+            wanted = {request.stream for request in missing}
+            to_do = hosts.from_each([request.stream in wanted for request in job.requests])[0]
+            if requests := list(compress(job.requests, to_do)):
+                compute(job, requests, writer)
+                gc.collect()  # later stages need the memory of the weights and the cache
+            if job.identity.get("quantize") and settings.drift_chains:
+                hosts.from_each([0])  # The first host has committed every chain.
+                with _warning_only(out):
+                    where = settings.model, settings.mesh, settings.device_memory
+                    save_drift = replay_sample(out, settings.drift_chains, held, *where)
+        if save_drift:  # No host waits for this.
+            with _warning_only(out):
+                save_drift()
     return Run.open(out)
+
+
+@contextmanager
+def _warning_only(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except JaxgeomError as error:
+        notices.warning(
+            "The chains are saved, but their drift from the exact weights is not measured. "
+            f"{error} Then run `jaxgeom drift {out}`."
+        )
 
 
 def stored_bytes(engine: Engine, requests: Sequence[Request]) -> int:

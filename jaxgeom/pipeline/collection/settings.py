@@ -59,6 +59,8 @@ class Collection:
         also a list of edits, such a list for each prompt, or a dict of such lists by id.
       quantize: Hold the layers' weights in 8 bits: int8 or fp8; int8+cache and fp8+cache keep the
         cache in fp8 too. It moves the states, and the report says how far.
+      drift_chains: Replay this many chains of a quantised run with the exact weights, to say how
+        far each measure moved; 0 for none.
       dtype: Of the weights and the cache: float32 (the default on a CPU) or bfloat16.
       mesh: The devices' layout, such as 1x8; by default, the one that holds most chains.
       batch_size: Decode at most this many chains at once; by default, as many as fit.
@@ -93,6 +95,7 @@ class Collection:
     pool_by: str | None = None
     edits: str | Path | Iterable[Any] | None = field(default=None, repr=False)
     quantize: str | None = None
+    drift_chains: int = 64
     dtype: str | None = None
     mesh: str | None = None
     batch_size: int | None = None
@@ -113,6 +116,7 @@ class Collection:
         require(0 <= heat < math.inf, "temperature", heat, "give 0 (greedy) or more")
         require(cap is None or 0 < cap < math.inf, "device_memory", cap, "give GB, such as 80")
         require(0 <= seed < 2**32, "seed", seed, f"give a number from 0 to {2**32 - 1}")
+        require(self.drift_chains >= 0, "drift_chains", self.drift_chains, "give 0 or more")
         require(0 < self.top_p <= 1, "top_p", self.top_p, "give a share above 0 and at most 1")
         if (self.top_p < 1 or self.top_k) and not self.temperature:
             raise JaxgeomError(

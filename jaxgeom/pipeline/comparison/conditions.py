@@ -31,6 +31,7 @@ from jaxgeom.store.provenance import Standing, saved_origin
 from jaxgeom.store.results import has_result
 from jaxgeom.store.run import Run
 from jaxgeom.store.view import DEFAULT, View, refuse_a_view
+from jaxgeom_models.precision import precision_name
 
 Source = str | Path | Run | Trajectories | Geometry
 
@@ -219,6 +220,7 @@ def _of_run(condition: Condition, run: Run, view: View) -> Condition:
         planned=None if run.is_slice else about.examples * about.samples,
         max_new_tokens=about.max_new_tokens,
         decoding=sampled if about.temperature else "greedy",
+        precision=precision_name(about.dtype, about.quantize),
         forced_share=fmean(record.answer_forced for record in graded) if graded else None,
         unanswered_share=fmean(record.answer is None for record in graded) if graded else None,
         operators=None if run.is_slice else _operators(run, view.folder(run.path)) or None,

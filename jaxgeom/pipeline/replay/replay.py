@@ -1,6 +1,5 @@
 """Reading given texts through a model, into an ordinary run."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from rich.filesize import decimal
 
 from jaxgeom.engine import Request, hosts
 from jaxgeom.engine.memory import bytes_per_device
-from jaxgeom.engine.replay import require_wave_room, wave_room
+from jaxgeom.engine.placement import replay_placement
 from jaxgeom.errors import JaxgeomError, notices, option
 from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.filling import begin, fill_run, store_chains
@@ -20,9 +19,6 @@ from jaxgeom.pipeline.replay.job import prepare_replay, source_run
 from jaxgeom.pipeline.replay.settings import NOT_REPLAYED, Replay
 from jaxgeom.store.run import Run
 from jaxgeom.store.writer import RunWriter
-from jaxgeom_models.decoder import Decoder
-
-_ENOUGH_CHUNKS = 8  # in a wave; with room for fewer beside all the weights, streaming does better
 
 
 @takes(Replay)
@@ -60,7 +56,8 @@ def replay_run(settings: Collection, out: Path, texts: Replay) -> Run:
 
 
 def _read(job: Job, requests: list[Request], writer: RunWriter | None) -> None:
-    placed, streams = _placement(job, requests)
+    tuning, cap = job.engine(job.candidates[0]).tuning, job.workload.settings.device_memory
+    placed, streams = replay_placement(job.candidates, requests, tuning, cap)
     with hosts.all_or_none():
         if streams and writer:
             notices.info(
@@ -69,16 +66,3 @@ def _read(job: Job, requests: list[Request], writer: RunWriter | None) -> None:
             )
         decoder = begin(job, requests, writer, placed, on_demand=streams, streamed=streams)
     store_chains(job, requests, writer, job.engine(decoder).replay, ReplayProgress)
-
-
-def _placement(job: Job, requests: Sequence[Request]) -> tuple[Decoder, bool]:
-    """The mesh, and whether to stream. With room enough, resident and less split is better."""
-    choices = [(decoder, streams) for streams in (False, True) for decoder in job.candidates]
-    lengths = [request.positions for request in requests]
-    longest, cap = max(lengths), job.workload.settings.device_memory
-    tuning = job.engine(job.candidates[0]).tuning
-    enough = 2 * max(min(sum(lengths), _ENOUGH_CHUNKS * tuning.chunks[-1]), longest)
-    with hosts.all_or_none():
-        rooms = [min(wave_room(d, tuning, longest, cap, streams), enough) for d, streams in choices]
-        require_wave_room(job.candidates[0], longest, max(rooms))
-    return choices[hosts.from_each([rooms.index(max(rooms))])[0, 0]]

@@ -1,0 +1,1 @@
+"""The same chains in two precisions, measure by measure."""

@@ -1,0 +1,1 @@
+"""`drift`: how far a run's quantisation moved its states and its measures."""

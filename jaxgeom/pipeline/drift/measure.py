@@ -1,0 +1,154 @@
+"""Replaying a sample of a run's chains with the exact weights, and saving what differs."""
+
+import gc
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+import numpy as np
+
+from jaxgeom.analysis.drift.result import Drift
+from jaxgeom.compilation import use_compilation_cache
+from jaxgeom.engine import Completion, Request, hosts
+from jaxgeom.engine.placement import load_placed, replay_placement
+from jaxgeom.errors import JaxgeomError, notices, require
+from jaxgeom.pipeline.collection.job import candidates_for
+from jaxgeom.pipeline.collection.progress import ReplayProgress
+from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.collection.setup import Setup
+from jaxgeom.store.files import writing_to
+from jaxgeom.store.origin import Input, Origin
+from jaxgeom.store.provenance import claim, saved_origin
+from jaxgeom.store.run import Run
+from jaxgeom.store.shard import narrow
+
+
+def measure_drift(
+    run: str | Path | Run,
+    *,
+    chains: int = Collection.drift_chains,
+    model: str | Path | None = None,
+    mesh: str | None = None,
+    device_memory: float | None = None,
+) -> Drift:
+    """Say how far a run's quantisation moved each measure, and save that for its report.
+
+    A quantised `collect` or `replay` does this by itself. On a run that is not quantised, it
+    gives what rounding alone moves. Exact weights that do not fit are read a layer at a time.
+
+    Args:
+      run: a run or its folder.
+      chains: how many to replay with the exact weights, each of another prompt.
+      model: the run's model, if it has moved.
+      mesh: the devices' layout, such as 1x8.
+      device_memory: the most GB to use of each device.
+
+    Returns:
+      The `Drift`.
+
+    Example:
+      print(jaxgeom.measure_drift("runs/int8", chains=128))
+    """
+    require(chains > 0, "chains", chains, "give a number above 0")
+    use_compilation_cache()
+    with ExitStack() as held:
+        replay_sample(Path(run), chains, held, model, mesh, device_memory)()
+    return Drift.read(run)
+
+
+def replay_sample(
+    folder: Path,
+    count: int,
+    held: ExitStack,
+    model: str | Path | None,
+    mesh: str | None,
+    device_memory: float | None,
+) -> Callable[[], None]:
+    """The part that every host takes in. The result does the rest, within `held`, on the first."""
+    with hosts.all_or_none():
+        run = Run(folder)
+        origin = Origin((Input.of(run),), {"chains": count})
+        sample = _sample(run, count)
+        if hosts.is_first():
+            held.enter_context(claim(folder, ["drift"], origin))
+    hosts.require_same(origin.inputs[0].content_crc32)
+    if hosts.from_each([saved_origin(folder, "drift", run) == origin])[0, 0]:
+        return lambda: None
+
+    with hosts.all_or_none():
+        setup = Setup.of(run, model, quantize=None, mesh=mesh, device_memory=device_memory)
+        candidates = candidates_for(setup.settings, setup.config, run.about.dtype, streamed=True)
+        requests = [_request(setup, index) for index in sample]
+    tuning = setup.engine(candidates[0]).tuning
+    placed, streams = replay_placement(candidates, requests, tuning, device_memory)
+    with hosts.all_or_none():
+        engine = setup.engine(load_placed(setup.checkpoint, placed, streams))
+    if not hosts.is_first():
+        for _ in engine.replay(requests):
+            pass
+        return lambda: None
+
+    how = ", which are read a layer at a time" * streams
+    notices.info(f"Replaying {len(sample):,} chains with the exact weights{how}")
+    with writing_to(folder), ReplayProgress(requests, 0) as progress:
+        file = held.enter_context(TemporaryFile(dir=folder))  # noqa: SIM115
+        exact = _Exact(run, origin, file, {})
+        for completion in engine.replay(requests, progress.on_step):
+            exact.add(sample[completion.index], completion)
+            progress.on_completion(completion)
+    del engine
+    gc.collect()  # the analysis needs the memory of the weights
+    return exact.save_drift
+
+
+@dataclass(frozen=True)
+class _Exact:
+    """The replayed states, in a file without a name: long chains would not fit in memory."""
+
+    run: Run
+    origin: Origin
+    file: IO[bytes]
+    chains: dict[int, tuple[int, float]]  # by index in the run: its offset and its logprob
+
+    def add(self, index: int, completion: Completion) -> None:
+        if completion.stop_reason != "non_finite":
+            self.chains[index] = self.file.tell(), float(completion.logprobs.mean())
+            np.save(self.file, narrow(completion.states))  # rounded as the run's own are
+
+    def save_drift(self) -> None:
+        from jaxgeom.analysis.drift.measure import drift_between
+        from jaxgeom.analysis.trajectories import Trajectories
+
+        if not (sample := list(self.chains)):
+            raise JaxgeomError("The exact weights give no finite states; check the checkpoint.")
+
+        def read(place: int) -> np.ndarray:
+            self.file.seek(self.chains[sample[place]][0])
+            return np.load(self.file)
+
+        whole, identity = Trajectories.from_run(self.run), self.run.manifest["identity"]
+        own, logprobs = whole.select(sample), [each for _, each in self.chains.values()]
+        exact = replace(own, read=read, columns={**own.columns, "mean_logprob": logprobs})
+        drift = drift_between(whole, sample, exact, identity.get("quantize"), identity["dtype"])
+        drift.save(self.run.path, self.origin)
+
+
+def _sample(run: Run, count: int) -> list[int]:
+    """One chain of each of some prompts, drawn at random."""
+    by_prompt: dict[str, int] = {}
+    for index in np.random.default_rng(0).permutation(len(run)).tolist():
+        record = run.records[index]
+        if record.stop_reason != "non_finite" and run.lengths[index] > 1:
+            by_prompt.setdefault(record.prompt_hash, index)
+    if not by_prompt:
+        raise JaxgeomError(f"{run.path} holds no finite chain to replay; collect some first.")
+    return sorted(list(by_prompt.values())[:count])
+
+
+def _request(setup: Setup, index: int) -> Request:
+    record, (prompt, reply) = setup.run.records[index], setup.run.tokens(index)
+    stream = record.example, record.sample
+    return Request(prompt, len(reply), stream, edits=setup.edits(record.example), reply=reply)
