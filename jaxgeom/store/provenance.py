@@ -98,7 +98,10 @@ class Standing:
     def __init__(self, folder: Path, run: Run) -> None:
         self.current: list[str] = []
         self.stale: dict[str, str] = {}
-        self._view = saved_view(folder) or View()
+        # In views/, the default view is there because an option asked for it.
+        self._flags = (saved_view(folder) or View()).flags or " --unit token" * (
+            run_of(folder) != folder
+        )
         self._folder, self._now, self._grown = folder, Input.of(run), False
         # Correctness comes after the stages that it is computed from.
         for name in sorted(_of_one_source(), key=lambda name: "measures" in STAGES[name].inputs):
@@ -127,7 +130,7 @@ class Standing:
         """The sentences that name those of these stages that are stale."""
         named = [
             f"{STAGES[name].subject} {self.stale[name]} "
-            f"(`jaxgeom {STAGES[name].command}{self._view.flags}`)"
+            f"(`jaxgeom {STAGES[name].command}{self._flags}`)"
             for name in stages
             if name in self.stale
         ]

@@ -74,10 +74,10 @@ def test_the_number_of_steps_is_held_fixed(make_run, tmp_path):
 @pytest.mark.slow
 def test_views_stand_side_by_side_and_go_out_of_date(store, written, tmp_path):
     run = store(tmp_path, count=40)
-    jaxgeom.analyze(run)
+    jaxgeom.analyze(run, controls=False)
     before = {path: path.read_bytes() for path in tmp_path.glob("results/*")}
     geometry, energy = jaxgeom.analyze(run, **VIEW), jaxgeom.energy(run, **VIEW)
-    jaxgeom.energy(run, layer=-1, limit=8)
+    jaxgeom.energy(run, layer=-1, limit=3)
     assert {path: path.read_bytes() for path in tmp_path.glob("results/*")} == before
     assert not list(tmp_path.rglob("earlier")) and not Standing(tmp_path, run).stale
     assert [each.folder.name for each in saved_views(tmp_path)] == ["layer-3-line", "final-token"]

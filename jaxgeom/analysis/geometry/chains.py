@@ -131,8 +131,14 @@ class _Batch(NamedTuple):
 
 
 def _measure(
-    batch: _Batch, keys: np.ndarray, prefixes: list[int], options: Options, every_row: bool
+    batch: _Batch,
+    keys: np.ndarray,
+    prefixes: list[int],
+    options: Options,
+    every_row: bool,
+    fixed: int,
 ) -> dict[str, np.ndarray]:
+    """The shuffles leave the first `fixed` states in their place."""
     width = next(iter(batch.chains.values())).shape[1]
     dtypes = {states.dtype for states in batch.chains.values()}
     dtype = dtypes.pop() if len(dtypes) == 1 else np.float32
@@ -144,7 +150,7 @@ def _measure(
         padded[slot, :length] = states
         if options.controls:
             rng = np.random.default_rng([options.seed, keys[index, 1]])
-            orders[slot, :, :length] = rng.permuted(orders[slot, :, :length], axis=1)
+            orders[slot, :, fixed:length] = rng.permuted(orders[slot, :, fixed:length], axis=1)
     corner = max([SMALLEST_CORNER, *prefixes])
     values, products = _measure_batch(
         padded, lengths, orders if options.controls else None, options.variance, corner, every_row
@@ -216,6 +222,8 @@ def measure_chains(chains: Trajectories, options: Options, every_row: bool = Fal
     prefixes = [
         size for size in PREFIXES if options.controls and (chains.lengths >= size).mean() >= 0.25
     ]
+    # Among means of steps, the single state h_0 stands out wherever it is put.
+    fixed = int(chains.view is not None and chains.view.unit != "token")
     pending: deque[tuple[list[int], Future[dict[str, np.ndarray]]]] = deque()
 
     def store_oldest() -> None:
@@ -228,7 +236,7 @@ def measure_chains(chains: Trajectories, options: Options, every_row: bool = Fal
     # The eigenvalue step uses one core, so a second batch runs beside it.
     with ThreadPoolExecutor(WORKERS) as pool:
         for batch in _batches(chains, found):
-            measuring = pool.submit(_measure, batch, keys, prefixes, options, every_row)
+            measuring = pool.submit(_measure, batch, keys, prefixes, options, every_row, fixed)
             pending.append((list(batch.chains), measuring))
             if len(pending) > WORKERS:
                 store_oldest()

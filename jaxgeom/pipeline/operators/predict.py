@@ -95,8 +95,8 @@ def predict_answers(
         raise JaxgeomError("The operator was fitted on all of these prompts; compare on new ones.")
 
     new, old = ([requests[i] for i in np.flatnonzero(rows)] for rows in (~seen, seen))
-    inner = {} if trained.view.layer is None else {"layers": Capture([trained.view.layer])}
-    engine = job.engine(load_best_placed(job.checkpoint, job.candidates, requests), **inner)
+    capture = None if trained.view.layer is None else Capture([trained.view.layer])
+    engine = job.engine(load_best_placed(job.checkpoint, job.candidates, requests), layers=capture)
     tokens = np.empty(len(requests), int)
     tokens[~seen], seconds = _timed(lambda: _amortised(engine, trained, probe, new), compare)
     tokens[seen] = _amortised(engine, trained, probe, old)
@@ -190,7 +190,7 @@ def _amortised(
     steps = int(size.uses_velocity)
     states = np.full((len(requests), steps + 1, size.width), np.nan, np.float32)
     for done in engine.generate([Request(r.prompt, steps, r.stream) for r in requests]):
-        read = done.states if trained.view.layer is None else done.layers[:, 0]
+        read = done.states if done.layers is None else done.layers[:, 0]
         states[done.index, : len(read)] = read
     return trained.answer_tokens(trained.predict(states[:, 0], states[:, -1]), probe)
 

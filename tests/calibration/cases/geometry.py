@@ -1,5 +1,6 @@
 """The controls of the geometry stage."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxgeom.analysis.geometry.chains import measure_chains
 from jaxgeom.analysis.geometry.measure import chain_columns
 from jaxgeom.analysis.geometry.result import Options
 from jaxgeom.analysis.trajectories import Trajectories
+from jaxgeom.store.view import View
 from tests.calibration.data import marked, noise, real_chains
 from tests.calibration.suite import Case
 
@@ -36,6 +38,15 @@ def _of_chains(states, flags, prompts=None):
 def _noise(rng, count, flagged, width=16, anisotropic=False):
     states = noise(rng, count, 6, width, anisotropic=anisotropic)
     return _of_chains(states, marked(rng, count, flagged))
+
+
+def _step_means(rng):
+    """A state of noise, then the means of steps of 8 to 29 such states."""
+    sizes = np.hstack([np.ones((128, 1)), rng.integers(8, 30, (128, 5))])
+    chains = Trajectories.from_arrays(noise(rng, 128, 6, 16) / np.sqrt(sizes)[..., None])
+    chains = replace(chains, view=View(unit="line"))
+    columns, moves = chain_columns(chains, measure_chains(chains, OPTIONS))
+    return [each.verdict for each in controls.chain_controls(columns, moves, OPTIONS.seed).values()]
 
 
 def _copies(rng):
@@ -127,6 +138,7 @@ CASES = [
         partial(_noise, count=500, flagged=20, anisotropic=True),
         OF_CHAINS,
     ),
+    Case("128 chains of noise, pooled by step", _step_means, (SHUFFLED, PAIRS)),
     Case("24 chains given 4 times, no prompts", _copies, OF_CHAINS),
     Case("24 prompts of 4 similar chains, 20 marked", _samples, OF_CHAINS),
     Case("64 real chains in shuffled order, 10 marked", _real, (SHUFFLED, *BY_LABEL), real=True),
