@@ -98,10 +98,8 @@ class Standing:
     def __init__(self, folder: Path, run: Run) -> None:
         self.current: list[str] = []
         self.stale: dict[str, str] = {}
-        # In views/, the default view is there because an option asked for it.
-        self._flags = (saved_view(folder) or View()).flags or " --unit token" * (
-            run_of(folder) != folder
-        )
+        view = saved_view(folder) or View()
+        self._flags = "" if view.is_default and run_of(folder) == folder else view.flags
         self._folder, self._now, self._grown = folder, Input.of(run), False
         # Correctness comes after the stages that it is computed from.
         for name in sorted(_of_one_source(), key=lambda name: "measures" in STAGES[name].inputs):

@@ -58,7 +58,7 @@ class View:
     @property
     def flags(self) -> str:
         """What chooses it on the command line, with a space before each flag."""
-        chosen = {name: x for name, x in vars(self).items() if x != getattr(View, name)}
+        chosen = {name: x for name, x in vars(self).items() if x not in (None, "all")}
         return "".join(f" --{name} {value}" for name, value in chosen.items())
 
     def folder(self, run: Path) -> Path:
