@@ -19,7 +19,7 @@ class RunEdits:
 
     def __init__(self, given: Any, ids: Sequence[str], config: DecoderConfig) -> None:
         if isinstance(given, str | PathLike):
-            given = edit_files.load(given)
+            given = edit_files.load(Path(given))
         self._lists = _by_prompt([] if given is None else given, ids)
         self._distinct = list({id(own): own for own in self._lists}.values())
         for edit in (edit for own in self._distinct for edit in own):

@@ -97,7 +97,7 @@ def stored_bytes(engine: Engine, requests: Sequence[Request]) -> int:
     for request in requests:
         values += 2 * (request.max_new_tokens + 5) * config.width + 12 * request.positions
         if capture:
-            values += 4 * capture.rows(request.max_new_tokens) * len(capture.layers) * config.width
+            values += 4 * capture.rows(request.max_new_tokens) * len(capture.numbers) * config.width
     return values
 
 

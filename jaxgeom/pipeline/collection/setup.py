@@ -53,7 +53,7 @@ class Setup:
         """`model` is where the run's model is now. `changes` are fields of `Collection`."""
         identity = run.manifest["identity"]
         # Generated code is run only where this call asks for it, never on a stored file's word.
-        fields = recorded_settings(identity) | {"execute_code": False} | changes
+        fields: dict[str, Any] = recorded_settings(identity) | {"execute_code": False} | changes
         settings = Collection(model or identity["model"], **fields)
         checkpoint = open_model(settings.model, identity)
         if not same_model(identity, checkpoint.identity):
