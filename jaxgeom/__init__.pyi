@@ -29,7 +29,9 @@ from .pipeline.energy.classifier import train_classifier as train_classifier
 from .pipeline.energy.measure import energy as energy
 from .pipeline.energy.rank import rank as rank
 from .pipeline.energy.rank import rank_chains as rank_chains
+from .pipeline.forks.fork import fork as fork
 from .pipeline.geometry.analyze import analyze as analyze
+from .pipeline.lens.lens import lens as lens
 from .pipeline.operators.arrays import fit_operator as fit_operator
 from .pipeline.operators.predict import predict as predict
 from .pipeline.operators.predict import predict_answers as predict_answers

@@ -132,6 +132,20 @@ def steering() -> "Section":
     return SECTION
 
 
+@Stage("the forks", "fork", _GRADED, scratch=("forks",))
+def forks() -> "Section":
+    from jaxgeom.report.forks.section import SECTION
+
+    return SECTION
+
+
+@Stage("the logit lens", "lens", _GRADED)
+def lens() -> "Section":
+    from jaxgeom.report.lens.section import SECTION
+
+    return SECTION
+
+
 @Stage("the energy", "energy", _GRADED, measures=True)
 def energy() -> "Section":
     from jaxgeom.report.energy.section import SECTION

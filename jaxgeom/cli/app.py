@@ -13,6 +13,7 @@ from jaxgeom.cli import (
     compare,
     drift,
     energy,
+    forks,
     operators,
     replay,
     report,
@@ -65,6 +66,8 @@ app.command()(operators.train_operators)
 app.command()(operators.predict)
 app.command()(steer.patch)
 app.command()(steer.steer)
+app.command()(forks.fork)
+app.command()(forks.lens)
 app.command()(energy.energy)
 app.command()(energy.rank)
 app.command()(energy.train_classifier)

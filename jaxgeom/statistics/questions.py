@@ -54,6 +54,15 @@ QUESTIONS = {
     "energy.conservation": "The change within a chain against that to another chain's last step",
     "classifier.relevance": "The classifier's AUROC against that of cosine relevance",
     #
+    # Forks and the logit lens
+    "forks.reasoning": "The accuracy of whole chains against that of answers with no reasoning",
+    "forks.exit": "The accuracy of the early exit against that of whole chains",
+    "forks.step": "Whether any step of a chain changes its sampled answers more than sampling does",
+    "forks.change": "The mean change of sampled answers at a step against that from sampling alone",
+    "forks.geometry": "Any measure of a step against its change of the answer, at a fixed position",
+    "forks.reading": "How often any reader gives a chain's own answer against another chain's",
+    "lens.lead": "How often a chain's own answer leads against another chain's",
+    #
     # Topology and guided decoding
     "topology.correlation": "The correlation of total persistence with correctness",
     "topology.correlation_fixed_length": "The same with length held fixed",

@@ -32,9 +32,11 @@ def load_head(identity: Mapping[str, Any], mesh: Mesh) -> Head:
     shape = config.vocab, config.width
     sharding = sharding_for(mesh, shape, ("vocab", "embed"))
     weight = checkpoint.tensors().read(HEAD, shape, sharding, jnp.float32)
-    return lambda states: np.asarray(_likeliest(weight, states))
+    return lambda states: np.asarray(likeliest_tokens(weight, states))
 
 
 @jax.jit
-def _likeliest(weight: Float[Array, "vocab d"], states: Float[Array, "n d"]) -> Int[Array, " n"]:
+def likeliest_tokens(
+    weight: Float[Array, "vocab d"], states: Float[Array, "n d"]
+) -> Int[Array, " n"]:
     return jnp.argmax(jnp.matmul(weight, states.T, precision="highest"), axis=0)

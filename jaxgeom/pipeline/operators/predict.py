@@ -69,7 +69,7 @@ def predict_answers(
     use_compilation_cache()
     probe, compare = options.probe, options.compare
     place, view = Path(folder), chosen_view(layer, unit, part)
-    trained = load_operator(_choose(place, kind, options.target, probe, view))
+    trained = load_operator(choose_operator(place, kind, options.target, probe, view))
     _require_amortisable(trained, view, place)
     trained.require_probe(probe)
     source = trained.source
@@ -132,7 +132,7 @@ def predict_answers(
 predict = predict_answers
 
 
-def _choose(
+def choose_operator(
     folder: Path, kind: str | None, target: str | None, probe: str, view: View | None = None
 ) -> Path:
     if view and (folder / MANIFEST).exists():

@@ -1,0 +1,1 @@
+"""What forking a chain at every step shows: early exits, steps that matter, and readings."""

@@ -1,0 +1,53 @@
+"""The options of forking. Importing this loads nothing heavy."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from jaxgeom.errors import require, require_positive
+
+StepUnit = Literal["line", "sentence"]
+UNITS = get_args(StepUnit)
+SAMPLING_TEMPERATURE = 0.7  # for a run that was decoded greedily
+
+
+@dataclass(frozen=True)
+class ForkOptions:
+    """Where chains are forked, and what is decoded there.
+
+    Attributes:
+      unit: The steps after which a chain is forked: line or sentence.
+      samples: Also continue the chain this many times from each fork.
+      resampled_chains: Continue only the first so many chains; answers are forced in all.
+      temperature: Of those continuations. By default the run's own, or 0.7 if that is 0.
+      limit: Fork only the first so many chains.
+      delimiter: The text that forces an answer, in place of the run's own.
+      dtype: float32 or bfloat16, in place of the run's own.
+      model: Where the run's model is now, if it has moved. Any other model is refused.
+      mesh: The devices' layout, such as 1x8; by default, the one that holds most forks.
+      batch_size: Decode at most this many forks at once; by default, as many as fit.
+      device_memory: The most GB that weights, cache and temporaries take on each device.
+    """
+
+    unit: StepUnit = "line"
+    samples: int = 0
+    resampled_chains: int | None = None
+    temperature: float | None = None
+    limit: int | None = None
+    delimiter: str | None = None
+    dtype: str | None = None
+    model: str | Path | None = None
+    mesh: str | None = None
+    batch_size: int | None = None
+    device_memory: float | None = None
+
+    def __post_init__(self) -> None:
+        require(self.unit in UNITS, "unit", self.unit, f"give {' or '.join(UNITS)}")
+        require(self.samples >= 0, "samples", self.samples, "give a count such as 8")
+        require_positive(self, "resampled_chains", "limit")
+        heat = self.temperature
+        require(heat is None or 0 < heat < math.inf, "temperature", heat, "give more than 0")
+        for name in ("resampled_chains", "temperature"):
+            given = getattr(self, name)
+            require(given is None or self.samples > 0, name, given, "ask for samples too")

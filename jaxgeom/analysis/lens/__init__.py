@@ -1,0 +1,1 @@
+"""The logit lens: where in a chain and in the model its answer leads."""

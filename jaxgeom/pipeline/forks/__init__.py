@@ -1,0 +1,1 @@
+"""The forks stage: answers forced, and continuations sampled, at every step."""

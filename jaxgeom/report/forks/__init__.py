@@ -1,0 +1,1 @@
+"""The forks on the page."""

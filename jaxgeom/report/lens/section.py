@@ -1,0 +1,112 @@
+"""The lens stage: where a chain's answer leads, beside where other chains' answers do."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from jaxgeom.analysis.lens.result import Lens
+from jaxgeom.report.blocks import PALETTE, Blocks, Plot, Table, Text, new_figure
+from jaxgeom.report.findings import Finding, Strength
+from jaxgeom.report.section import Along, Section
+from jaxgeom.report.wording import interval, number
+
+_PLACES = {
+    "start": "Before any reasoning",
+    "steps": "Over the steps",
+    "last": "At the last step",
+    "written": "Where it is written",
+}
+_percent = partial(interval, spec=".0f", scale=100)
+
+
+def about(result: Lens) -> str:
+    return (
+        f"The model's own head reads the stored layers of {result.chains:,} chains. An answer "
+        f"leads where its first token is the likeliest of the {result.rivals:,} that begin answers."
+    )
+
+
+def findings(result: Lens) -> list[Finding]:
+    cases = "cases" if len(result.layers) == 1 else "the layers"
+    found = [
+        Finding(
+            f"{_PLACES[where]}, a chain's answer leads in {own.estimate:.0%} of {cases}, against "
+            f"{others.estimate:.0%} for another chain's.",
+            Strength.of(result.verdicts[where]),
+            "leads",
+        )
+        for where, (own, others) in result.leads.items()
+        if others.n
+    ]
+    if not math.isnan(result.answer_layer):
+        sentence = (
+            f"Where the answer is written, it is the likeliest of all tokens from layer "
+            f"{result.answer_layer:g} of {result.layers[-1]} on, in the median chain."
+        )
+        found.append(Finding(sentence, Strength.UNTESTED, "layers"))
+    return found
+
+
+def tables(result: Lens) -> Blocks:
+    rows: list[list[object]] = [
+        [
+            f"Leads {_PLACES[where].lower()}",
+            *map(_percent, pair),
+            result.verdicts[where].brief(".2f"),
+        ]
+        for where, pair in result.leads.items()
+    ]
+    rows.append(["Tokens before it first leads", *map(_percent, result.first_lead), None])
+    caption = "In %. Only the steps that end before the chain states its answer are read."
+    blocks: Blocks = [Table(caption, ["", "Own answer", "Another's", "Verdict"], rows, "leads")]
+    if len(result.layers) == 1:
+        blocks.append(Text("The run kept no inner layers, so only its final states were read."))
+    if result.excluded:
+        blocks.append(Text(f"Left out for having no answer: {result.excluded:,} chains.", True))
+    return [*blocks, _by_layer(result)]
+
+
+def _by_layer(result: Lens) -> Table:
+    columns = {
+        f"{_PLACES[where]}, {whose}": values
+        for where, profile in result.profiles.items()
+        for whose, values in zip(("own", "another's"), profile, strict=True)
+    }
+    return Table(
+        "How often the answer leads in each layer, in %. Where it is written, all tokens compete.",
+        ["Layer", *columns],
+        [
+            [layer, *(number(100 * values[place], ".0f") for values in columns.values())]
+            for place, layer in enumerate(result.layers)
+        ],
+        "by-layer",
+        detail=True,
+    )
+
+
+def plots(result: Lens) -> list[Plot]:
+    if len(result.layers) == 1:
+        return []
+    figure = new_figure(4.5, 3.6)
+    axes = figure.subplots()
+    for (where, (own, others)), colour in zip(result.profiles.items(), PALETTE, strict=False):
+        axes.plot(result.layers, 100 * own, ".-", color=colour, label=_PLACES[where])
+        axes.plot(result.layers, 100 * others, ":", color=colour, linewidth=1)
+    axes.set(xlabel="Layer", ylabel="Chains in which it leads (%)", ylim=(-3, 103))
+    axes.locator_params(axis="x", integer=True)
+    axes.legend(loc="upper left")
+    caption = "How often a chain's own answer leads (solid), and another chain's (dotted)."
+    return [Plot("layers", caption, figure)]
+
+
+def along(result: Lens) -> Along:
+    """For the chain browser: the answer's probability among its rivals, at every token."""
+    return {
+        (row.example, row.sample): {"Answer by the lens": (np.arange(len(shares)), shares)}
+        for row in result.table.itertuples()
+        for shares in [row.answer_share]
+    }
+
+
+SECTION = Section(Lens, "Logit lens", tables, plots, findings=findings, about=about, along=along)
