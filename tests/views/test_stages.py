@@ -116,6 +116,8 @@ def test_compare_by_a_label_in_a_view(run, written, monkeypatch):
         list(Trajectories.from_run(run, **VIEW)), labels={"w": [0, 1, None] * 16}
     )
     assert "16 chains have no w" in jaxgeom.compare(arrays, by="w").notes[-1]
+    pairs = jaxgeom.compare([arrays, arrays], by="w").pairs
+    assert [(pair.first, pair.second) for pair in pairs] == [(0, 2), (1, 3), (0, 1), (2, 3)]
     for column, message in ("author", "choose from .*writer"), ("id", "24 different"):
         with pytest.raises(JaxgeomError, match=message):
             jaxgeom.compare(run, by=column)

@@ -117,13 +117,12 @@ def compare_into(
 def _as_group(
     side: ConditionChains, source: str, group: str | None, of_several: bool
 ) -> ConditionChains:
-    """One source's groups stand side by side as models do. Of several, each group is a task."""
+    """One source's groups stand side by side as models do. Of several, the groups are tasks."""
     if group is None:
         return side
     each = side.condition
     if of_several:
-        model = source if each.model == each.name else each.model
-        return replace(side, condition=replace(each, model=model, task=f"{each.task}, {group}"))
+        return replace(side, condition=replace(each, model=source, task=group))
     return replace(side, condition=replace(each, model=each.name))
 
 
