@@ -35,7 +35,7 @@ def test_70b_in_int8_fits_one_large_card_or_two(tmp_path, devices, card):
     assert done.returncode == 0, done.stdout + done.stderr
     ends = 2 * 128256 * 8192 / 1e9  # the embedding and the head, which stay in bfloat16
     assert devices * float(plan["Weights per device"]) == pytest.approx(70.55 + ends, abs=0.1)
-    assert 20 < int(plan["Batch size"]) < 30
+    assert 15 < int(plan["Batch size"]) < 30
 
 
 def test_each_of_sixteen_small_chips_holds_one_key_value_head(tmp_path):

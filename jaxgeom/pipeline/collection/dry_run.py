@@ -141,7 +141,7 @@ def _size_steps(
     if simulated:
         # A CPU makes float32 copies of bfloat16 weights and cache, which a card does not. In
         # float32 it makes none, and the activations are if anything too large.
-        decoder = Decoder.abstract(decoder.config, decoder.mesh, "float32", decoder.quantize)
+        decoder = Decoder.abstract(decoder.config, decoder.mesh, "float32")
     tuning = engine.tuning
     if isinstance(tuning.attention, Fused):  # A run uses it only after a trial on the card.
         tuning = replace(tuning, attention=Backend())
@@ -150,6 +150,8 @@ def _size_steps(
         memory: Any = program.compile().memory_analysis()
         fresh = memory.output_size_in_bytes - memory.alias_size_in_bytes
         temporaries = max(temporaries, memory.temp_size_in_bytes + fresh)
+    if simulated and engine.decoder.quantize:  # A card may widen one matrix to multiply by it.
+        temporaries += bytes_per_device(decoder.layers[0].up) // 2
     note = " (an estimate: compiled for a CPU in float32)" if simulated else ""
     rows += [
         ("Cache per device", _gb(cache)),
