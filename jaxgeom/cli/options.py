@@ -22,7 +22,7 @@ _TYPED = {
     "top_p": (float, "P"),
     "pool_by": (str, "line|sentence"),
     "edits": (Path, "FILE"),
-    "quantize": (str, "int8|fp8"),
+    "quantize": (str, "int8|fp8[+cache]"),
     "steps": (list[int], "N"),
     "layers": (str, "all|0,4,8"),
     "mesh": (str, "DATAxMODEL"),

@@ -49,7 +49,7 @@ def programs(engine: Engine, plan: Plan) -> dict[str, Program]:
         x, rotation = jax.tree.map(by_token, steps.embed.eval_shape(*embed))
         found[f"{name}: embed"] = Program(steps.embed, embed)
         layers = (weights, caches, x, rotation, layout, Taps(), np.int32(0), mesh, tuning.attention)
-        found[f"{name}: layers"] = Program(steps.run_layers, layers)
+        found[f"{name}: layers"] = Program(steps.layers_program(bool(decoder.quantize)), layers)
     streams = by_replica(np.zeros((replicas * plan.rows, 2), np.int32))
     read_out = (outer, x, layout, Taps(), streams, tokens, np.uint32(0), mesh, engine.sampling)
     return found | {"decode: read out": Program(steps.read_out, read_out)}

@@ -79,6 +79,7 @@ class Replayer:
         capture: Capture | None,
     ) -> None:
         self._decoder, self._mesh, self._tuning = decoder, decoder.mesh, tuning
+        self._run_layers = steps.layers_program(bool(decoder.quantize))
         self._requests, self._capture = requests, capture
         self._captured = capture.numbers if capture else ()
         self._replicas, self._whole = self._mesh.shape["data"], NamedSharding(self._mesh, P())
@@ -179,7 +180,7 @@ class Replayer:
                 for table in moves:
                     caches = steps.copy_pages(caches, table, mesh)
                 where = rotations[index], layout, replace(taps, inputs=bool(self._captured))
-                xs[index], caches, _, given = steps.run_layers(
+                xs[index], caches, _, given = self._run_layers(
                     weights, caches, xs[index], *where, number, mesh, backend
                 )
                 if wanted:

@@ -45,6 +45,7 @@ class Runner:
         self._decoder, self._mesh, self._plan = decoder, decoder.mesh, plan
         self._taps, self._captured, self._backend = taps, layers, tuning.attention
         self._sampling, self._seed = sampling[0], np.uint32(sampling[1])
+        self._run_layers = steps.layers_program(bool(decoder.quantize))
         self.flops_per_token = 2 * sum(weight.size for weight in jax.tree.leaves(decoder))
         self.attention = [
             AttentionPages(plan.pages, plan.origin) if taps.attention else None
@@ -164,7 +165,7 @@ class Runner:
         x, rotation = steps.embed(self._outer, tokens, sampled, layout, self._mesh)
         attention, inputs = [], []
         for index, (weights, first) in enumerate(self._groups):
-            x, self._caches[index], rows, given = steps.run_layers(
+            x, self._caches[index], rows, given = self._run_layers(
                 weights, self._caches[index], x, rotation, layout, taps, first, self._mesh, backend
             )
             attention += rows

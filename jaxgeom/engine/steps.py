@@ -5,7 +5,7 @@ take long to compile for each shape, and a scan would copy each layer's weights 
 """
 
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -26,14 +26,12 @@ from jaxgeom_models.taps import Hidden, Taps
 
 # On a GPU, XLA would time many kernels of its own for each product, only to keep cuBLAS's, and
 # would join the query, key and value weights anew at every step.
-compiled = partial(
-    jax.jit,
-    compiler_options={
-        "xla_gpu_enable_triton_gemm": False,
-        "xla_gpu_dot_merger_threshold_mb": 0,
-        "xla_cpu_prefer_vector_width": 512,
-    },
-)
+_OPTIONS = {
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_dot_merger_threshold_mb": 0,
+    "xla_cpu_prefer_vector_width": 512,
+}
+compiled = partial(jax.jit, compiler_options=_OPTIONS)
 
 
 class Output(NamedTuple):
@@ -84,7 +82,17 @@ def embed(
     return by_token(x, mesh), (by_token(cos, mesh), by_token(sin, mesh))
 
 
-@partial(compiled, static_argnames=("mesh", "backend"), donate_argnames=("caches", "x"))
+@lru_cache
+def layers_program(quantized: bool) -> Any:
+    """`run_layers`, compiled. Only XLA's own kernels widen 8-bit weights as they multiply."""
+    return jax.jit(
+        run_layers,
+        static_argnames=("mesh", "backend"),
+        donate_argnames=("caches", "x"),
+        compiler_options=_OPTIONS | {"xla_gpu_enable_triton_gemm": quantized},
+    )
+
+
 def run_layers(
     weights: Weights,
     caches: list[LayerCache],

@@ -89,9 +89,9 @@ def dry_run(settings: Collection, out: Path) -> DryRun:
     problem = _size_steps(new_engine(decoder), requests, free(decoder), simulated, rows)
     if decoder.quantize and settings.drift_chains and not problem:
         exact = Decoder.abstract(config, decoder.mesh, decoder.dtype)
-        how = "held whole" if free(exact) > 0 else "read a layer at a time"
+        how = " read a layer at a time" * (free(exact) <= 0)
         count = min(settings.drift_chains, len(requests) // settings.samples)
-        rows.append(("Check of the drift", f"{count:,} chains, with the exact weights {how}"))
+        rows.append(("Check of the drift", f"{count:,} chains, with the exact weights{how}"))
     needed = stored_bytes(new_engine(decoder), requests)
     verdict, remedy = "It fits.", _size_disks(out, needed, _download_bytes(name), rows)
     if remedy and not problem:
