@@ -100,6 +100,13 @@ def test_requests_of_one_prompt_with_different_edits_share_a_batch_and_no_edited
     assert sum(read) == 4 * 149 + 2 * 64
 
 
+def test_a_zero_edit_changes_no_bit_of_a_chain(decoder):
+    given = [Add(0, 0 * U), Remove(1, 0 * U), Add(2, 0 * U, "generated")], []
+    requests = [Request(TOKENS[0, :1], 6, edits=edits) for edits in given]
+    one, other = Engine(decoder).generate(requests)
+    np.testing.assert_array_equal(one.states, other.states)
+
+
 def test_weights_activations_and_cache_have_their_own_dtypes(make_model):
     def round_weights(weights):
         weights.update({name: weight.astype("bfloat16") for name, weight in weights.items()})

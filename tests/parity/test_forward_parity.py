@@ -1,11 +1,12 @@
 """The decoder's own forward pass, its edits and their gradient, against transformers with hooks."""
 
+import pickle
+
 import numpy as np
 import pytest
 
-from jaxgeom import Engine, Request
+from jaxgeom import Request
 from jaxgeom.edits import Add, Remove, Replace
-from jaxgeom.models import Decoder
 
 pytestmark = pytest.mark.parity
 
@@ -83,7 +84,20 @@ def test_logits_states_layers_and_gradient(make_model, run_python, tmp_path, nam
     assert_close(ours["lens"], reference.lm_head(reference.model.norm(hidden[1][:, -1])))
 
 
-def test_edited_generation_equals_transformers_with_the_same_hooks(make_model):
+GENERATE = """
+import pathlib, pickle
+from jaxgeom import Engine
+from jaxgeom.models import Decoder, make_mesh
+file = pathlib.Path({file!r})
+engine = Engine(Decoder.load({model!r}, mesh=make_mesh(*{mesh})))
+file.write_bytes(pickle.dumps(list(engine.generate(pickle.loads(file.read_bytes())))))
+"""
+
+
+@pytest.mark.parametrize("mesh", [(1, 1), (2, 4)])
+def test_edited_generation_equals_transformers_with_the_same_hooks(
+    make_model, run_python, tmp_path, mesh
+):
     import torch
 
     model, rng = make_model(num_hidden_layers=3), np.random.default_rng(0)
@@ -101,9 +115,14 @@ def test_edited_generation_equals_transformers_with_the_same_hooks(make_model):
             },
         ),
         ([], {}),
+        ([Add(0, 0 * u), Remove(1, 0 * u)], {}),
     ]
     requests = [Request(prompt, 12, edits=edits) for edits, _ in cases]
-    for done in Engine(Decoder.load(model)).generate(requests):
+    (file := tmp_path / "chains").write_bytes(pickle.dumps(requests))
+    run_python(GENERATE.format(file=str(file), model=str(model), mesh=mesh), mesh[0] * mesh[1])
+    completions = pickle.loads(file.read_bytes())
+    assert len(completions) == len(cases)
+    for done in completions:
         reference = load_reference(model)
         for layer, change in cases[done.index][1].items():
             edit_layer(reference, layer, change)
