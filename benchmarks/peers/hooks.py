@@ -11,6 +11,7 @@ from benchmarks import generation_torch
 from benchmarks.case import Answer, Call
 from benchmarks.features.collect import answer_of
 from benchmarks.features.edits import LAYER
+from benchmarks.inputs import messages
 from benchmarks.peers.llama import load
 
 
@@ -22,7 +23,7 @@ def collect(folder: Path, positions: str, max_new_tokens: int, batch_size: int, 
     assert positions == "all"
 
     def call(out: Path) -> Answer:
-        network, tokenizer, prompts = load(folder, dtype)
+        network, tokenizer, prompts = load(messages(folder), dtype)
         vectors = torch.from_numpy(np.load(folder / "vectors.npy")).to(network.dtype)
         stops, generated = [tokenizer.eos_token_id], {}
         order = np.argsort([len(prompt) for prompt in prompts], kind="stable")
