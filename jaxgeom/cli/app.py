@@ -3,6 +3,8 @@
 import atexit
 import gc
 import os
+from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -22,13 +24,21 @@ from jaxgeom.cli import (
     topology,
 )
 from jaxgeom.cli.endings import plain_endings
+from jaxgeom.cli.verbosity import with_details
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.pipeline.collection.settings import CARD_SHARE
 
 
+class _App(typer.Typer):
+    def command(self, *names: Any, **options: Any) -> Callable[[Any], Any]:
+        """Every command takes --details."""
+        register = super().command(*names, **options)
+        return lambda function: register(with_details(function))
+
+
 def new_app() -> typer.Typer:
     # Tracebacks stay plain: the decorated kind can print local variables, such as a hub token.
-    return typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    return _App(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def run_app(app: typer.Typer) -> None:

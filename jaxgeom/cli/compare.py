@@ -17,7 +17,7 @@ def compare(
         list[Path],
         Argument(
             metavar="DIR DIR ...",
-            help="Runs, smallest model first; or array files, or what analyze wrote for them.",
+            help="Runs, the reference first; or array files, or what analyze wrote for them.",
         ),
     ],
     out: Annotated[
@@ -34,6 +34,9 @@ def compare(
     k: Neighbours = 10,
     variance: Variance = 0.95,
     seed: ResamplingSeed = 0,
+    published: Annotated[
+        bool, Option("--published", help="Add the geometry paper's ten figures and its values.")
+    ] = False,
 ) -> None:
     """Compare the geometry of runs at equal n, with paired intervals and controls."""
     from jaxgeom.pipeline.comparison.compare import compare
@@ -45,5 +48,7 @@ def compare(
             raise JaxgeomError("The comparison needs a folder for its results; give --out DIR.")
         column = re.sub(r"\W+", "-", by)
         out = sources[0] / VIEWS / f"{view.name}-by-{column}"
-    compare(sources, out, by=by, k=k, variance=variance, seed=seed, **vars(view))
+    compare(
+        sources, out, by=by, k=k, variance=variance, seed=seed, published=published, **vars(view)
+    )
     show_view(out, "study")

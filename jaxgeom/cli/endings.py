@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from jaxgeom.cli.verbosity import OUTPUT
 from jaxgeom.errors import JaxgeomError, disk_refusal, is_out_of_memory, notices
 from jaxgeom_kernels.errors import naming_flags
 from jaxgeom_models.hub import without_tokens
@@ -49,7 +50,8 @@ def plain_endings() -> Iterator[None]:
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)  # A progress bar may have replaced the stream.
+        if OUTPUT.admits(text := self.format(record), is_progress=record.levelno < logging.WARNING):
+            print(text, file=sys.stderr)  # A progress bar may have replaced the stream.
 
 
 def _explain(error: Exception) -> str | None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Context, Exit, Option
 
 from jaxgeom.cli.terminal import print_blocks
+from jaxgeom.cli.verbosity import OUTPUT
 from jaxgeom.options import entries
 from jaxgeom.pipeline.collection.settings import Collection
 
@@ -79,7 +80,10 @@ def planned_only(runs: Mapping[Path, Collection], dry_run: bool) -> bool:
     plans = []
     for out, settings in runs.items():
         plans.append(planning.dry_run(settings, out))
-        print_blocks("Plan" if len(runs) == 1 else f"Plan: {out.name}", plans[-1].blocks)
+        if len(runs) == 1 or OUTPUT.details:
+            print_blocks("Plan" if len(runs) == 1 else f"Plan: {out.name}", plans[-1].blocks)
+        else:
+            print(f"{out.name}: {'fits' if plans[-1].fits else 'does not fit; --details says why'}")
     fitting, disk = sum(plan.fits for plan in plans), sum(plan.disk for plan in plans) / 1e9
     if len(runs) > 1:
         print(

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from jaxgeom.cli.terminal import print_results
+from jaxgeom.cli.terminal import show
 
 
 def report(
@@ -15,15 +15,10 @@ def report(
         list[str] | None,
         Option(metavar="ID", help="A chain that the browser must have; repeat for several."),
     ] = None,
-    details: Annotated[
-        bool, Option("--details", help="Print every table, not only the summary.")
-    ] = False,
 ) -> None:
     """Print a folder's saved results, and rebuild its report.html and exports."""
     from jaxgeom.pipeline.geometry.paths import refresh_paths
-    from jaxgeom.report.page import write_report
     from jaxgeom.stages import STAGES
 
     refresh_paths(folder, chain or ())
-    print_results(folder, *STAGES, details=details)
-    print(f"Report: {write_report(folder, figures)}")
+    show(folder, *STAGES, figures=figures)

@@ -1,57 +1,135 @@
-"""Printing a folder's results."""
+"""Printing a folder's results: a summary that fits one screen, or with --details everything."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from rich import box, table, text
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
+from rich.rule import Rule
 
-import jaxgeom
-from jaxgeom.report.blocks import Table, Text
+from jaxgeom.cli.verbosity import OUTPUT
+from jaxgeom.report.blocks import Table, Term, Text
+
+if TYPE_CHECKING:
+    from jaxgeom.report.findings import Finding
+    from jaxgeom.report.page import Report
+
+_STYLES = {"found": "bold green", "explained by its control": "bold yellow"}
 
 
-def show(folder: str | Path, *stages: str) -> None:
-    """How a command ends: with the stages' summary, and the report's place."""
-    print_results(folder, *stages)
-    print(f"Report: {jaxgeom.write_report(folder)}")
+def show(folder: str | Path, *stages: str, figures: Literal["pdf", "svg"] = "svg") -> None:
+    """How a command ends: with what the stages found, and the report's place."""
+    from jaxgeom.report.page import Report
+
+    report = Report(Path(folder))
+    _print(report, stages, OUTPUT.details)
+    print(f"Report: {report.write(figures)}")
 
 
 def print_results(folder: str | Path, *stages: str, details: bool = False) -> None:
-    """Print what ran, then the summary of the given stages that the folder holds."""
-    from jaxgeom.report.page import sections_of
+    """Print what ran, and what those of the stages that the folder holds have found."""
+    from jaxgeom.report.page import Report
 
-    shown, left_out = sections_of(Path(folder), stages)
-    for section, result in shown.values():
-        blocks = [block for block in section.tables(result) if details or not block.detail]
-        print_blocks(section.title, blocks)
-    if left_out:
-        print_blocks("Left out", [Text(left_out)])
+    _print(Report(Path(folder)), stages, details or OUTPUT.details)
 
 
 def print_blocks(title: str, blocks: Sequence[Text | Table]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = _console()
     console.rule(text.Text(title))
     for block in blocks:
-        if isinstance(block, Text):
-            console.print(block.text)
-            continue
-        whole = _unbroken(block, console.width)
-        grid = table.Table(
-            *(
-                table.Column(name, overflow="fold", no_wrap=place in whole)
-                for place, name in enumerate(block.columns)
-            ),
-            box=box.SIMPLE_HEAD,
-            show_header=any(block.columns),
-            show_edge=False,
-            pad_edge=False,
-            collapse_padding=True,
-        )
-        for row in block.cells():
-            grid.add_row(*row)
-        console.print(block.caption, style="italic")
-        console.print(grid)
-        console.line()
+        console.print(_block(block, console.width, meanings=True))
+
+
+def _print(report: "Report", stages: Sequence[str], details: bool) -> None:
+    shown, console = report.shown(stages), _console()
+    if list(shown) == ["collection"]:
+        blocks = shown["collection"].blocks
+        print_blocks("Run", [block for block in blocks if details or not block.detail])
+    elif details:
+        console.print(*report.about(stages), sep="\n")
+        for part in shown.values():
+            console.rule(text.Text(part.title))
+            console.print(Group(*map(_finding, part.findings)))
+            for block in part.blocks:
+                console.print(_block(block, console.width, meanings=True))
+    else:
+        console.print(_summary(report, stages, console))
+    if report.left_out:
+        console.print(report.left_out)
+
+
+def _summary(report: "Report", stages: Sequence[str], console: Console) -> Group:
+    """The findings; then the cautions and the first table, as far as they fit."""
+    from jaxgeom.report.findings import FEWEST, MOST
+
+    hint = text.Text("Add --details for the rest, or open the report.", "dim")
+    after = [hint, report.left_out or "", f"Report: {report.path}"]
+
+    def fits(*parts: RenderableType) -> bool:
+        return len(console.render_lines(Group(*parts, *filter(None, after)))) <= OUTPUT.room
+
+    measured = [part for name, part in report.shown(stages).items() if name != "collection"]
+    parts: list[RenderableType] = []
+    for most in range(MOST, FEWEST - 1, -1):
+        found = (_finding(each) for _, each in report.findings(stages, most))
+        parts = [
+            Rule(text.Text(" · ".join(x.title for x in measured))),
+            *report.about(stages),
+            *found,
+        ]
+        if fits(*parts):
+            break
+    blocks = [block for part in measured for block in part.blocks]
+    cautions = [block for block in blocks if isinstance(block, Text) and block.caution]
+    tables = [block for block in blocks if isinstance(block, Table) and not block.detail]
+    for block in (*cautions, *tables[:1]):
+        if fits(*parts, more := _block(block, console.width, meanings=False)):
+            parts.append(more)
+    return Group(*parts, hint)
+
+
+def _console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def _finding(finding: "Finding") -> text.Text:
+    strength, console = f"[{finding.strength}]", _console()
+    lines = textwrap.wrap(
+        f"* {strength} {finding.sentence}",
+        console.width,
+        subsequent_indent="  ",
+        break_on_hyphens=False,
+    )
+    item = text.Text("\n".join(lines))
+    item.stylize(_STYLES.get(finding.strength, "bold"), 2, 2 + len(strength))
+    return item
+
+
+def _block(block: Text | Table, width: int, *, meanings: bool) -> RenderableType:
+    if isinstance(block, Text):
+        return text.Text(block.text)
+    whole = _unbroken(block, width)
+    grid = table.Table(
+        *(
+            table.Column(name, overflow="fold", no_wrap=place in whole)
+            for place, name in enumerate(block.columns)
+        ),
+        box=box.SIMPLE_HEAD,
+        show_header=any(block.columns),
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    defined = {}
+    for row in block.cells():
+        grid.add_row(*map(text.Text, row))
+        said = [cell.meaning for cell in row if isinstance(cell, Term) and cell.meaning]
+        if said and meanings:
+            defined[f"{row[0]}: {'; '.join(said)}."] = None
+    legend = (text.Text(line, "dim") for line in defined)
+    return Group(text.Text(block.caption, "italic"), grid, *legend, *[""] * meanings)
 
 
 def _unbroken(block: Table, width: int) -> set[int]:

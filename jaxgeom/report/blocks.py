@@ -1,5 +1,6 @@
 """What a stage hands to the report and the terminal: sentences, tables and plots."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -12,25 +13,60 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")
+_SIGN_OF_ZERO = re.compile(r"(?<![\w.])[-−](?=0(\.0+)?(?![.,]?\w))")
+
+
+def unsigned_zeros(text: str) -> str:
+    """A small negative number that was rounded to nothing keeps no sign.
+
+    >>> unsigned_zeros("-0.00 [-0.01, +0.01], -0% of run-0.")
+    '0.00 [-0.01, +0.01], 0% of run-0.'
+    """
+    return _SIGN_OF_ZERO.sub("", text)
 
 
 @dataclass(frozen=True)
 class Text:
+    """Sentences.
+
+    Attributes:
+      detail: whether the page folds it away.
+      caution: whether it qualifies the findings, so that the terminal's summary has it too.
+    """
+
     text: str
     detail: bool = False
-    """Left out of the terminal's summary, and shown below the figures on the page."""
+    caution: bool = False
+
+    def __post_init__(self) -> None:
+        vars(self)["text"] = unsigned_zeros(self.text)
 
 
-class Number(str):
+class Term(str):
+    """A cell's text, with a line beneath it that says what it means."""
+
+    meaning: str
+
+    def __new__(cls, text: str, meaning: str = "") -> Self:
+        term = super().__new__(cls, text)
+        term.meaning = meaning
+        return term
+
+
+class Number(Term):
     """A cell's text that remembers its numbers. Each of `parts` is exported as its own column."""
 
     value: float | None
     parts: dict[str, object]
 
     def __new__(cls, text: str, value: float | None = None, **parts: object) -> Self:
-        number = super().__new__(cls, text)
+        number = super().__new__(cls, unsigned_zeros(text))
         number.value, number.parts = value, parts
         return number
+
+    def of(self, meaning: str) -> Self:
+        self.meaning = unsigned_zeros(meaning)
+        return self
 
 
 @dataclass(frozen=True)
@@ -43,7 +79,7 @@ class Table:
     name: str = ""
     """It is exported as STAGE-name; without one, by its place in the section."""
     detail: bool = False
-    """As for `Text`."""
+    """Whether the page folds it away."""
 
     def cells(self) -> list[list[str]]:
         return [[format_cell(cell) for cell in row] for row in self.rows]
@@ -57,6 +93,8 @@ class Plot:
     name: str
     caption: str
     figure: "Figure"
+    detail: bool = False
+    """Whether the page folds it away."""
 
 
 def format_cell(value: object) -> str:
@@ -67,8 +105,8 @@ def format_cell(value: object) -> str:
     if isinstance(value, Integral):
         return f"{value:,}"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
-    return str(value)
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:z.4g}"
+    return value if isinstance(value, str) else str(value)
 
 
 def new_figure(width: float = 7.0, height: float = 3.6) -> "Figure":

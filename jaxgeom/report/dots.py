@@ -13,7 +13,10 @@ CONTROL_COLOUR = "#555555"
 
 
 def draw_dots(
-    axes: "Axes", rows: Iterable[tuple[str, Interval, str]], reference: float, scale: float = 1.0
+    axes: "Axes",
+    rows: Iterable[tuple[str, Interval, str]],
+    reference: float | None,
+    scale: float = 1.0,
 ) -> None:
     """`rows` are label, score and colour, from the top. A dashed line marks the `reference`."""
     labels = []
@@ -21,6 +24,7 @@ def draw_dots(
         estimate, low, high = ends(score, scale)
         axes.plot([low, estimate, high], [row] * 3, "o-", color=colour, markevery=[1], markersize=4)
         labels.append(label)
-    axes.axvline(scale * reference, color=CONTROL_COLOUR, linestyle="--", linewidth=0.8)
+    if reference is not None:
+        axes.axvline(scale * reference, color=CONTROL_COLOUR, linestyle="--", linewidth=0.8)
     axes.set_yticks(range(len(labels)), labels)
     axes.invert_yaxis()

@@ -1,9 +1,13 @@
 """What a section found, in plain sentences. Every page and the terminal open with these."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from jaxgeom.report.blocks import unsigned_zeros
 from jaxgeom.statistics.verdict import Outcome, Verdict
+
+FEWEST, MOST = 3, 6
 
 
 class Strength(StrEnum):
@@ -40,3 +44,18 @@ class Finding:
     sentence: str
     strength: Strength
     evidence: str = ""
+
+    def __post_init__(self) -> None:
+        vars(self)["sentence"] = unsigned_zeros(self.sentence)
+
+
+def leading(found: Mapping[str, Sequence[Finding]], most: int) -> list[tuple[str, Finding]]:
+    """Each stage's first finding, then each one's second, until there are `most`; by stage."""
+    places = [(stage, rank) for stage, each in found.items() for rank in range(len(each))]
+    chosen = set(sorted(places, key=lambda place: place[1])[:most])
+    return [(stage, found[stage][rank]) for stage, rank in places if (stage, rank) in chosen]
+
+
+def tested_first(findings: Sequence[Finding]) -> list[Finding]:
+    untested = (Strength.TOO_LITTLE_DATA, Strength.UNTESTED)
+    return sorted(findings, key=lambda each: each.strength in untested)

@@ -4,8 +4,11 @@ from collections import Counter
 
 from jaxgeom.portability.result import Outcome, Portability
 from jaxgeom.report.blocks import Number, Table, Text
+from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
 from jaxgeom.report.wording import number
+
+_ABOUT = "This machine's results are set against stored references, computed in float64."
 
 
 def tables(result: Portability) -> list[Text | Table]:
@@ -13,7 +16,7 @@ def tables(result: Portability) -> list[Text | Table]:
     devices = ", ".join(f"{n} × {kind}" for kind, n in Counter(machine.devices).items())
     libraries = ", ".join(f"{name} {number}" for name, number in machine.libraries.items())
     blocks: list[Text | Table] = [
-        Text(f"{devices}; {machine.system}; Python {machine.python}, {libraries}."),
+        Text(f"{devices}; {machine.system}; Python {machine.python}, {libraries}.", caution=True),
         Text(
             "An error is the largest difference from the float64 reference, over the largest "
             "reference value. Times are in milliseconds; the first includes compiling, or reading "
@@ -25,8 +28,22 @@ def tables(result: Portability) -> list[Text | Table]:
         if (control := result.plain_product_errors.get(setting)) is not None:
             caption += f", at which a plain matrix product has error {control:.1e}"
         rows = [_row(c) for c in checks if (c.group, c.setting) == (group, setting)]
-        blocks.append(Table(caption, ("", "Error", "Tolerance", "First", "Again", "Result"), rows))
-    return [*blocks, *map(Text, result.headlines())]
+        columns = ("", "Error", "Tolerance", "First", "Again", "Result")
+        has_passed = all(row[-1] == "passed" for row in rows)
+        blocks.append(Table(caption, columns, rows, detail=has_passed))
+    return blocks
+
+
+def findings(result: Portability) -> list[Finding]:
+    found = [Finding(result.headlines()[0], Strength.FOUND)]
+    for group in dict.fromkeys(check.group for check in result.checks):
+        checks = [check for check in result.checks if check.group == group]
+        failed = [f"{check.name} ({check.setting})" for check in checks if not check.passed]
+        said = f"all {len(checks)} results are within their tolerance of the reference"
+        if failed:
+            said = f"{len(failed)} of {len(checks)} checks FAILED, the first being {failed[0]}"
+        found.append(Finding(f"{group.capitalize()}: {said}.", Strength.FOUND))
+    return found
 
 
 def _row(check: Outcome) -> tuple[object, ...]:
@@ -41,4 +58,4 @@ def _row(check: Outcome) -> tuple[object, ...]:
     )
 
 
-SECTION = Section(Portability, "Portability", tables)
+SECTION = Section(Portability, "Portability", tables, findings=findings, about=lambda _: _ABOUT)

@@ -26,6 +26,10 @@ _MEDIA = {
 }
 
 
+def no_plots(_: object) -> Sequence[Plot]:
+    return ()
+
+
 @dataclass(frozen=True)
 class Section(Generic[Shown]):
     """A result's type and its part of the page. Every function is given the typed result.
@@ -33,7 +37,6 @@ class Section(Generic[Shown]):
     Attributes:
       rows: the table to export; by default, the result's own.
       browser: the data for the chain browser. It also gets the page's results, by stage.
-      above_figures: how many blocks precede the figures, if not the whole summary.
       findings: the most important first. A page opens with the first few of each section.
       about: a sentence for a newcomer on what the stage measures, and of what.
       along: series for the chain browser to draw beside its own.
@@ -42,22 +45,44 @@ class Section(Generic[Shown]):
     result: type[Shown]
     title: str
     tables: Callable[[Shown], Sequence[Text | Table]]
-    plots: Callable[[Shown], Sequence[Plot]] = lambda _: ()
+    plots: Callable[[Shown], Sequence[Plot]] = no_plots
     rows: Callable[[Any], "pd.DataFrame | None"] = lambda result: result.table
     browser: Callable[[Shown, Mapping[str, Any]], Any] = lambda *_: None
-    above_figures: int | None = None
     findings: Callable[[Shown], Sequence[Finding]] = lambda _: ()
     about: Callable[[Shown], str] = lambda _: ""
     along: Callable[[Shown], Along] = lambda _: {}
 
+    def heading(self, result: Shown) -> str:
+        """The title, with the view if that is not the usual one."""
+        return f"{self.title} ({view})" if (view := view_of(result)) else self.title
+
     def html(self, result: Shown) -> str:
-        """The summary, with the details folded away."""
+        """The findings and the summary, with the details folded away."""
         page = templates().get_template("notebook.html")
-        return page.render(title=self.title, blocks=self.tables(result))
+        return page.render(
+            title=self.heading(result),
+            about=self.about(result),
+            findings=self.findings(result),
+            blocks=self.tables(result),
+        )
+
+    def drawn(self, result: Shown) -> Sequence[Plot]:
+        """The plots, with as many ticks as they have room for. Call it under `figure_style`."""
+        from jaxgeom.report.ticks import space_ticks
+
+        plots = self.plots(result)
+        for plot in plots:
+            space_ticks(plot.figure)
+        return plots
 
     def figures(self, result: Shown) -> "Figures":
         with figure_style():
-            return Figures(self.plots(result))
+            return Figures(self.drawn(result))
+
+
+def view_of(result: object) -> str:
+    view = getattr(result, "view", None)
+    return str(view) if view and not view.is_default else ""
 
 
 class Figures(list["Figure"]):

@@ -1,13 +1,16 @@
-"""Numbers as the text of a table's cell."""
+"""Numbers as the text of a table's cell, and lists as that of a sentence."""
 
 import math
+from collections.abc import Iterable
 
 from jaxgeom.report.blocks import Number
 from jaxgeom.statistics.intervals import Interval
 
 
 def number(value: float | None, spec: str) -> Number | None:
-    return None if value is None or value != value else Number(format(value, spec), value)
+    if value is None or value != value:
+        return None
+    return _in_its_unit(format(value, spec), spec, value)
 
 
 def ends(effect: Interval | None, scale: float = 1.0) -> tuple[float, float, float]:
@@ -22,4 +25,21 @@ def interval(effect: Interval | None, spec: str = ".3f", scale: float = 1.0) -> 
     estimate, low, high = ends(effect, scale)
     if math.isnan(estimate):
         return None
-    return Number(format(Interval(estimate, low, high, n=0), spec), estimate, low=low, high=high)
+    return _in_its_unit(format(Interval(estimate, low, high, n=0), spec), spec, estimate, low, high)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Iterable[str], word: str = "and") -> str:
+    *others, last = items
+    return f"{', '.join(others)} {word} {last}" if others else last
+
+
+def _in_its_unit(text: str, spec: str, *values: float) -> Number:
+    """What the page shows in percent is exported in percent."""
+    is_percent = spec.endswith("%")
+    value, *span = (100 * each if is_percent else each for each in values)
+    parts: dict[str, object] = dict(zip(("low", "high"), span, strict=False))
+    return Number(text, value, **parts, **({"unit": "%"} if is_percent else {}))

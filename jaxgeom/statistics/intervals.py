@@ -29,7 +29,7 @@ class Interval:
     """Rows left out because a value was NaN or infinite."""
 
     def __format__(self, spec: str) -> str:
-        spec = spec or ".3g"
+        spec = (spec or ".3g").replace(".", "z.")  # no "-0.0"
         if np.isnan(self.low):
             return f"{self.estimate:{spec}}"
         return f"{self.estimate:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"

@@ -115,7 +115,7 @@ def test_an_unfinished_run_is_compared_on_the_prompts_it_has(make_run, tmp_path,
     found = study.pairs[0].differences["d95_global"]
     assert (found.first, found.second, found.n) == (d95(chains[part]), d95(chains[part]), N // 2)
     assert found.marks == "PU" and study.common_n == N // 2
-    print_results(tmp_path / "study", "study")
+    print_results(tmp_path / "study", "study", details=True)
     assert "24 of its 48 chains" in " ".join(capsys.readouterr().out.split())
     assert not (tmp_path / "whole/results").exists()
 
@@ -130,7 +130,7 @@ def test_forced_and_unreadable_answers_stand_beside_the_accuracy(make_run, tmp_p
         answer_forced=[place >= 24 for place in places],
     )
     jaxgeom.compare([run], tmp_path / "study")
-    print_results(tmp_path / "study", "study")
+    print_results(tmp_path / "study", "study", details=True)
     print_results(run.path)
     printed = " ".join(capsys.readouterr().out.split())
     assert "planted 12 [6, 25] 50 25" in printed
@@ -185,7 +185,7 @@ def test_analysed_array_files_of_other_widths_are_compared_without_the_files(tmp
         np.save(tmp_path / "states.npy", states)
         jaxgeom.analyze(tmp_path / "states.npy", tmp_path / name, controls=False)
     (tmp_path / "states.npy").unlink()
-    jaxgeom.compare([tmp_path / "a", tmp_path / "b"], tmp_path / "study")
+    jaxgeom.compare([tmp_path / "a", tmp_path / "b"], tmp_path / "study", published=True)
 
     saved = json.loads((tmp_path / "study/results/study.json").read_text())
     found = saved["pairs"][0]["differences"]
@@ -352,7 +352,7 @@ def test_every_measure_that_both_sides_have_is_compared_and_shown(make_run, tmp_
     saved = Study.read(tmp_path / "study")
     assert saved.pairs[0].differences["reach"] == found["reach"]
     assert set(found) <= set(saved.table["measure"])
-    print_results(tmp_path / "study", "study")
+    print_results(tmp_path / "study", "study", details=True)
     assert f"{found['reach'].second:.3g}" in capsys.readouterr().out
     assert len(repr(saved).splitlines()) < 5 and ">Directness<" in saved._repr_html_()
     assert found["reach"].sentence in str(saved)

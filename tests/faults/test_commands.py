@@ -19,7 +19,6 @@ import pytest
 from experiments import run as experiments
 from jaxgeom import Run
 from jaxgeom.cli.app import app, run_app
-from jaxgeom.pipeline.comparison import study
 from jaxgeom.store import writer
 from tests.energy.conftest import make_bert, planted_chains, tiny_bert  # noqa: F401
 
@@ -61,8 +60,7 @@ def execute(name, folder):
         patch.setattr(sys, "argv", ["jaxgeom", *COMMANDS[name][0].split()])
         patch.setattr(writer, "COMMIT_BYTES", 20_000)
         if name != "report":  # Drawing takes most of the time.
-            patch.setattr("jaxgeom.write_report", str)
-            patch.setattr(study, "write_report", str, raising=False)
+            patch.setattr("jaxgeom.report.page.Report.write", lambda report, _: report.path)
         run_app(experiments.app if name == "study" else app)
     return SimpleNamespace(code=ending.value.code, out=printed.getvalue(), err=logged.getvalue())
 

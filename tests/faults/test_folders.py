@@ -139,7 +139,6 @@ def test_a_users_archive_is_no_diagram_and_their_manifest_no_journal(collect):
 
 
 def test_a_users_files_beside_ours_stay_and_are_not_read(array, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxgeom.report.geometry.section.plots", lambda _: [])
     names = ["report.html", ".lock", "results/.partial-notes", "exports/tables/geometry-rows.csv"]
     names += [f"results/{stage}.json" for stage in ("layers", "correctness", "energy")]
     mine = [put(tmp_path / "mine" / name) for name in names]

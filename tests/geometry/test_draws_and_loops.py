@@ -1,7 +1,5 @@
 """What must not move a result (row order, copies), and what must be named (loops, old verdicts)."""
 
-from itertools import takewhile
-
 import numpy as np
 import pytest
 
@@ -114,8 +112,8 @@ def test_the_report_names_loops_and_opens_with_what_a_control_reproduces(tmp_pat
     assert found.table["looping"].tolist() == [True, False] * 12
     assert found.controls["coherence_loops"].verdict.direction == -1
     blocks = report.tables(jaxgeom.Geometry.read(tmp_path / "x-geometry"))
-    opening = takewhile(lambda block: isinstance(block, Text), blocks)
-    assert any("at random reproduces nearly all of the alignment" in each.text for each in opening)
+    said = {each.strength: each.sentence for each in report.SECTION.findings(found)[:2]}
+    assert "paired at random" in said["explained by its control"]
     walks = found.table["coherence"][1::2].mean()
     note = "A repetition loop ends 12 of the 24 chains, which stay in every measure. Without them"
     texts = [block.text for block in blocks if isinstance(block, Text)]

@@ -206,7 +206,7 @@ def test_bad_chains_are_counted_and_too_few_say_why(tmp_path):
 
     saved = jaxgeom.Geometry.read(tmp_path / "few-geometry")
     table = report.tables(saved)[0]
-    assert isinstance(table, Table) and table.rows[0][1] == "not measurable"
+    assert isinstance(table, Table) and table.rows[2][1:] == [None, None, "not measurable"]
     assert len(saved.plot()) == 2
 
 

@@ -53,7 +53,7 @@ def test_a_preset_runs_to_its_report_and_names_what_ran(experiment, tiny_model, 
     page = (tmp_path / "run/report.html").read_text()
     assert str(tiny_model) in page and "2 of 4 (50%)" in page and "<script>" not in page
     assert json.loads((tmp_path / "run/results/geometry.json").read_text())
-    assert "Prompts cut to fit" in capsys.readouterr().out
+    assert "2 with a shortened prompt" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_changed_preset_does_not_take_the_presets_folder():

@@ -67,7 +67,9 @@ def reported_study(tmp_path_factory, reported_run, write_run, model_names):
     """Two models with awkward names and different token limits on one task."""
     folder = tmp_path_factory.mktemp("study")
     other = write_run(folder / "other", seed=1, max_new_tokens=256)
-    study = jaxgeom.compare(dict(zip(model_names, (reported_run, other), strict=True)), folder)
+    study = jaxgeom.compare(
+        dict(zip(model_names, (reported_run, other), strict=True)), folder, published=True
+    )
     jaxgeom.write_report(folder)
     return folder, study
 

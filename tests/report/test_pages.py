@@ -54,7 +54,7 @@ def test_the_browser_finds_a_chain_and_follows_its_tokens(open_page, reported_ru
         assert page.text_content("#text") == texts[index]
         assert page.text_content("#prompt") == texts[index + 1]
 
-    page.select_option("#filter", "wrong")
+    page.get_by_label("Grade", exact=True).select_option(label="wrong")
     assert page.inner_text("#count") == "12 of 24 chains"
     page.select_option("#order", "coherence")
     wrong = pd.read_parquet(reported_run.path / "results/geometry.parquet").query("~correct")
@@ -86,8 +86,10 @@ def test_the_studys_page_shows_names_as_text_and_holds_its_files(
     open_page, reported_study, model_names
 ):
     page = open_page(reported_study[0])
-    assert page.locator("figure").count() == 11
-    assert set(model_names) <= set(page.locator("td").all_inner_texts())
+    assert page.locator("figure").count() == 13
+    assert set(model_names) <= {
+        text.split(" \n")[0].split("\n")[0] for text in page.locator("td").all_inner_texts()
+    }
     with page.expect_download() as started:
         page.click("figure a.download")
     saved = reported_study[0] / "exports/figures" / started.value.suggested_filename
@@ -116,7 +118,7 @@ def test_the_browser_shows_and_filters_by_the_users_labels(open_page, awkward, t
     chains = jaxgeom.Trajectories.from_arrays(states, correct=[1, 0] * 3, labels=labels)
     jaxgeom.analyze(chains, tmp_path, measures={"name": np.max}, controls=False)
     page = open_page(jaxgeom.write_report(tmp_path).parent)
-    page.select_option("#filter", f"{awkward[0]}: {awkward[1]}")
+    page.get_by_label(awkward[0]).select_option(label=awkward[1])
     page.select_option("#order", label="name")
     assert page.text_content("#count") == "2 of 6 chains" and page.is_hidden("#words")
     facts = dict(zip(*(page.locator(tag).all_text_contents() for tag in ("dt", "dd")), strict=True))
@@ -128,6 +130,7 @@ def test_texts_stay_text_in_the_page_and_the_tables(reported_run, texts):
     page = (reported_run.path / "report.html").read_text()
     assert re.findall("<script[^>]*>", page) == [
         '<script type="application/json" id="chain-data">',
+        '<script type="module">',
         '<script type="module">',
     ]
     assert "<img src=x" not in page and not re.search('(src|href)="(?!data:|#)', page)
@@ -143,7 +146,7 @@ def test_exported_tables_hold_the_saved_numbers(reported_run):
     stem = reported_run.path / "exports/tables/geometry-measures"
     for table in pd.read_csv(f"{stem}.csv"), pd.read_parquet(f"{stem}.parquet"):
         row = table.set_index("Measure").loc["Coherence, mean"]
-        numbers = row[["Value", "95% interval low", "95% interval high"]].tolist()
+        numbers = row[["Value", "Value low", "Value high"]].tolist()
         assert numbers == pytest.approx([saved.value, saved.interval.low, saved.interval.high])
 
 
@@ -191,10 +194,10 @@ def test_figures_draw_the_studys_values_intervals_and_controls(reported_study):
 def test_odd_studies_give_a_report(tmp_path, shapes):
     rng = np.random.default_rng(0)
     sets = [jaxgeom.Trajectories.from_arrays(rng.normal(size=shape)) for shape in shapes]
-    jaxgeom.compare(sets, tmp_path)
+    jaxgeom.compare(sets, tmp_path, published=True)
     jaxgeom.write_report(tmp_path)
     figures = list(tmp_path.glob("exports/figures/*.svg"))
-    assert len(figures) == (10 if len(sets) > 1 else 9)
+    assert sum(path.name[6].isdigit() for path in figures) == (10 if len(sets) > 1 else 9)
     assert not any(re.search(r"\bnan\b", " ".join(svg_texts(figure))) for figure in figures)
 
 

@@ -44,13 +44,6 @@ ALIGNMENT_CHANGE = {
 }
 """70B minus 8B: estimate, low and high."""
 
-PHASE_POINTS = {
-    (domain, model): (PUBLISHED["alignment"][domain][size], silhouettes[size])
-    for domain, silhouettes in PUBLISHED["silhouette"].items()
-    for size, model in enumerate(MODELS)
-}
-"""Alignment and silhouette, of the only conditions for which it prints both."""
-
 RECORD = {
     "source": "Anderson, The Geometry of Thought: as printed there, not measured here",
     "models": MODELS,

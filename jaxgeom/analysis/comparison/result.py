@@ -214,6 +214,7 @@ class Study(Result):
       pairs: `study.pairs[0].differences["alignment"]` is the first two conditions' difference.
       common_n: the prompts behind every condition's measures of the start states.
       learnability: whether geometry goes with the operators' gain.
+      published: the geometry paper's values, if the study is to be set beside them.
 
     Example:
         study = Study.read("runs/both")

@@ -20,7 +20,7 @@ from jaxgeom.statistics.intervals import spread_interval
 from jaxgeom.statistics.verdict import ALPHA
 
 
-def compare_conditions(sides: Sequence[ConditionChains]) -> Study:
+def compare_conditions(sides: Sequence[ConditionChains], *, beside_paper: bool = False) -> Study:
     options = sides[0].options
     pairs = [_pair(sides, *places) for places in _pairings([side.condition for side in sides])]
     # A run that has barely begun would leave the others nothing to be measured on.
@@ -36,7 +36,7 @@ def compare_conditions(sides: Sequence[ConditionChains]) -> Study:
         conditions=conditions,
         pairs=pairs,
         learnability=learnability(conditions, options.seed),
-        published=published.RECORD,
+        published=published.RECORD if beside_paper else {},
     )
 
 

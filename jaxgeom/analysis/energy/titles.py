@@ -33,3 +33,38 @@ TITLES = {
     "entropy": "Entropy",
     "free_energy": "Free energy",
 }
+MEANINGS = {
+    "steps": "The number of steps in a chain",
+    "repeated_steps": "Steps that repeat the one before",
+    "relevance": "The mean cosine of a chain's steps to its goal",
+    "energy_published": (
+        "The move's length less the steps' product with the goal, as in the paper's numbers"
+    ),
+    "energy_equations": (
+        "Half the move's squared length plus the cosine to the goal, as in its equations"
+    ),
+    "energy_operational": "The move's squared length less the cosine to the goal, as in its text",
+    "kinetic": "The term of H that grows with the move from step to step",
+    "potential": "The term of H that depends on closeness to the goal",
+    "conservation_score": "1/(1 + |H|)",
+    "path_length": "The summed lengths of the moves from question to answer",
+    "smoothness": "The mean cosine of successive moves; points in no order give −0.5",
+    "turning_angle": "The mean angle between successive moves, in radians",
+    "curvature": "How sharply the path bends",
+    "torsion": "How fast the path twists out of its plane",
+    "tangential_acceleration": "How much the moves grow or shrink",
+    "normal_acceleration": "How much the moves turn aside",
+    **{f"pc{k}": f"The steps' mean place on their principal axis {k}" for k in (1, 2, 3)},
+    "length": "The summed lengths of the moves on those three axes",
+    "magnitude": "Their mean length there",
+    "angle": "The direction from first step to last, on the first two axes",
+    "curvature_3d": "Curvature on the three axes",
+    "torsion_3d": "Torsion on the three axes, with its sign",
+    "action": "The mean of (q² + p²)/2, with q and p a step's place on the first two axes",
+    "angle_range": "The range of the steps' angles in that plane",
+    "action_change": "Of (q² + p²)/2, with q and p a step's place on the two main axes",
+    "angular_momentum_change": "Of the product qp",
+    "energy_like_change": "Of the difference of their squares",
+    "entropy": "That of a histogram of a chain's values of q and p",
+    "free_energy": "The mean of q² + p², less its entropy",
+}

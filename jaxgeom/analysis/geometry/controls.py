@@ -71,14 +71,14 @@ def _tested(
     """`source` names what the control is, if it could account for the value by itself."""
     verdict = decide(f"geometry.{name}", replace(evidence, rounding=FLOAT32_ROUNDING))
     value, control = float(subject[1]), float(reference[1])
-    sides = (f"{words} ({number:{spec}})" for words, number in (subject, reference))
+    sides = (f"{words} ({number:z{spec}})" for words, number in (subject, reference))
     sentence = verdict.sentence(next(sides), next(sides), spec)
     if verdict.found and if_found:
         sentence = f"{sentence} {if_found}"
     lead = ""
     if source and reproduces_nearly_all(control, value, or_more=False):
-        lead = f"{source} reproduces nearly all of {subject[0]} ({value:{spec}}): "
-        lead += f"it gives {control:{spec}}."
+        lead = f"{source} reproduces nearly all of {subject[0]} ({value:z{spec}}): "
+        lead += f"it gives {control:z{spec}}."
     return Control(sentence, verdict, value, control, lead)
 
 
@@ -99,7 +99,7 @@ def shuffled_order(columns: Columns, draws: np.ndarray, seed: int) -> Control:
     sides = (subject, own[both].mean()), (reference, shuffled[both].mean())
     found = _tested(name, evidence, *sides, source="Shuffling the states")
     implied = np.nanmean(columns["coherence_implied"][both])
-    explanation = f"The autocorrelation at lags 1 and 2 alone implies {implied:.3f}."
+    explanation = f"The autocorrelation at lags 1 and 2 alone implies {implied:z.3f}."
     return replace(found, sentence=f"{found.sentence} {explanation}")
 
 

@@ -43,6 +43,7 @@ class ChainMeasure:
 
     Attributes:
       name: of its column in results/geometry.parquet.
+      meaning: a line for a reader who has not met it.
       function: its value for one chain. All of them are compiled into one pass over the states.
       of: what it is measured on: the chain, the ends of all chains, or all start states. One of
         the start states is not summarised by chain, since each value rests on its neighbours.
@@ -68,6 +69,7 @@ class ChainMeasure:
     in_state_units: bool = False
     needs: str = "a chain that moves and has {fewest} finite states"
     undefined: str = "no direction"
+    meaning: str = ""
 
 
 def _coherence(chain: Padded) -> "Array":
@@ -107,8 +109,17 @@ _ROWS = (
         fewest=2,
         of_paper=True,
         needs="two chains whose displacements do not cancel, each with {fewest} finite states",
+        meaning="How far the chains move the same way from first state to last: 1 if all do, and "
+        "near 0 if their directions are unrelated",
     ),
-    ChainMeasure("coherence", "Coherence", _coherence, of_paper=True),
+    ChainMeasure(
+        "coherence",
+        "Coherence",
+        _coherence,
+        of_paper=True,
+        meaning="How far a step continues the one before: 1 is straight on, −1 is straight back, "
+        "and states in no order give −0.5",
+    ),
     ChainMeasure(
         "d95_local",
         "Local d95",
@@ -118,18 +129,53 @@ _ROWS = (
         spec="g",
         of_paper=True,
         grows_with_length=True,
+        meaning="The number of directions that hold 95% of the variance within one chain",
     ),
     ChainMeasure(
-        "participation_ratio", "Participation ratio", _participation_ratio, grows_with_length=True
+        "participation_ratio",
+        "Participation ratio",
+        _participation_ratio,
+        grows_with_length=True,
+        meaning="The number of directions that a chain uses, weighted by their variance",
     ),
-    ChainMeasure("directness", "Directness", _directness, grows_with_length=True),
     ChainMeasure(
-        "autocorrelation_1", "Lag-1 autocorrelation", _autocorrelation, grows_with_length=True
+        "directness",
+        "Directness",
+        _directness,
+        grows_with_length=True,
+        meaning="The distance from first state to last over the length of the path: 1 is straight",
     ),
-    ChainMeasure("mean_step_length", "Step length", _mean_step_length, in_state_units=True),
-    ChainMeasure("start_mle", "d_mle at the start", of="start"),
+    ChainMeasure(
+        "autocorrelation_1",
+        "Lag-1 autocorrelation",
+        _autocorrelation,
+        grows_with_length=True,
+        meaning="How much a state resembles the one before: 0 is not at all",
+    ),
+    ChainMeasure(
+        "mean_step_length",
+        "Step length",
+        _mean_step_length,
+        in_state_units=True,
+        meaning="The mean distance between successive states, in the model's own units",
+    ),
+    ChainMeasure(
+        "start_mle",
+        "d_mle at the start",
+        of="start",
+        meaning="The intrinsic dimension around one chain's first state",
+    ),
 )
 MEASURES = {row.name: row for row in _ROWS}
+MEANINGS = {
+    "d_mle": "The number of directions in which the chains' first states differ from their nearest "
+    "neighbours",
+    "d95_global": "The number of directions that hold 95% of the variance of the first states",
+    "gl_ratio": "Global over local d95: how many more directions all chains start in than one uses",
+    "silhouette": "How well the first states fall into clusters: 1 is far apart, and 0 not at all",
+    "clusters": "The number of clusters that gives the best silhouette",
+    **{row.name: row.meaning for row in _ROWS},
+}
 
 GIVEN = ("id", "example", "sample", "stop_reason", "correct", "mean_logprob")
 """The columns that come with a run's chains."""

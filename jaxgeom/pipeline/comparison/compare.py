@@ -39,6 +39,7 @@ def compare(
     k: int = 10,
     variance: float = 0.95,
     seed: int = 0,
+    published: bool = False,
 ) -> Study:
     """Differences of geometry at equal n, with paired 95% intervals, controls and flags.
 
@@ -46,7 +47,7 @@ def compare(
 
     Args:
       sources: runs, array files, folders that `analyze` wrote, `Trajectories` or `Geometry`
-        results, smallest model first; a mapping also names them. They are only read: a run's
+        results, the reference first; a mapping also names them. They are only read: a run's
         saved geometry is used if it is up to date, and otherwise measured again.
       out: where to save results/study.json, from which `write_report` makes the page.
       by: a label, or "correct", each of whose values makes a condition of each source. One source
@@ -57,6 +58,7 @@ def compare(
       k: the number of neighbours for d_mle.
       variance: the share of the variance that d95 counts components for.
       seed: of the shuffles and resamples.
+      published: whether the report adds the geometry paper's ten figures and its values.
 
     Returns:
       A `Study`. Each of its `pairs` has `differences`, second minus first, by measure.
@@ -69,7 +71,9 @@ def compare(
     folder = None if out is None else Path(out)
     options, view = Options(True, k, variance, seed), View(layer, unit, part)
     listed = [sources] if by is not None and isinstance(sources, Source) else sources
-    return compare_into(listed, folder, options, measures or {}, view=view, by=by)
+    return compare_into(
+        listed, folder, options, measures or {}, view=view, by=by, published=published
+    )
 
 
 def compare_into(
@@ -81,6 +85,7 @@ def compare_into(
     view: View = DEFAULT,
     by: str | None = None,
     may_drop: bool = False,
+    published: bool = False,
 ) -> Study:
     """Unless it `may_drop` some, they must include all that the folder's study has compared."""
     use_compilation_cache()
@@ -101,7 +106,7 @@ def compare_into(
                 notices.info(f"Measuring {own}")
                 side = conditions.read_condition(own, part, place, options, measures)
                 sides.append(_as_group(side, name, part.group, len(given) > 1))
-        study = compare_conditions(conditions.labelled(sides))
+        study = compare_conditions(conditions.labelled(sides), beside_paper=published)
         views = {each.content.view for each in opened.values()} - {None}
         study = replace(
             study,

@@ -44,7 +44,7 @@ def run_study(plan: StudyPlan, out: Path) -> None:
                 if plan.operators:
                     train_operators(folder)
                 write_report(folder)
-        compare_into(runs.keys(), out, Options(), {}, may_drop=True)
+        compare_into(runs.keys(), out, Options(), {}, may_drop=True, published=True)
         if plan.is_crossed:
             write_report(out)  # Replaying can take long; the comparison is worth reading.
             cross_study(plan, out)

@@ -91,18 +91,20 @@ def refresh_paths(folder: Path, ids: Sequence[str] = ()) -> None:
 
 
 def _words(seen: RunView, index: int, tokenizer: "Tokenizer | None") -> dict[str, Any]:
-    """The text and the mean log-probability of each of a chain's steps."""
+    """The text, and the mean log-probability and entropy, of each of a chain's steps."""
     run, ends = seen.run, seen.ends(index)
-    record, tokens, (logprobs, _) = (
-        run.records[index],
-        run.tokens(index)[1],
-        run.token_scores(index),
-    )
+    record, tokens = run.records[index], run.tokens(index)[1]
+    logprobs, entropies = run.token_scores(index)
+
+    def by_step(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values[: ends[-1]], ends[:-1]) / np.diff(ends).astype("f4")
+
     pieces = tokenizer and token_pieces(tokenizer, tokens.tolist(), record.text)
     return {
         **{name: getattr(record, name) for name in _RECORD_FIELDS},
         **({"tokens": seen.tokens(index)} if seen.view.unit == "token" else {}),
-        "logprob": np.add.reduceat(logprobs[: ends[-1]], ends[:-1]) / np.diff(ends).astype("f4"),
+        "logprob": by_step(logprobs),
+        **({} if entropies is None else {"entropy": by_step(entropies)}),
         "pieces": pieces and ["".join(pieces[start:stop]) for start, stop in pairwise(ends)],
     }
 

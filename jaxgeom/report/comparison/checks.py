@@ -12,7 +12,7 @@ from jaxgeom.analysis.comparison.result import TITLES, Condition, Learnability
 from jaxgeom.analysis.correctness import BASELINE, Predictor, best_of
 from jaxgeom.analysis.geometry.result import Control
 from jaxgeom.analysis.operators.result import NAMES, TARGET_TITLES
-from jaxgeom.report.blocks import Number, Table, Text
+from jaxgeom.report.blocks import Number, Table, Text, unsigned_zeros
 from jaxgeom.report.correctness import section as stage
 from jaxgeom.report.wording import interval, number
 from jaxgeom.statistics.intervals import Interval
@@ -65,7 +65,7 @@ def controls(named: Named) -> list[Text | Table]:
     sentences = []
     for label, each in named.items():
         judged = [c.sentence for c in each.geometry.controls.values() if not c.verdict.outdated]
-        sentences += [[label, text] for text in (*judged, *each.geometry.notes)]
+        sentences += [[label, unsigned_zeros(text)] for text in (*judged, *each.geometry.notes)]
     findings = _findings("The controls of each condition", sentences, "control-sentences")
     return [Table(caption, ("Condition", *cells), rows, "controls"), *tallies, findings]
 
@@ -157,7 +157,7 @@ def _operator_controls(named: Named) -> list[Text | Table]:
         verdicts = [end.verdicts.get(key, NO_VERDICT) for end in ends.values()]
         blocks.append(_tally(question, verdicts, len(named), ".3f"))
     sentences = [
-        [f"{label}, the {TARGET_TITLES[target]}", sentence]
+        [f"{label}, the {TARGET_TITLES[target]}", unsigned_zeros(sentence)]
         for label, each in named.items()
         for target, found in (each.operators or {}).items()
         for sentence in found.sentences

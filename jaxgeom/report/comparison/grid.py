@@ -114,7 +114,8 @@ def measured_grid(study: Study) -> Grid:
     models = [shortened(model, 26) for model in models]
     places = [(study.tasks.index(c.task), study.models.index(c.model)) for c in study.conditions]
     conditions = dict(sorted(zip(places, study.conditions, strict=True)))
-    tasks = list(_tasks({each.task: each.domain for each in study.conditions}, study.tasks))
+    domains = {each.task: each.domain if study.published else None for each in study.conditions}
+    tasks = list(_tasks(domains, study.tasks))
     cells = {
         place: _with_derived({name: _level(study, each, name) for name in LEVELS})
         for place, each in conditions.items()
@@ -150,6 +151,18 @@ def published_grid(study: Study) -> Grid:
         changes.append(Change(task, " → ".join(published.MODELS), found))
     tasks = [_DOMAINS[name] for name in domains]
     return Grid("Published: Llama 3", published.MODELS, tasks, cells, changes)
+
+
+def labels(study: Study) -> dict[str, Condition]:
+    """The conditions by short names, without the model or the task that all have."""
+    models = dict(zip(study.models, short_names(study.models)[1], strict=True))
+
+    def label(each: Condition) -> str:
+        model, task = models[each.model] * (len(models) > 1), each.task * (len(study.tasks) > 1)
+        return f"{model} {task}".strip() or each.model
+
+    short = {label(each): each for each in study.conditions}
+    return short if len(short) == len(study.conditions) else {x.name: x for x in study.conditions}
 
 
 def short_names(models: Sequence[str]) -> tuple[str, Sequence[str]]:

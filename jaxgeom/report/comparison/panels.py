@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
 from jaxgeom.analysis.comparison.result import flagged
-from jaxgeom.report.blocks import PALETTE, shortened
+from jaxgeom.analysis.geometry import phases
+from jaxgeom.report.blocks import PALETTE, shortened, unsigned_zeros
 from jaxgeom.report.comparison.grid import Cell, Grid
-from jaxgeom.report.geometry.plots import phase_regions
 
 GREY, INK, PUBLISHED_GROUND = PALETTE[-1], "#222222", "#F0F0F0"
 _OFFSET: dict[str, Any] = {"va": "center", "textcoords": "offset points"}
@@ -41,7 +41,7 @@ def shade(grid: Grid, task: int, model: int) -> tuple[float, ...]:
 
 
 def shown(value: float, spec: str) -> str:
-    return "n/a" if math.isnan(value) else format(value, spec).replace("-", "−")
+    return "n/a" if math.isnan(value) else unsigned_zeros(format(value, spec)).replace("-", "−")
 
 
 def condition_rows(grid: Grid, measure: str) -> list[Row]:
@@ -119,8 +119,20 @@ def slopes(axes: Axes, grid: Grid, measure: str, spec: str) -> None:
     axes.set_xlim(-0.25, len(grid.models) - 0.75)
 
 
+def _phase_regions(axes: Axes, left: float, top: float) -> None:
+    axes.axhline(phases.CLUSTERED, color=GREY, linewidth=0.8)
+    axes.vlines(phases.ALIGNED, phases.CLUSTERED, top, color=GREY, linewidth=0.8)
+    regions = {
+        "liquid": (left, phases.CLUSTERED),
+        "lattice": (left, top),
+        "crystalline": (phases.ALIGNED, top),
+    }
+    for name, corner in regions.items():
+        axes.annotate(name, corner, (3, -10), textcoords="offset points", style="italic")
+
+
 def phase_plane(axes: Axes, grid: Grid, left: float, top: float) -> None:
-    phase_regions(axes, left, top)
+    _phase_regions(axes, left, top)
     for task, (_, colour, marker) in enumerate(grid.tasks):
         across, up = grid.row(task, "alignment"), grid.row(task, "silhouette")
         points = {m: (across[m].value, up[m].value) for m in across}
@@ -155,7 +167,7 @@ def heat(axes: Axes, rows: Sequence[Sequence[tuple[Cell, str, float]]], room: in
         colour = "white" if share > 0.6 else "black"
         look: dict[str, Any] = {**_OFFSET, "ha": "center", "color": colour}
         axes.annotate(text, (column, row), (0, 3.5 * bool(small)), size=8, **look)
-        axes.annotate(small, (column, row), (0, -6), size=6, **look)
+        axes.annotate(small, (column, row), (0, -6), size=7, **look)
     axes.set_ylim(room - 0.5, -0.5)
     axes.spines["bottom"].set_position(("data", len(rows) - 0.5))
     axes.tick_params(length=0)

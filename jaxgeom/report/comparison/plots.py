@@ -1,5 +1,6 @@
 """The geometry paper's ten figures from a study's data, each beside the published values."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from jaxgeom.analysis.comparison.result import LEARNABILITY_MEASURES, TITLES, Pa
 from jaxgeom.analysis.geometry import phases
 from jaxgeom.report.blocks import Plot, shortened
 from jaxgeom.report.comparison import panels
-from jaxgeom.report.comparison.grid import Cell, drawn_pairs, flag_legend
+from jaxgeom.report.comparison.grid import Cell, drawn_pairs, flag_legend, labels
 from jaxgeom.report.comparison.layout import Sheet
 from jaxgeom.report.comparison.panels import change_rows, condition_rows
 from jaxgeom.report.correctness import plots as correctness
@@ -33,10 +34,12 @@ _SPOKES = {
 
 
 def plots(study: Study) -> list[Plot]:
-    figures = (
+    """The paper's ten only for a study that was set beside it."""
+    ten = (
         *(_phases, _d95, _d95_slopes, _matrix, _gl_ratio, _gl_slopes),
-        *(_radar, _coherence, _effects, _d95_map, _correctness, _learnability),
+        *(_radar, _coherence, _effects, _d95_map),
     )
+    figures = (*(ten if study.published else ()), _correctness, _learnability)
     return [plot for draw in figures if (plot := draw(Sheet(study)))]
 
 
@@ -242,8 +245,7 @@ def _d95_map(sheet: Sheet) -> Plot:
 
 def _correctness(sheet: Sheet) -> Plot | None:
     results = {
-        f"{sheet.ours.tasks[task].name}\n{sheet.ours.models[model]}\n": each.correctness
-        for (task, model), each in sheet.ours.conditions.items()
+        f"{shortened(label, 26)}\n": each.correctness for label, each in labels(sheet.study).items()
     }
     return next(iter(correctness.plots(results, "correctness")), None)
 
@@ -259,7 +261,7 @@ def _learnability(sheet: Sheet) -> Plot | None:
     for panel, name in zip(axes.ravel(), LEARNABILITY_MEASURES, strict=True):
         for (task, model), interval in gains.items():
             each, (label, colour, marker) = grid.conditions[task, model], grid.tasks[task]
-            label += f", {grid.models[model]}: {each.geometry.phase or 'no phase'}"
+            label += f", {grid.models[model]}"
             x, fill = each.level(name), panels.shade(grid, task, model)
             gain, low, high = ends(interval, 100)
             panel.plot([x, x], [low, high], color=colour, linewidth=0.9)
@@ -284,6 +286,6 @@ def _learnability(sheet: Sheet) -> Plot | None:
         )
     caption = (
         "Does it predict learnability? The share of the mean's error on the last state that the "
-        "best predictor removes, against each condition's geometry and phase."
+        "best predictor removes, against each condition's geometry."
     )
-    return sheet.plot("learnability", caption)
+    return replace(sheet.plot("learnability", caption), detail=True)

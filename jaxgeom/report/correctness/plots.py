@@ -26,14 +26,14 @@ def plots(results: Mapping[str, Correctness | None], export: str = "auroc") -> l
     stages: dict[str, dict[str, str]] = {}
     for result in tested.values():
         for name, measure in _scored(result).items():
-            stages.setdefault(measure.stage, {})[name] = shortened(measure.title, 40)
+            stages.setdefault(measure.stage, {})[name] = shortened(measure.title, 32)
     rows: dict[str, str] = {}
     for stage, titles in stages.items():
         rows |= {stage: stage.capitalize()} | titles
 
     lines = -(-len(tested) // _MOST_COLUMNS)
     columns = -(-len(tested) // lines)
-    drawn = new_figure(7 if columns == 1 else 9, 0.8 + lines * (0.9 + 0.21 * len(rows)))
+    drawn = new_figure(4.2 if columns == 1 else 9, 1.2 + lines * (0.9 + 0.21 * len(rows)))
     grid = drawn.subplots(lines, columns, sharey=True, squeeze=False).ravel()
     for axes, (title, result) in zip(grid, tested.items(), strict=False):
         _panel(axes, [result.measures.get(name) for name in rows])
@@ -45,7 +45,9 @@ def plots(results: Mapping[str, Correctness | None], export: str = "auroc") -> l
             label.set_fontweight("bold" if name in stages else "normal")
     for axes in grid[len(tested) :]:
         axes.remove()
-    drawn.legend(*grid[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
+    drawn.legend(
+        *grid[0].get_legend_handles_labels(), loc="outside upper right", ncols=2, fontsize=8
+    )
     note = (
         "Lines: 95% intervals over prompts. Right of 0.5, the measure is higher on correct chains. "
         "With length held fixed they allow for the number of measures, and a star marks one that "
@@ -58,7 +60,7 @@ def plots(results: Mapping[str, Correctness | None], export: str = "auroc") -> l
         "AUROC for correctness. To be of use, a measure must beat the baselines and keep its AUROC "
         "with length held fixed."
     )
-    return [Plot(export, caption, drawn)]
+    return [Plot(export, caption, drawn, detail=True)]
 
 
 def _scored(result: Correctness) -> dict[str, Predictor]:

@@ -34,9 +34,11 @@ def by_class(chains: pd.DataFrame, most: int = 0) -> Iterator[tuple[str, str, pd
 
 
 def class_plot(name: str, caption: str, figure: Figure, chains: pd.DataFrame) -> Plot:
-    """The figure with one legend of the classes above it."""
+    """The figure with one legend of the classes, above its first panel."""
     handles = [Line2D([], [], color=hue, lw=3, label=kind) for kind, hue, _ in by_class(chains)]
-    figure.legend(handles=handles[::-1], loc="outside upper center", ncols=3)
+    figure.legend(
+        handles=handles[::-1], loc="outside upper left", ncols=3, handlelength=1, columnspacing=1
+    )
     return Plot(name, caption, figure)
 
 

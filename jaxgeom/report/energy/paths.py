@@ -54,7 +54,7 @@ def _profiles(variant: str, chains: pd.DataFrame) -> Plot:
         mean.plot(grid, middle, color=colour)
         mean.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
     mean.set(title="Median and quartiles", xlabel="from first step to last")
-    caption = "Energy along the path from question to answer. A conserved energy would be level."
+    caption = "Energy along each chain's path. A conserved energy would be level."
     return class_plot("profiles", caption, figure, chains)
 
 

@@ -1,7 +1,7 @@
-"""The energy stage's tables: what was measured, the paper's tests, then their controls."""
+"""The energy stage's tables: what was reproduced, the claims beside their controls, the rest."""
 
 from collections.abc import Iterator
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from jaxgeom.analysis.energy.result import (
     PaperProtocol,
     SoundProtocol,
 )
-from jaxgeom.analysis.energy.titles import TITLES
-from jaxgeom.report.blocks import Blocks, Plot, Table, Text
+from jaxgeom.analysis.energy.titles import MEANINGS, TITLES
+from jaxgeom.report.blocks import Blocks, Number, Plot, Table, Term, Text
+from jaxgeom.report.energy import findings
+from jaxgeom.report.findings import Strength
 from jaxgeom.report.section import Section
-from jaxgeom.report.wording import interval, number
+from jaxgeom.report.wording import counted, interval, number
 from jaxgeom.statistics.reproduced import reproduces_nearly_all
 from jaxgeom.statistics.verdict import NO_VERDICT
 
@@ -40,51 +42,147 @@ _MANOVA_COLUMNS = ("Value", "Num DF", "Den DF", "F Value", "Pr > F")
 
 
 def tables(result: EnergyResult) -> Blocks:
-    blocks: Blocks = [_what_ran(result), _means(result), *_conservation(result)]
+    left_out = [
+        f"{x:,} ({_COUNTS[k][10:]})"
+        for k in ("one_step", "no_steps", "no_goal")
+        if (x := result.counts.get(k))
+    ]
+    cautions = [Text(f"Chains left out: {', '.join(left_out)}.", caution=True)] * bool(left_out)
     if not (result.paper and result.sound):
-        valid, invalid = result.counts["valid"], result.counts["invalid"]
-        untested = Text(
-            f"No test of valid against invalid was run: {valid:,} measured chains are valid and "
-            f"{invalid:,} invalid, and the tests need two of each."
-        )
-        return [*blocks, untested]
-    blocks += [*_paper(result.paper), *_sound(result.sound), *_published(result)]
-    return [*blocks, *map(Text, _findings(result.paper, result.sound, result.energy_column))]
+        return [*_conservation(result), *cautions, _means(result), _what_ran(result)]
+    sentences = map(Text, _sentences(result, result.paper, result.sound))
+    folded = [
+        *sentences,
+        *_sound(result.sound),
+        *_published(result),
+        *_paper(result.paper),
+        _means(result),
+    ]
+    return [
+        *_reproduction(result),
+        _claims(result, result.sound),
+        *_conservation(result),
+        *cautions,
+        *(replace(each, detail=True) for each in folded),
+        _what_ran(result),
+    ]
 
 
 def plots(result: EnergyResult) -> list[Plot]:
     from jaxgeom.report.energy import distributions, paths
 
     chains = result.table[result.table.status == "measured"]
-    return [] if chains.empty else distributions.plots(result, chains) + paths.plots(result, chains)
+    drawn = (
+        [] if chains.empty else distributions.plots(result, chains) + paths.plots(result, chains)
+    )
+    return [replace(each, detail=each.name != "definitions") for each in drawn]
+
+
+def _term(name: str) -> Term:
+    return Term(TITLES[name], MEANINGS[name])
+
+
+def _reproduction(result: EnergyResult) -> Blocks:
+    rows = [
+        (
+            Term(
+                topic.title[0].upper() + topic.title[1:],
+                ", ".join(dict.fromkeys(x.where for x in topic.values)),
+            ),
+            Number(f"{topic.met} of {len(topic.values)}", topic.met, of=len(topic.values)),
+            topic.why * (topic.met < len(topic.values)),
+        )
+        for topic in findings.topics(result)
+    ]
+    caption = "The paper's values that are met, within 1% or their last digit"
+    return [Table(caption, ("Topic", "Met", "Why not"), rows, "reproduction")] if rows else []
+
+
+def _claims(result: EnergyResult, sound: SoundProtocol) -> Table:
+    def row(
+        claim: Term, value: Number | None, control: Number | None, of: str, verdict: str
+    ) -> tuple[object, ...]:
+        return claim, value, control and control.of(of), str(verdict)
+
+    explained = findings.is_relevance(result, sound)
+    rows = [
+        row(
+            Term(
+                "Low energy marks valid chains",
+                "The AUROC of −H: the chance that a valid chain has less energy than an invalid "
+                "one",
+            ),
+            interval(sound.auroc[result.energy_column]),
+            interval(sound.auroc["relevance"]),
+            "for relevance, the steps' mean cosine to the goal",
+            Strength.of(sound.verdicts.get("chance", NO_VERDICT), explained=explained),
+        )
+    ]
+    if held_out := sound.cross_validation:
+        both, alone = (held_out.models[x].auroc for x in ("relevance and energy", "relevance"))
+        claim = Term(
+            "Energy adds to relevance", "The AUROC of both together, on held-out questions"
+        )
+        rows.append(
+            row(
+                claim,
+                interval(both),
+                interval(alone),
+                "for relevance alone",
+                held_out.verdict.brief(".3f"),
+            )
+        )
+    if (first := sound.first_choice)["energy"].n:
+        meaning = (
+            f"How often the lowest is valid, in {counted(first['energy'].n, 'question')} with "
+            "both kinds"
+        )
+        rates = interval(first["energy"], ".0%"), number(first["chance"].estimate, ".0%")
+        verdict = sound.verdicts.get("first_choice", NO_VERDICT)
+        rows.append(
+            row(
+                Term("Energy picks a valid chain", meaning),
+                *rates,
+                "by chance",
+                Strength.of(verdict) if not verdict.found else verdict.brief(),
+            )
+        )
+    return Table(
+        "Each claim beside its control",
+        ("Claim", "Value [95%]", "Control", "Verdict"),
+        rows,
+        "claims",
+    )
 
 
 def _what_ran(result: EnergyResult) -> Table:
     options, counts = result.options, result.counts
     classes = f"{counts['valid']:,} valid, {counts['invalid']:,} invalid"
-    encoder = f"{options.model} ({options.revision[:10]}), {options.pooling} pooling"
+    how = f"its own states: {result.view}" if result.view else f"{options.pooling} pooling"
+    encoder = f"{options.model} ({options.revision[:10]}), {how}"
     shares = ", ".join(f"{x:.1%}" for x in np.nan_to_num(result.variance_shares))
     rows = [
         ("Chains", f"{counts['chains']:,} from {options.source}"),
         ("Measured", f"{counts['measured']:,} for {counts['questions']:,} questions: {classes}"),
-        ("Encoder", encoder if options.model else None),
+        ("Decoder" if result.view else "Encoder", encoder if options.model else None),
         ("Energy", f"{options.variant}, with goal: {options.goal}"),
         ("Variance in PC1, PC2, PC3", shares),
         *((title, f"{counts[name]:,}") for name, title in _COUNTS.items() if counts.get(name)),
     ]
-    return Table("What ran", ("", ""), rows, "what-ran")
+    return Table("What ran", ("", ""), rows, "what-ran", detail=True)
 
 
 def _means(result: EnergyResult) -> Table:
     return Table(
-        "Mean over chains. Path length to normal acceleration follow question, steps and answer",
+        "Mean over chains. Path length to normal acceleration follow "
+        + ("the first state and the steps" if result.view else "question, steps and answer"),
         ("Measure", "Mean [95%]", "Undefined"),
         [
-            (title, interval(result.means[name], ".4g"), result.means[name].excluded or "")
-            for name, title in TITLES.items()
+            (_term(name), interval(result.means[name], ".4g"), result.means[name].excluded or "")
+            for name in TITLES
         ],
         "means",
-        detail=bool(result.paper),
+        detail=True,
     )
 
 
@@ -96,7 +194,8 @@ def _conservation(result: EnergyResult) -> Blocks:
         finding = verdict.brief(".2g", ("own is larger", "own is smaller"))
         if verdict.direction < 0 and reproduces_nearly_all(each.within, each.across):
             finding = f"nearly the same, though {finding}"
-        rows.append((TITLES[f"{name}_change"], each.within, each.across, difference, finding))
+        changes = number(each.within, ".3g"), number(each.across, ".3g")
+        rows.append((_term(f"{name}_change"), *changes, difference, finding))
     caption = (
         "Conservation: from a chain's first step to its last, and to another chain's last. "
         "A conserved quantity would not change at all"
@@ -157,7 +256,7 @@ def _sound(sound: SoundProtocol) -> Blocks:
             "chance; higher values count as valid, but lower ones for H. The intervals do not "
             "allow for their number",
             ("Measure", "AUROC [95%]"),
-            [(title, interval(sound.auroc[name])) for name, title in TITLES.items()],
+            [(_term(name), interval(sound.auroc[name])) for name in TITLES],
             "auroc",
             detail=True,
         )
@@ -177,15 +276,11 @@ def _sound(sound: SoundProtocol) -> Blocks:
 
 def _published(result: EnergyResult) -> Blocks:
     rows = [
-        (x.where, x.quantity, x.published, _digits(x.computed), "yes" if x.reproduced else "NO")
+        (x.where, x.quantity, x.published, _digits(x.computed), "yes" if x.reproduced else "no")
         for x in result.published
     ]
-    agreeing = sum(x.reproduced for x in result.published)
-    note = f"{agreeing} of {len(rows)} published values are met, within 1% or their last digit."
-    if not result.as_published:
-        note += " The paper used all of eOBQA and bert-base-uncased; this run is not known to."
     columns = ("Where", "Quantity", "Published", "Computed", "Met")
-    return [Table("Beside the paper", columns, rows, "published"), Text(note)] if rows else []
+    return [Table("Beside the paper", columns, rows, "published")] if rows else []
 
 
 def _digits(value: float | None) -> object:
@@ -193,15 +288,15 @@ def _digits(value: float | None) -> object:
     return number(value, ".4f") if isinstance(value, float) and abs(value) > 1e-4 else value
 
 
-def _findings(paper: PaperProtocol, sound: SoundProtocol, column: str) -> Iterator[str]:
+def _sentences(result: EnergyResult, paper: PaperProtocol, sound: SoundProtocol) -> Iterator[str]:
     """A result without verdicts says so once."""
-    energy, relevance = sound.auroc[column], sound.auroc["relevance"]
+    energy, relevance = sound.auroc[result.energy_column], sound.auroc["relevance"]
     chance, first = sound.verdicts.get("chance", NO_VERDICT), sound.first_choice
     line = (
         f"The AUROC of −H is {interval(energy)}, and that of plain cosine relevance "
         f"{interval(relevance) or 'undefined'}."
     )
-    if chance.found and reproduces_nearly_all(relevance.estimate, energy.estimate, 0.5):
+    if findings.is_relevance(result, sound):
         line = f"Relevance alone reproduces all or nearly all of what energy finds. {line}"
     yield line
     yield chance.sentence("the AUROC of −H", "chance", ".3f")
@@ -229,4 +324,6 @@ def _findings(paper: PaperProtocol, sound: SoundProtocol, column: str) -> Iterat
     )
 
 
-SECTION = Section(EnergyResult, "Energy", tables, plots)
+SECTION = Section(
+    EnergyResult, "Energy", tables, plots, findings=findings.findings, about=findings.about
+)

@@ -1,6 +1,7 @@
 """The chain browser: which chains it holds, and their data for the page's script."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from jaxgeom.analysis.geometry.table import all_rows
 from jaxgeom.report.blocks import Table, Text
 from jaxgeom.report.section import Section
 from jaxgeom.result import DataFrame
+from jaxgeom.stages import STAGES
 from jaxgeom.store.records import plain
 
 LONGEST_PROMPT = 3000
 _PER_TOKEN = {
     "logprob": "Log-probability",
+    "entropy": "Entropy of the next token",
     "step": "Step length",
     "turn": "Cosine to the step before",
     "to_end": "Distance to the last state",
@@ -28,9 +31,9 @@ def tables(result: Paths) -> list[Text | Table]:
     if not shown:
         return [Text("No chain can be shown: a path needs two states or more, all finite.")]
     if shown == total:
-        sentence = f"The report's browser has all {total:,} chains."
+        sentence = f"The browser has all {total:,} chains."
     else:
-        sentence = f"The report's browser has {shown:,} of the {total:,} chains."
+        sentence = f"The browser has {shown:,} of the {total:,} chains."
     if pathless:
         sentence += f" Left out for having no finite path: {pathless:,}."
     if shown + pathless < total:
@@ -73,16 +76,24 @@ def browser(result: Paths, page: Mapping[str, Any]) -> dict[str, Any] | None:
         table = geometry.table.rename(columns=own)[[*keys, *titles, *labels]]
         chains = chains.merge(table, how="left", on=keys)
         per_chain |= titles
-    per_token = {name: title for name, title in _PER_TOKEN.items() if name in chains}
-    digits = {
-        name: _digits(np.concatenate(list(chains[name]))) for name in (*_COORDINATES, *per_token)
-    }
+    per_token = {k: title for k, title in _PER_TOKEN.items() if k in chains and _known(chains[k])}
+    drawn = (*_COORDINATES, *per_token)
+    digits = {name: _digits(np.concatenate(_known(chains[name]))) for name in drawn}
+    along = _along(result, page)
+    titles_along = dict.fromkeys(title for each in along.values() for title in each)
+    keys_along = {title: f"along-{place}" for place, title in enumerate(titles_along)}
 
     def packed(chain: dict[str, Any]) -> dict[str, Any]:
         facts = {name: chain.get(name) for name in (*_FACTS, *per_chain, "pieces")}
         if facts["pieces"] is None:
             facts["text"] = chain.get("text")
-        series = {name: chain[name].astype(float).round(digits[name]) for name in digits}
+        series = {k: chain[k].astype(float).round(digits[k]) for k in digits if _known([chain[k]])}
+        facts["sparse"] = {
+            keys_along[title]: (positions, np.round(np.asarray(values, float), 4))
+            for title, (positions, values) in along[
+                chain.get("example"), chain.get("sample")
+            ].items()
+        }
         facts["prompt"] = _shortened(chain["prompt"]) if "prompt" in chain else None
         facts["labels"] = [(name, chain[key]) for key, name in labels.items()]
         return plain(facts | series)
@@ -90,9 +101,25 @@ def browser(result: Paths, page: Mapping[str, Any]) -> dict[str, Any] | None:
     return {
         "varianceShares": result.variance_shares.tolist(),
         "perChain": per_chain,
-        "perToken": per_token,
+        "perToken": per_token | {key: title for title, key in keys_along.items()},
+        "unit": result.view.unit if result.view else "token",
         "chains": [packed(chain) for chain in chains.to_dict("records")],
     }
+
+
+def _known(column: Iterable[Any]) -> list[np.ndarray]:
+    """The chains of an older run have no entropies."""
+    return [values for values in column if isinstance(values, np.ndarray)]
+
+
+def _along(result: Paths, page: Mapping[str, Any]) -> dict[Any, dict[str, tuple[Any, Any]]]:
+    """What the page's other stages know of each chain. Their positions count all of its tokens."""
+    found: dict[Any, dict[str, tuple[Any, Any]]] = defaultdict(dict)
+    if not result.view or (result.view.unit, result.view.part) == ("token", "all"):
+        for stage in (name for name in page if name in STAGES):
+            for chain, series in STAGES[stage].section().along(page[stage]).items():
+                found[chain] |= series
+    return found
 
 
 def _digits(values: np.ndarray) -> int:

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxgeom.analysis.geometry.result import LayerProfile, Layers
 from jaxgeom.report.blocks import Plot, Table, Text, new_figure
+from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
 from jaxgeom.report.wording import ends
 from jaxgeom.statistics.intervals import Interval
@@ -27,7 +28,7 @@ def tables(result: Layers) -> list[Text | Table]:
         f"{result.excluded:,} non-finite chains left out"
     )
     blocks: list[Text | Table] = [
-        Table(caption, ("Layer", *columns.values()), rows, "profiles"),
+        Table(caption, ("Layer", *columns.values()), rows, "profiles", detail=True),
         Text(
             "Layer 0 is the embedding, and the model's last is after the final norm. The controls "
             "shuffle each coordinate over the chains (d_mle) and a chain's states in time "
@@ -75,4 +76,21 @@ def _ends(profile: LayerProfile, name: str) -> tuple[float, float, float]:
     return ends(value) if isinstance(value, Interval) else (value, np.nan, np.nan)
 
 
-SECTION = Section(Layers, "Layers", tables, plots)
+def findings(result: Layers) -> list[Finding]:
+    known = [each for each in result.profiles if np.isfinite(each.d_mle - each.d_mle_shuffled)]
+    if len(known) < 2:
+        return []
+    least, most = (pick(known, key=lambda each: each.d_mle) for pick in (min, max))
+    sentence = (
+        f"The chains' mean states have their lowest intrinsic dimension at layer {least.layer} "
+        f"({least.d_mle:.1f}, against {least.d_mle_shuffled:.1f} shuffled) and their highest at "
+        f"layer {most.layer} ({most.d_mle:.1f}, against {most.d_mle_shuffled:.1f})."
+    )
+    return [Finding(sentence, Strength.UNTESTED, "profiles")]
+
+
+_ABOUT = (
+    "The hidden states at each stored layer: how many dimensions they fill, how sharply a chain "
+    "turns from step to step, and how far each layer moves and turns them."
+)
+SECTION = Section(Layers, "Layers", tables, plots, findings=findings, about=lambda _: _ABOUT)

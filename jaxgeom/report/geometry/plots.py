@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxgeom.analysis.comparison.published import PHASE_POINTS
-from jaxgeom.analysis.geometry import phases
 from jaxgeom.analysis.geometry.result import Geometry
 from jaxgeom.report.blocks import PALETTE, Plot, new_figure
 
@@ -18,9 +16,10 @@ Panel = Callable[["Axes", Geometry], None]
 
 BLUE, ORANGE, GREY = PALETTE[0], PALETTE[1], PALETTE[-1]
 _CAPTIONS = {
-    "movement": "How the chains move. Dashed lines, if any, are the means of the controls.",
+    "movement": "Each chain's coherence and alignment. A solid line is the mean, and a dashed one "
+    "that of its control.",
     "d95": "d95 against the amount of data. Where it still rises, compare runs only at equal size.",
-    "phase": "Clustering of the start states, and the run among the paper's descriptive phases.",
+    "clusters": "The first states on their two main axes, and how well they fall into clusters.",
 }
 
 
@@ -31,19 +30,18 @@ def plots(result: Geometry) -> list[Plot]:
     figures: dict[str, list[tuple[Panel, bool]]] = {
         "movement": [(_coherence, measured("coherence")), (_alignment, measured("alignment"))],
         "d95": [(_global_d95, "d95_by_n" in result.curves), (_local_d95, measured("d95_local"))],
-        "phase": [
+        "clusters": [
             (_start_states, measured("silhouette") and result.table["start_pc2"].notna().any()),
             (_silhouettes, measured("silhouette")),
-            (_phase, result.phase is not None),
         ],
     }
     drawn = []
     for name, candidates in figures.items():
         if panels := [panel for panel, possible in candidates if possible]:
-            figure = new_figure(9.0 if len(panels) > 1 else 4.5, 3.2)
+            figure = new_figure(4.2 * len(panels), 3.0)
             for place, panel in enumerate(panels, 1):
                 panel(figure.add_subplot(1, len(panels), place), result)
-            drawn.append(Plot(name, _CAPTIONS[name], figure))
+            drawn.append(Plot(name, _CAPTIONS[name], figure, detail=name != "movement"))
     return drawn
 
 
@@ -51,30 +49,35 @@ def _histograms(axes: "Axes", series: dict[str, "pd.Series"]) -> None:
     known = {label: values.dropna() for label, values in series.items() if values.notna().any()}
     edges = np.histogram_bin_edges(np.concatenate(list(known.values())).round(5), 30)
     for (label, values), colour in zip(known.items(), PALETTE, strict=False):
-        axes.hist(values.round(5), list(edges), color=colour, alpha=0.65, label=label)
+        counts = np.histogram(values.round(5), edges)[0]
+        axes.stairs(counts, edges, fill=True, color=colour, alpha=0.65, label=label)
     axes.set_ylabel("Chains")
     axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    axes.margins(y=0.3)
+    axes.margins(y=0.45)
 
 
-def _control_line(axes: "Axes", result: Geometry, name: str, label: str) -> None:
+def _means(axes: "Axes", result: Geometry, measure: str, name: str, label: str) -> None:
+    def line(value: float, title: str, style: str) -> None:
+        named = f"{title}, {value:z.3f}".replace("-", "−")
+        axes.axvline(value, ymax=0.72, color="black", linestyle=style, linewidth=1, label=named)
+
+    line(result.measures[measure].value, "mean", "-")
     if (control := result.controls.get(name)) and np.isfinite(control.control):
-        axes.axvline(control.control, color="black", linestyle="--", linewidth=1, label=label)
+        line(control.control, label, "--")
+    axes.legend(loc="upper center", ncols=2, columnspacing=1, fontsize=8)
 
 
 def _coherence(axes: "Axes", result: Geometry) -> None:
     names = {"coherence": "in order", "coherence_shuffled": "shuffled"}
     _histograms(axes, dict(result.table.filter(names).rename(columns=names).items()))
-    _control_line(axes, result, "coherence_shuffled", "shuffled, mean")
+    _means(axes, result, "coherence", "coherence_shuffled", "shuffled")
     axes.set_xlabel("Coherence")
-    axes.legend()
 
 
 def _alignment(axes: "Axes", result: Geometry) -> None:
     _histograms(axes, {"chains": result.table["alignment"]})
-    _control_line(axes, result, "alignment_random_pairs", "random pairs, mean")
-    axes.set_xlabel("Alignment with the mean displacement of all chains")
-    axes.legend()
+    _means(axes, result, "alignment", "alignment_random_pairs", "random pairs")
+    axes.set_xlabel("Alignment with the mean direction of all chains")
 
 
 def _bound(axes: "Axes", largest: float, width: int) -> None:
@@ -122,29 +125,3 @@ def _silhouettes(axes: "Axes", result: Geometry) -> None:
     axes.set(xlabel="Clusters, k", ylabel="Silhouette", xticks=curve["k"])
     axes.set_ylim(min(0, axes.get_ylim()[0]), 1.45 * axes.get_ylim()[1])
     axes.legend(loc="upper right", fontsize=8)
-
-
-def phase_regions(axes: "Axes", left: float, top: float) -> None:
-    axes.axhline(phases.CLUSTERED, color=GREY, linewidth=0.8)
-    axes.vlines(phases.ALIGNED, phases.CLUSTERED, top, color=GREY, linewidth=0.8)
-    regions = {
-        "liquid": (left, phases.CLUSTERED),
-        "lattice": (left, top),
-        "crystalline": (phases.ALIGNED, top),
-    }
-    for name, corner in regions.items():
-        axes.annotate(name, corner, (3, -10), textcoords="offset points", style="italic")
-
-
-def _phase(axes: "Axes", result: Geometry) -> None:
-    alignment, silhouette = result.alignment.value, result.silhouette.value
-    left, top = min(0.3, alignment - 0.1), max(0.55, silhouette + 0.15)
-    phase_regions(axes, left, top)
-    x, y = zip(*PHASE_POINTS.values(), strict=True)
-    axes.scatter(x, y, 18, color=GREY, label="published")
-    for condition, point in PHASE_POINTS.items():
-        name = " ".join(condition)
-        axes.annotate(name, point, (0, -10), textcoords="offset points", ha="center", fontsize=7)
-    axes.scatter(alignment, silhouette, 110, color=BLUE, marker="*", label="this run", zorder=3)
-    axes.set(xlabel="Alignment", ylabel="Best silhouette", xlim=(left, 1.1), ylim=(0, top))
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)

@@ -23,7 +23,7 @@ def plots(result: OperatorResults) -> list[Plot]:
 
 
 def _scores(target: str, result: TargetResult) -> Plot:
-    figure = new_figure(9.0 if result.controls else 5.0, 3.2)
+    figure = new_figure(3.3 * (1 + len(result.controls)), 3.2)
     first, *others = figure.subplots(1, 1 + len(result.controls), squeeze=False)[0]
     gains = [(NAMES[k], result.scores[k].gain["mean"], COLOURS[k]) for k in result.trainings]
     draw_dots(first, gains, 0.0, 100)
@@ -32,12 +32,12 @@ def _scores(target: str, result: TargetResult) -> Plot:
         probes, title = result.probes(label), ANSWER_TITLES[label].capitalize()
         rows = [(NAMES[name], probe.accuracy, COLOURS[name]) for name, probe in probes.items()]
         draw_dots(axes, rows, probes["majority"].accuracy.estimate, 100)
-        axes.set(title=title, xlabel="First-token probe accuracy (%)", xlim=(-3, 103))
+        axes.set(title=title, xlabel="Probe's accuracy (%)", xlim=(-3, 103))
     caption = (
         f"Predicting the {TARGET_TITLES[target]}: test scores with 95% intervals. Controls are "
         "grey, and the dashed line is the score of ignoring the prompt."
     )
-    return Plot(f"{target}-scores", caption, figure)
+    return Plot(f"{target}-scores", caption, figure, detail=True)
 
 
 def _curves(result: OperatorResults) -> Plot:
@@ -59,4 +59,4 @@ def _curves(result: OperatorResults) -> Plot:
         "Validation (solid) and training (dotted) error, as means over seeds. "
         "The grey lines are ridge's validation error."
     )
-    return Plot("training", caption, figure)
+    return Plot("training", caption, figure, detail=True)

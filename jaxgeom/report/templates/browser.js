@@ -1,19 +1,13 @@
 // Prompts and generations only ever reach the page as text nodes.
 const byId = (id) => document.getElementById(id);
-const { chains, perChain, perToken, varianceShares } = JSON.parse(byId("chain-data").textContent);
-const BOX = { left: 48, right: 394, top: 6, bottom: 304 };
+const { chains, perChain, perToken, varianceShares, unit } = JSON.parse(byId("chain-data").textContent);
 const CLOUD_POINTS = 4000;
 const VIRIDIS = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [223, 210, 30]];
-const FILTERS = {
-  "all": () => true,
-  "correct": (chain) => chain.correct === true,
-  "wrong": (chain) => chain.correct === false,
-  "finished": (chain) => chain.stop_reason === "stop",
-  "cut at the limit": (chain) => chain.stop_reason === "length",
-};
-const OUTCOMES = Object.keys(FILTERS).slice(1);
-const MOST_FILTERS_OF_A_LABEL = 12;
-const ORDERS = { chain: "Input", tokens: "Tokens", ...perChain };
+const GRADES = { true: "correct", false: "wrong" };
+const ENDINGS = { stop: "finished", length: "cut at the limit" };
+const MOST_VALUES_OF_A_LABEL = 24;
+const UNITS = `${unit[0].toUpperCase()}${unit.slice(1)}s`;
+const ORDERS = { chain: "Input", tokens: UNITS, ...perChain };
 const sampled = chains.some((chain) => chain.sample);
 const view = { chain: null, points: [], marks: [] };
 
@@ -23,19 +17,19 @@ for (const chain of chains) {
   chain.name = sampled ? `${chain.id}, sample ${chain.sample}` : chain.id;
   chain.searched = [chain.name, chain.prompt, chain.text, ...chain.labels.map(([, value]) => value)]
     .join("\n").toLowerCase();
-}
-chains[0].labels.forEach(([name], place) => {
-  const values = new Set(chains.map((chain) => chain.labels[place][1]));
-  if (values.size > MOST_FILTERS_OF_A_LABEL) return;
-  for (const value of [...values].sort()) {
-    FILTERS[`${name}: ${value ?? "missing"}`] = (chain) => chain.labels[place][1] === value;
+  chain.facets = [GRADES[chain.correct], ENDINGS[chain.stop_reason], ...chain.labels.map(([, value]) => value)]
+    .map((value) => String(value ?? "missing"));
+  // A series that is known only at some positions holds each value until the next.
+  for (const [name, [positions, values]] of Object.entries(chain.sparse)) {
+    chain[name] = chain.step.map((_, t) => values[positions.findLastIndex((at) => at <= t)] ?? null);
   }
-});
+  for (const name of Object.keys(perToken)) chain[name] ??= chain.step.map(() => null);
+}
 
 const short = (value) => (value === null ? "–" : String(Number(value.toPrecision(4))));
 const scale = ([low, high], from, to) => (value) =>
   from + (to - from) * (high > low ? (value - low) / (high - low) : 0.5);
-const outcome = (chain) => OUTCOMES.filter((name) => FILTERS[name](chain)).join(", ");
+const outcome = (chain) => [GRADES[chain.correct], ENDINGS[chain.stop_reason]].filter(Boolean).join(", ");
 
 function extent(values) {
   const known = values.filter((value) => value !== null);
@@ -64,17 +58,24 @@ function label(svg, x, y, text, anchor = "end") {
   return shape(svg, "text", { x, y, "text-anchor": anchor }, text);
 }
 
-function frame(svg, top, bottom, [low, high]) {
+// Charts are drawn in the screen's own pixels, so that their text keeps its size.
+function cleared(svg) {
+  const { width, height } = svg.getBoundingClientRect();
+  svg.replaceChildren();
+  return { left: 52, right: width - 6, top: 6, bottom: height - 20 };
+}
+
+function frame(svg, BOX, top, bottom, [low, high]) {
   const size = { width: BOX.right - BOX.left, height: bottom - top };
   shape(svg, "rect", { class: "frame", x: BOX.left, y: top, ...size });
   label(svg, BOX.left - 4, top + 9, short(high));
   label(svg, BOX.left - 4, bottom, short(low));
 }
 
-function bottomAxis(svg, [low, high], title) {
+function bottomAxis(svg, BOX, [low, high], title) {
   label(svg, BOX.left, BOX.bottom + 14, short(low), "start");
   label(svg, BOX.right, BOX.bottom + 14, short(high));
-  label(svg, (BOX.left + BOX.right) / 2, BOX.bottom + 24, title, "middle");
+  label(svg, (BOX.left + BOX.right) / 2, BOX.bottom + 14, title, "middle");
 }
 
 function fill(id, entries) {
@@ -85,13 +86,12 @@ function drawPath() {
   const svg = byId("path");
   const components = byId("axes").value.split(",");
   const all = components.map((k) => chains.flatMap((chain) => chain[`pc${k}`]));
-  const titles = components.map((k) => `PC ${k} (${(100 * varianceShares[k - 1]).toFixed(1)}% of the variance)`);
-  const ranges = all.map(extent);
+  const titles = components.map((k) => `PC ${k} (${(100 * varianceShares[k - 1]).toFixed(1)}% of variance)`);
+  const [ranges, BOX] = [all.map(extent), cleared(svg)];
   const [x, y] = [scale(ranges[0], BOX.left, BOX.right), scale(ranges[1], BOX.bottom, BOX.top)];
-  svg.replaceChildren();
-  frame(svg, BOX.top, BOX.bottom, ranges[1]);
-  bottomAxis(svg, ranges[0], titles[0]);
-  label(svg, -(BOX.top + BOX.bottom) / 2, 30, titles[1], "middle").setAttribute("transform", "rotate(-90)");
+  frame(svg, BOX, BOX.top, BOX.bottom, ranges[1]);
+  bottomAxis(svg, BOX, ranges[0], titles[0]);
+  label(svg, -(BOX.top + BOX.bottom) / 2, 11, titles[1].replace(" of variance", ""), "middle").setAttribute("transform", "rotate(-90)");
   const stride = Math.ceil(all[0].length / CLOUD_POINTS);
   const cloud = all[0].flatMap((value, k) => (k % stride ? [] : `M${x(value)} ${y(all[1][k])}h0`));
   shape(svg, "path", { class: "cloud", d: cloud.join("") });
@@ -111,25 +111,24 @@ function drawPath() {
 
 function drawSeries() {
   const svg = byId("series");
-  const { chain } = view;
+  const [{ chain }, BOX] = [view, cleared(svg)];
   const height = (BOX.bottom - BOX.top) / Object.keys(perToken).length;
   view.x = scale([0, chain.tokens - 1], BOX.left, BOX.right);
-  svg.replaceChildren();
   view.marks = Object.entries(perToken).map(([name, title], row) => {
-    const [top, bottom] = [BOX.top + row * height + 18, BOX.top + (row + 1) * height];
+    const [top, bottom] = [BOX.top + row * height + 16, BOX.top + (row + 1) * height];
     const values = chain[name].slice(0, chain.tokens);
     const range = extent(values);
     const y = scale(range, bottom, top);
     const moves = values.map((value, t) =>
       value === null ? "" : `${(values[t - 1] ?? null) === null ? "M" : "L"}${view.x(t)} ${y(value)}h0`);
-    frame(svg, top, bottom, range);
+    frame(svg, BOX, top, bottom, range);
     label(svg, BOX.left, top - 4, title, "start");
     shape(svg, "path", { class: "line", d: moves.join("") });
     const value = label(svg, BOX.right, top - 4, "");
     value.id = `value-${name}`;
     return { name, value, cursor: shape(svg, "path", { class: "cursor" }), top, bottom };
   });
-  bottomAxis(svg, [0, chain.tokens - 1], "Token");
+  bottomAxis(svg, BOX, [0, chain.tokens - 1], UNITS.slice(0, -1));
 }
 
 function drawText() {
@@ -148,11 +147,11 @@ function drawText() {
     const share = dark === clear ? 0 : ((chain[name][t] ?? clear) - clear) / (dark - clear);
     const span = element(box, "span", piece);
     span.style.background = `rgb(86 180 233 / ${share})`;
-    span.onpointerenter = () => showToken(t);
+    span.onpointermove = span.onpointerdown = () => showToken(t, false);
   });
 }
 
-function showToken(t) {
+function showToken(t, reveal = true) {
   const { chain, points } = view;
   byId("position").value = t;
   byId("token").value = chain.pieces ? `${t}: ${JSON.stringify(chain.pieces[t])}` : t;
@@ -163,7 +162,13 @@ function showToken(t) {
     cursor.setAttribute("d", `M${view.x(t)} ${top}V${bottom}`);
   }
   byId("text").querySelector(".current")?.classList.remove("current");
-  byId("text").children[t]?.classList.add("current");
+  const [box, span] = [byId("text"), byId("text").children[t]];
+  span?.classList.add("current");
+  // Only the text scrolls: the page must stay under the pointer.
+  const top = span?.offsetTop - box.scrollTop;
+  if (reveal && (top < 0 || top + span?.offsetHeight > box.clientHeight)) {
+    box.scrollTop = span.offsetTop - box.clientHeight / 3;
+  }
 }
 
 function showChain() {
@@ -175,7 +180,7 @@ function showChain() {
     [chain.answer_forced ? "Answer, forced" : "Answer", chain.answer],
     ["Gold", chain.gold],
     ...chain.labels,
-    ["Tokens", chain.tokens],
+    [UNITS, chain.tokens],
     ...Object.entries(perChain).map(([name, title]) => [title, short(chain[name])]),
   ];
   byId("heading").textContent = `Chain ${chain.name}`;
@@ -195,10 +200,11 @@ function showChain() {
 }
 
 function listChains() {
-  const [query, order] = [byId("search").value.toLowerCase(), byId("order").value];
+  const [query, order, sign] = [byId("search").value.toLowerCase(), byId("order").value, byId("direction").value];
+  const passes = (chain) => filters.every(([place, { value }]) => !value || `=${chain.facets[place]}` === value);
   const listed = chains
-    .filter((chain) => FILTERS[byId("filter").value](chain) && chain.searched.includes(query))
-    .sort((a, b) => (a[order] === null) - (b[order] === null) || a[order] - b[order]);
+    .filter((chain) => passes(chain) && chain.searched.includes(query))
+    .sort((a, b) => (a[order] === null) - (b[order] === null) || sign * (a[order] - b[order]));
   fill("list", listed.map((chain) => {
     const parts = [chain.name, order !== "chain" && short(chain[order]), outcome(chain)];
     return [chains.indexOf(chain), parts.filter(Boolean).join(" · ")];
@@ -209,8 +215,9 @@ function listChains() {
 }
 
 function followPointer(id, distance) {
-  byId(id).onpointermove = ({ clientX, clientY }) => {
-    const at = new DOMPoint(clientX, clientY).matrixTransform(byId(id).getScreenCTM().inverse());
+  byId(id).onpointerdown = byId(id).onpointermove = ({ clientX, clientY }) => {
+    const { x, y } = byId(id).getBoundingClientRect();
+    const at = { x: clientX - x, y: clientY - y };
     const distances = view.chain.step.map((_, t) => distance(t, at));
     showToken(distances.indexOf(extent(distances)[0]));
   };
@@ -223,15 +230,52 @@ function keepingToken(draw) {
   };
 }
 
-fill("filter", Object.keys(FILTERS).filter((name) => chains.some(FILTERS[name])).map((name) => [name, name]));
+// One control for each thing that divides the chains; they all apply at once.
+const filters = ["Grade", "Ending", ...chains[0].labels.map(([name]) => name)].flatMap((name, place) => {
+  const values = [...new Set(chains.map((chain) => chain.facets[place]))];
+  if (values.length < 2 || values.length > MOST_VALUES_OF_A_LABEL) return [];
+  const row = element(byId("filters"), "label");
+  element(row, "span", name).title = name;
+  const control = Object.assign(element(row, "select"), { id: `filter-${place}`, ariaLabel: name });
+  values.sort(new Intl.Collator("en", { numeric: true }).compare);
+  fill(control.id, [["", "all"], ...values.map((value) => [`=${value}`, value])]);
+  control.oninput = listChains;
+  return [[place, control]];
+});
+
+// The controls are kept with the page's entry in the history, and the list follows from them.
+const controls = [...byId("browser").querySelectorAll("input, select")];
+function remember() {
+  history.replaceState(Object.fromEntries(controls.map(({ id, value }) => [id, value])), "");
+}
+
+function recall(saved) {
+  const restore = (id) => {
+    const control = byId(id);
+    if (!control.options || [...control.options].some(({ value }) => value === saved?.[id])) {
+      control.value = saved?.[id] ?? control.value;
+    }
+  };
+  for (const { id } of controls) restore(id);
+  view.chain = chains[saved?.list];
+  listChains();
+  restore("position");
+  if (view.chain) showToken(byId("position").valueAsNumber);
+}
+
+byId("charts").style.setProperty("--rows", Object.keys(perToken).length);
 fill("order", Object.entries(ORDERS));
 fill("axes", [[1, 2], [1, 3], [2, 3]].map(([a, b]) => [`${a},${b}`, `PC ${a} and ${b}`]));
 fill("shade", Object.entries(perToken));
-for (const id of ["search", "filter", "order"]) byId(id).oninput = listChains;
+for (const id of ["search", "order", "direction"]) byId(id).oninput = listChains;
 byId("list").oninput = showChain;
 byId("axes").oninput = keepingToken(drawPath);
 byId("shade").oninput = keepingToken(drawText);
 byId("position").oninput = () => showToken(byId("position").valueAsNumber);
 followPointer("path", (t, at) => Math.hypot(view.points[t][0] - at.x, view.points[t][1] - at.y));
 followPointer("series", (t, at) => Math.abs(view.x(t) - at.x));
-listChains();
+byId("browser").onsubmit = (event) => event.preventDefault();
+byId("browser").onchange = byId("search").onkeyup = remember;
+addEventListener("hashchange", remember);
+recall(history.state);
+new ResizeObserver(() => view.chain && keepingToken(() => (drawPath(), drawSeries()))()).observe(byId("charts"));

@@ -3,12 +3,14 @@
 from operator import attrgetter
 
 from jaxgeom.analysis.topology.evaluation import GuidedEvaluation
-from jaxgeom.report.blocks import PALETTE, Plot, Table, Text, new_figure
+from jaxgeom.report.blocks import PALETTE, Plot, Table, Term, Text, new_figure
+from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
 from jaxgeom.report.topology.published import ACCURACY, IMPROVEMENT
 from jaxgeom.report.wording import interval, number
 from jaxgeom.statistics.reproduced import reproduces_nearly_all
 from jaxgeom.statistics.verdict import NO_VERDICT
+from jaxgeom_models.precision import precision_name
 
 _ARMS = {
     "greedy": "Greedy",
@@ -16,10 +18,53 @@ _ARMS = {
     "random": "Random rewrites",
     "voting": "Self-consistency",
 }
+_MEANINGS = {
+    "greedy": "always taking the likeliest token",
+    "guided": "rewriting the last tokens when attention's persistence stops growing",
+    "random": "as many rewrites at random places",
+    "voting": "a vote among sampled chains that cost as many tokens",
+}
+_ABOUT = (
+    "Guided decoding watches the shape of the model's attention as it writes, and rewrites the "
+    "last tokens when that stops growing. It is set against three other ways to answer."
+)
 
 
 def tables(result: GuidedEvaluation) -> list[Text | Table]:
-    return [_what_ran(result), _accuracy(result), *_improvement(result), ACCURACY, IMPROVEMENT]
+    return [_accuracy(result), *_improvement(result), _what_ran(result), ACCURACY, IMPROVEMENT]
+
+
+def findings(result: GuidedEvaluation) -> list[Finding]:
+    accuracy, guided = (
+        {k: arm.accuracy.estimate for k, arm in result.arms.items()},
+        result.arms["guided"],
+    )
+    counts = [
+        f"The guide made {guided.rewrites:,} rewrites in {guided.chains_rewritten:,} chains, and "
+        f"changed {guided.chains_changed:,} of them.",
+        f"It spent {guided.tokens:,} tokens, against {result.arms['greedy'].tokens:,} for greedy "
+        "decoding.",
+    ]
+    found = []
+    if result.not_measurable:
+        sentence = f"The effect on accuracy is not measurable: {result.not_measurable}."
+        found.append(Finding(sentence, Strength.TOO_LITTLE_DATA, "accuracy"))
+    for name in () if result.not_measurable else result.improvements:
+        verdict = result.verdicts.get(name, NO_VERDICT)
+        explained = name == "greedy" and _is_as_good_at_random(result)
+        sentence = (
+            f"Guided decoding is right on {accuracy['guided']:.1%} of the problems, against "
+            f"{accuracy[name]:.1%} for {_MEANINGS[name]}"
+        ) + (f"; random rewrites give {accuracy['random']:.1%}." if explained else ".")
+        found.append(Finding(sentence, Strength.of(verdict, explained=explained), "improvement"))
+    return [*found, *(Finding(each, Strength.UNTESTED, "accuracy") for each in counts)]
+
+
+def _is_as_good_at_random(result: GuidedEvaluation) -> bool:
+    accuracy = {name: arm.accuracy.estimate for name, arm in result.arms.items()}
+    return result.verdicts.get("greedy", NO_VERDICT).direction > 0 and reproduces_nearly_all(
+        accuracy.get("random"), accuracy["guided"], accuracy["greedy"]
+    )
 
 
 def plots(result: GuidedEvaluation) -> list[Plot]:
@@ -49,9 +94,10 @@ def plots(result: GuidedEvaluation) -> list[Plot]:
 
 def _what_ran(result: GuidedEvaluation) -> Table:
     about, options = result.about, result.options
+    precision = precision_name(about.dtype, about.quantize)
     source = f"calibrated on {options.held_out} other problems" if options.held_out else "given"
     rows = [
-        ("Model", f"{about.model} ({about.dtype}, {about.revision[:10]})"),
+        ("Model", f"{about.model} ({precision}, {about.revision[:10]})"),
         ("Task", f"{about.task_title}, from {about.data_source}"),
         ("Problems", f"{about.examples - options.held_out:,}"),
         ("Longest chain allowed", f"{about.max_new_tokens} tokens"),
@@ -66,16 +112,20 @@ def _what_ran(result: GuidedEvaluation) -> Table:
         rows.append(("Input rows skipped", f"{about.rows_skipped:,}"))
     if failed := sum(arm.non_finite for arm in result.arms.values()):
         rows.append(("Chains left ungraded as non-finite", f"{failed:,}"))
-    return Table("What ran", ("", ""), rows, "what-ran")
+    return Table("What ran", ("", ""), rows, "what-ran", detail=True)
 
 
 def _accuracy(result: GuidedEvaluation) -> Table:
     counts = attrgetter("tokens", "rewrites", "chains_rewritten", "chains_changed")
     return Table(
-        "Table 2: accuracy with 95% intervals. Tokens include those that were discarded.",
+        "Accuracy with 95% intervals. Tokens include those that were discarded.",
         ("", "Accuracy", "Tokens", "Rewrites", "In chains", "Changed"),
         [
-            (_ARMS[name], interval(arm.accuracy, ".1%"), *counts(arm))
+            (
+                Term(_ARMS[name], _MEANINGS[name].capitalize()),
+                interval(arm.accuracy, ".1%"),
+                *counts(arm),
+            )
             for name, arm in result.arms.items()
         ],
         "accuracy",
@@ -84,7 +134,7 @@ def _accuracy(result: GuidedEvaluation) -> Table:
 
 def _improvement(result: GuidedEvaluation) -> list[Text | Table]:
     if result.not_measurable:
-        return [Text(f"The effect on accuracy is not measurable: {result.not_measurable}.")]
+        return []
     verdicts = {name: result.verdicts.get(name, NO_VERDICT) for name in result.improvements}
     rows = [
         (
@@ -99,25 +149,29 @@ def _improvement(result: GuidedEvaluation) -> list[Text | Table]:
         for name, each in result.improvements.items()
     ]
     columns = ("Against", "Improvement", "SD", "Gained", "Lost", "p, paired t", "p, McNemar")
-    findings = [
+    said = [
         each.sentence("guided accuracy", f"that of {_ARMS[name].lower()}", ".1%")
         for name, each in verdicts.items()
     ]
-    accuracy = {name: arm.accuracy.estimate for name, arm in result.arms.items()}
-    if verdicts["greedy"].direction > 0 and reproduces_nearly_all(
-        accuracy.get("random"), accuracy["guided"], accuracy["greedy"]
-    ):
-        findings.insert(0, "Rewrites at random places reproduce all or nearly all of the gain.")
-    summary = " ".join(findings)
+    if _is_as_good_at_random(result):
+        said.insert(0, "Rewrites at random places reproduce all or nearly all of the gain.")
+    summary = " ".join(said)
     if voting := result.arms.get("voting"):
         samples = voting.samples_per_problem
         summary += f" Self-consistency had {samples:.1f} samples per problem"
         summary += ", and under three there is no real vote." if samples < 3 else "."
     caption = (
-        "Table 3: guided accuracy minus each other arm's, paired by problem. The paired t is "
+        "Guided accuracy minus each other arm's, paired by problem. The paired t is "
         "the paper's test; the verdicts rest on McNemar's exact one"
     )
-    return [Table(caption, columns, rows, "improvement"), Text(summary)]
+    return [Table(caption, columns, rows, "improvement"), Text(summary, detail=True)]
 
 
-SECTION = Section(GuidedEvaluation, "Topology-guided decoding", tables, plots)
+SECTION = Section(
+    GuidedEvaluation,
+    "Topology-guided decoding",
+    tables,
+    plots,
+    findings=findings,
+    about=lambda _: _ABOUT,
+)

@@ -1,6 +1,7 @@
 """Barcodes, diagrams, Betti curves and the collapse figure."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -41,7 +42,7 @@ def of_run(result: Topology) -> list[Plot]:
         }
         caption = f"Rips bars in each layer of chain {name}."
         found.append(Plot("bars-by-layer", caption, _by_layer(counts, ("H1 bars", "H2 bars"), 1)))
-    return found
+    return [replace(each, detail=each.name not in ("collapse", "length")) for each in found]
 
 
 def of_diagram(diagram: Diagram) -> list[Plot]:

@@ -27,6 +27,7 @@ CORRELATIONS = Table(
         for name, pairs in _CORRELATIONS.items()
     ],
     "published",
+    detail=True,
 )
 ACCURACY = Table(
     "Published Table 2, in percent. GPT-4's API gives no attention to repeat its row with.",
@@ -36,10 +37,12 @@ ACCURACY = Table(
         for model, pairs in _ACCURACY.items()
     ],
     "published-accuracy",
+    detail=True,
 )
 IMPROVEMENT = Table(
     "Published Table 3, in points",
     ("", "Improvement", "SD", "p, paired t"),
     [("GSM8K", 4.3, 1.2, "< 0.001"), ("MATH", 5.1, 2.3, "< 0.01"), ("ARC", 4.6, 1.8, "< 0.001")],
     "published-improvement",
+    detail=True,
 )

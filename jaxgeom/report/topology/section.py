@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from jaxgeom.analysis.topology import measures
 from jaxgeom.analysis.topology.collapse import Collapse
 from jaxgeom.analysis.topology.diagram import Diagram
 from jaxgeom.analysis.topology.result import Topology
-from jaxgeom.report.blocks import Blocks, Number, Table, Text
+from jaxgeom.report.blocks import Blocks, Number, Table, Term, Text
+from jaxgeom.report.findings import Finding, Strength, tested_first
 from jaxgeom.report.section import Section
 from jaxgeom.report.topology import plots, published
 from jaxgeom.report.wording import interval, number
+from jaxgeom.statistics.reproduced import reproduces_nearly_all
 from jaxgeom.statistics.verdict import NO_VERDICT
 
 _TITLES = measures.TITLES | {
@@ -19,11 +22,114 @@ _TITLES = measures.TITLES | {
     "accuracy": "Accuracy",
 }
 _CLAIMED = {"accuracy": "accuracy", "total_persistence": "total persistence", "betti_1": "β1"}
+_MEANINGS = {
+    "total_persistence": "The summed lifetimes, in layers, of all features",
+    "h0_persistence": "That of separate groups of tokens",
+    "h1_persistence": "That of loops",
+    "h2_persistence": "That of enclosed hollows",
+    "mean_persistence": "The mean lifetime of a feature",
+    "persistence_gain": "The persistence that each generated token adds",
+    "capacity": "The paper's estimate of how many steps a model can take, up to a factor",
+    "h1_bars": "The number of loops that ever form",
+    "h2_bars": "The number of hollows that ever form",
+    "betti_0": "The groups that are left at the last layer",
+    "betti_1": "The loops that are left",
+    "betti_2": "The hollows that are left",
+    "rips_persistence": "Lifetimes within each single layer, as weaker attention is let in",
+}
+_ABOUT = (
+    "Here attention is measured, and not hidden states. Layer by layer, strong attention links "
+    "tokens into groups, loops and hollows; a feature's persistence is how many layers it lasts."
+)
 
 
 def tables(result: Topology) -> Blocks:
-    blocks = [*_measures(result), *_correlations(result), published.CORRELATIONS]
-    return blocks + (_collapse(result.collapse) if result.collapse else [])
+    collapse = _collapse(result.collapse) if result.collapse else []
+    folded = [*_correlations(result), published.CORRELATIONS, *collapse[1:]]
+    return [
+        *_claim(result),
+        *collapse[:1],
+        *_measures(result),
+        *(replace(x, detail=True) for x in folded),
+    ]
+
+
+def findings(result: Topology) -> list[Finding]:
+    total, tokens = (result.means[name].estimate for name in ("total_persistence", "tokens"))
+    dropped = result.means["total_persistence_without_first"].estimate
+    said = [
+        f"A chain's total persistence is {total:.4g} on average, over {tokens:.0f} tokens; without "
+        f"the first token, which draws most attention, it is {dropped:.4g}.",
+    ]
+    if constants := [_TITLES[name] for name in result.constants if name in measures.PER_CHAIN]:
+        said.append(
+            f"These are the same on every chain, and so tell nothing: {', '.join(constants)}."
+        )
+    described = [Finding(each, Strength.UNTESTED, "measures") for each in said]
+    falls = _on_the_falls(result.collapse) if result.collapse else []
+    return tested_first([_on_correctness(result), *falls, *described])
+
+
+def _on_correctness(result: Topology) -> Finding:
+    if result.not_measurable:
+        sentence = (
+            "Whether persistence goes with correct answers was not tested: "
+            f"{result.not_measurable}."
+        )
+        return Finding(sentence, Strength.TOO_LITTLE_DATA)
+    total, length = (result.correlations[name] for name in ("total_persistence", "tokens"))
+    raw, fixed = (result.verdicts.get(k, NO_VERDICT) for k in ("pearson", "pearson_fixed_length"))
+    by_length = reproduces_nearly_all(length.pearson.estimate, total.pearson.estimate)
+    strength = Strength.of(
+        fixed if fixed.tested else raw, explained=raw.found and by_length and not fixed.found
+    )
+    opening = {
+        Strength.FOUND: "Persistence goes with correct answers",
+        Strength.EXPLAINED: "Persistence goes with correct answers, but length alone does as well",
+        Strength.NOT_DETECTED: (
+            "There is no clear sign that persistence goes with correct answers beyond length"
+        ),
+    }.get(strength, "Persistence was not tested against correct answers")
+    figures = {
+        "": total.pearson,
+        " with length held fixed": total.pearson_fixed_length,
+        " for length alone": length.pearson,
+    }
+    known = [f"{x.estimate:.2f}{what}" for what, x in figures.items() if not math.isnan(x.estimate)]
+    sentence = f"{opening}: the correlation is {', '.join(known) or 'undefined'}."
+    return Finding(sentence, strength, "claim")
+
+
+def _on_the_falls(collapse: Collapse) -> list[Finding]:
+    found = []
+    for name in ("accuracy", "total_persistence") if collapse.verdicts else ():
+        verdict, spec = collapse.verdicts[name], ".0%" if name == "accuracy" else ".4g"
+        first, last = (collapse.curves[name][end].estimate for end in (0, -1))
+        said = (
+            f"A fall in {_CLAIMED[name]} on longer problems was not "
+            f"{'seen' if verdict.tested else 'tested'}"
+        )
+        if verdict.found:
+            said = f"{_TITLES[name]} falls once a problem needs {collapse.drops[name]} steps"
+        if not math.isnan(first - last):
+            said += (
+                f": it is {first:{spec}} at {collapse.steps[0]} steps and {last:{spec}} at "
+                f"{collapse.steps[-1]}"
+            )
+        found.append(Finding(f"{said}.", Strength.of(verdict), "collapse"))
+    return found
+
+
+def _claim(result: Topology) -> Blocks:
+    if result.not_measurable:
+        return []
+    rows = [
+        (_TITLES[name], interval(each.pearson, ".2f"), interval(each.pearson_fixed_length, ".2f"))
+        for name in ("total_persistence", "tokens", "mean_logprob")
+        if (each := result.correlations.get(name))
+    ]
+    caption = "Correlation with a chain's being correct: the paper's measure, and two controls"
+    return [Table(caption, ("Measure", "Pearson", "Length held fixed"), rows, "claim")]
 
 
 def _measures(result: Topology) -> Blocks:
@@ -42,12 +148,16 @@ def _measures(result: Topology) -> Blocks:
             f"{means['tokens'].estimate:.0f} tokens on average with the prompt. Attention is "
             f"the mean of {heads}, and an edge enters at a weight of {options.threshold}. Rips "
             f"persistence, summed over layers, is of {counts['rips']:,} chains; without the first "
-            f"token, of the {counts['rips_without_first']:,} among them that are short enough."
+            f"token, of the {counts['rips_without_first']:,} among them that are short enough.",
+            detail=True,
         ),
         Table(
             "The layer filtration: means with 95% intervals by problem",
             ("", "First token kept", "First token dropped"),
-            [(_TITLES[n], cell(n), cell(f"{n}_without_first")) for n in measures.PER_CHAIN],
+            [
+                (Term(_TITLES[n], _MEANINGS[n]), cell(n), cell(f"{n}_without_first"))
+                for n in measures.PER_CHAIN
+            ],
             "measures",
         ),
     ]
@@ -151,5 +261,7 @@ def _bar_counts(diagram: Diagram) -> Blocks:
     return [Table("By dimension", ("", "Bars", "Never dying", "Total persistence"), rows)]
 
 
-SECTION = Section(Topology, "Attention topology", tables, plots.of_run)
+SECTION = Section(
+    Topology, "Attention topology", tables, plots.of_run, findings=findings, about=lambda _: _ABOUT
+)
 DIAGRAM = Section(Diagram, "Persistence diagram", _bar_counts, plots.of_diagram)
