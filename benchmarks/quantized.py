@@ -4,7 +4,6 @@ import statistics
 import sys
 import time
 
-import jax
 import numpy as np
 
 from jaxgeom import Engine, Request
@@ -36,18 +35,16 @@ def reading(decoder: Decoder) -> float:
 
 
 def row(model: str, quantize: str | None) -> str:
-    start = time.perf_counter()
-    decoder = jax.block_until_ready(Decoder.load(model, dtype="bfloat16", quantize=quantize))
-    loading = time.perf_counter() - start
+    decoder = Decoder.load(model, dtype="bfloat16", quantize=quantize)
     # The first round compiles.
     _, *rounds = ([decoding(decoder), reading(decoder)] for _ in range(1 + REPEATS))
     rates = " | ".join(f"{statistics.median(each):,.0f}" for each in zip(*rounds, strict=True))
     size = bytes_per_device(decoder) / 1e9
-    return f"| {quantize or 'bfloat16'} | {size:.2f} GB | {loading:.1f} s | {rates} |"
+    return f"| {quantize or 'bfloat16'} | {size:.2f} GB | {rates} |"
 
 
 if __name__ == "__main__":
     use_compilation_cache()
-    print(f"| Weights | Size | Loading | Decoding {ROWS} chains | Reading |\n{'|---' * 5}|")
+    print(f"| Weights | Size | Decoding {ROWS} chains | Reading |\n{'|---' * 4}|")
     for quantize in (None, "int8", "fp8"):
         print(row(sys.argv[1] if sys.argv[1:] else MODEL, quantize), flush=True)
