@@ -113,6 +113,7 @@ def test_a_run_through_its_own_model_gives_back_its_states(collected, tiny_model
         assert record == replace(source, answer_token=None, mean_logprob=record.mean_logprob)
     assert np.isnan(run.anchors("before_answer")).all()
     assert (run.about.replayed, run.about.written_by) == ("run", str(tiny_model))
+    assert run.about.data_source == collected.about.data_source  # which names compare's task
 
 
 @pytest.mark.parametrize("template", [False, True])

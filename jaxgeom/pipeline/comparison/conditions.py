@@ -210,6 +210,7 @@ def _of_run(condition: Condition, run: Run, view: View) -> Condition:
     about, task = run.about, run.about.task_title
     if about.task == "prompts":
         task = Path(about.data_source).name.partition(".")[0] or task
+    decoded = about.written_by or not about.replayed  # Rows do not say how they were written.
     sampled = f"{about.samples} sample(s) at temperature {about.temperature:g}"
     graded = [record for record in run.records if record.correct is not None]
     return replace(
@@ -218,8 +219,8 @@ def _of_run(condition: Condition, run: Run, view: View) -> Condition:
         task=task,
         domain=DOMAINS.get(about.task) if view.is_default and not run.is_slice else None,
         planned=None if run.is_slice else about.examples * about.samples,
-        max_new_tokens=about.max_new_tokens,
-        decoding=sampled if about.temperature else "greedy",
+        max_new_tokens=about.max_new_tokens if decoded else None,
+        decoding=(sampled if about.temperature else "greedy") if decoded else None,
         precision=precision_name(about.dtype, about.quantize),
         forced_share=fmean(record.answer_forced for record in graded) if graded else None,
         unanswered_share=fmean(record.answer is None for record in graded) if graded else None,

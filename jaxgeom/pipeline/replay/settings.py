@@ -8,7 +8,7 @@ from typing import Any
 # The options of a collection that mean nothing where the text is given, and `Replay`'s own.
 NOT_REPLAYED = (
     *("max_new_tokens", "samples", "temperature", "top_p", "top_k", "stop", "steps"),
-    "data",
+    *("batch_size", "data"),
 )
 
 

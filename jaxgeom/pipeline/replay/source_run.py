@@ -33,17 +33,18 @@ _OF_THE_READER = ("answer_token", "gold_token", "answer_position", "mean_logprob
 @dataclass(frozen=True)
 class RunJob(Job):
     records: Mapping[tuple[int, int], ChainRecord]
-    written_by: str | None
+    source: Run
 
     @property
     def description(self) -> dict[str, Any]:
-        return super().description | {"written_by": self.written_by}
+        about = self.source.about
+        writer = about.written_by if about.replayed else about.model
+        return super().description | {"source_run": str(self.source.path), "written_by": writer}
 
     def chain(self, request: Request, completion: Completion) -> Chain:
         chain, source = super().chain(request, completion), self.records[request.stream]
         if completion.stop_reason == "non_finite":
-            failed = {"stop_reason": "non_finite", "text": chain.record.text}
-            source = replace(source, answer=None, correct=None, answer_forced=False, **failed)
+            source = replace(source, stop_reason="non_finite", text=chain.record.text)
         own = {name: getattr(chain.record, name) for name in _OF_THE_READER}
         if source.answer_forced:  # That answer followed the chain, so it has no state here.
             own |= {"answer_token": None, "answer_position": None}
@@ -52,18 +53,23 @@ class RunJob(Job):
 
 
 def prepare_run(given: Collection, run: Run, earlier: Mapping[str, Any]) -> RunJob:
-    identity, name = run.manifest["identity"], str(run.path)
+    identity, about = run.manifest["identity"], run.about
     checkpoint = open_model(given.model, earlier or identity)
     is_writer = same_model(identity, checkpoint.identity)
     settings = _settings(given, run, is_writer, is_raw(checkpoint.tokenizer()))
-    count = min(given.limit or identity["examples"], identity["examples"])
+    count = min(given.limit or about.examples, about.examples)
     places = {
         (record.example, record.sample): index
         for index, record in enumerate(run.records)
         if record.example < count and record.stop_reason != "non_finite"
     }
     if not places:
-        raise JaxgeomError(f"{name} holds no chain to replay; collect it first.")
+        raise JaxgeomError(f"{run.path} holds no chain to replay; collect it first.")
+    if len(places) < count * about.samples and not run.is_slice:
+        notices.warning(
+            f"{run.path} has {len(places):,} of its {count * about.samples:,} chains with finite "
+            "states, and only those are replayed."
+        )
     records = {stream: run.records[index] for stream, index in places.items()}
 
     task = find_task(tasks.TASKS.get(settings.task, "prompts"), settings.delimiter)
@@ -72,7 +78,9 @@ def prepare_run(given: Collection, run: Run, earlier: Mapping[str, Any]) -> RunJ
         examples[example] = replace(example_of(task, record), turns=record.turns, reply="")
     if is_writer and given.edits is None and "edits" in identity:
         settings = replace(settings, edits=_edits_of(run, count))
-    data = tasks.TaskData(task, examples, name, run.about.rows_skipped)
+    elif given.edits is None and "edits" in identity:
+        notices.warning(f"The edits of {run.path} are for its own model, and are not applied.")
+    data = tasks.TaskData(task, examples, about.data_source, about.rows_skipped)
     job = prepare(settings, earlier, data, checkpoint)
 
     as_written = is_writer and not any(getattr(given, name) for name in _FRAMING)
@@ -80,8 +88,7 @@ def prepare_run(given: Collection, run: Run, earlier: Mapping[str, Any]) -> RunJ
     labels = [(each.labels, each.correct_given and each.correct) for each in records.values()]
     identity = job.identity | {"labels_hash": prompt_hash(json.dumps(labels, sort_keys=True))}
     parts = vars(job) | {"requests": requests, "identity": identity}
-    writer = run.about.written_by if run.about.replayed else run.about.model
-    return RunJob(**parts, records=records, written_by=writer)
+    return RunJob(**parts, records=records, source=run)
 
 
 def _settings(given: Collection, run: Run, is_writer: bool, has_no_template: bool) -> Collection:
