@@ -84,7 +84,7 @@ def assert_equal_to_transformers(run, table, folder, added=None):
         if answer is not None:
             needed = next(n for n in range(len(reply) + 1) if read(reply[:n]) == answer)
             assert np.log(row.probability) == pytest.approx(each.max(1)[:needed].sum(), abs=1e-3)
-    assert table.answer.nunique() > 1
+    assert table.answer.nunique(dropna=False) > 1
 
 
 @pytest.mark.parity
