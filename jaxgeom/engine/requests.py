@@ -34,6 +34,7 @@ class Request:
       edits: changes to its states, from `jaxgeom.edits`.
       reply: tokens that the chain is made to begin with, whatever the model would choose.
       stop: is shown the reply so far after each token, and says whether it ends there.
+      last_state: whether h_T is wanted, which takes a step more than the reply's tokens do.
 
     >>> Request([1, 5, 9], max_new_tokens=32).positions
     35
@@ -48,6 +49,7 @@ class Request:
     edits: Sequence[Edit] = ()
     reply: Sequence[int] | np.ndarray = ()
     stop: Callable[[Sequence[int]], bool] | None = None
+    last_state: bool = True
 
     @property
     def positions(self) -> int:
@@ -65,7 +67,7 @@ class Request:
 class Completion:
     index: int  # the request's place in the input
     tokens: np.ndarray  # [T], the stop token included
-    states: np.ndarray  # [T+1 d] float32; of a non-finite chain, the T before it failed
+    states: np.ndarray  # [T+1 d] float32; T without `last_state`, or before a non-finite one
     logprobs: np.ndarray  # [T], at temperature 1
     stop_reason: StopReason
     follow_up: "Completion | None" = None
@@ -152,6 +154,8 @@ class LiveChain:
         step = steps[self.row]
         if not (reason := self.absorb(step, stop_tokens)) and self.cached == len(self.tokens):
             self.extend(step.token, step.logprob)
+            if not self.request.last_state:
+                return self._ending(self.generated, stop_tokens)
         return reason
 
     def absorb(self, step: Step, stop_tokens: frozenset[int]) -> StopReason | None:
@@ -166,6 +170,10 @@ class LiveChain:
         self.entropies.append(step.entropy)
         if self._layers and step.layers is not None:
             self._layers.append(step.layers, self.tokens[-1])
+        return self._ending(t, stop_tokens) if self.request.last_state or not t else None
+
+    def _ending(self, t: int, stop_tokens: frozenset[int]) -> StopReason | None:
+        """Why the chain ends with its `t` generated tokens, if it does."""
         stop, free = self.request.stop, t and t >= len(self.request.reply)
         if free and (self.tokens[-1] in stop_tokens or (stop and stop(self.tokens[-t:]))):
             return "stop"

@@ -1,7 +1,7 @@
 """The reply to a forced delimiter: when it is complete, and the answer that it gives."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -69,6 +69,10 @@ class ForcedReplies:
         made = statements(text, self._task.delimiter)
         ends = [each.start + len(each.text) for each in made if each.start <= found[-1].start]
         return bool(_ANOTHER_LINE.search(text, max(ends, default=len(text))))
+
+    def has_line(self, tokens: Iterable[int]) -> bool:
+        """Whether a line of text has been ended, so that no limit has cut it short."""
+        return "\n" in decode(self._tokenizer, tokens).lstrip()
 
     def answer(self, tokens: Sequence[int]) -> str | None:
         if (key := tuple(tokens)) not in self._answers:

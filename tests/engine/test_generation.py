@@ -211,3 +211,14 @@ def test_guessed_tokens_save_steps_and_change_nothing(decoder, temperature):
     for ours, expected in zip(guessed, plain, strict=True):
         np.testing.assert_allclose(ours.states, expected.states, atol=1e-4)
         np.testing.assert_allclose(ours.logprobs, expected.logprobs, atol=1e-4)
+
+
+def test_without_its_last_state_a_chain_is_the_same_and_a_step_shorter(decoder):
+    ends = [{}, {"stop": lambda tokens: len(tokens) == 3}, {"reply": [7, 8, 9, 10, 11]}]
+    requests = [Request([1, 5, 9], 5, last_state=x, **end) for end in ends for x in (True, False)]
+    done = sorted(Engine(decoder).generate(requests), key=lambda each: each.index)
+    for whole, short in zip(done[::2], done[1::2], strict=True):
+        assert short.stop_reason == whole.stop_reason
+        np.testing.assert_array_equal(short.tokens, whole.tokens)
+        np.testing.assert_allclose(short.logprobs, whole.logprobs, atol=1e-5)
+        np.testing.assert_allclose(short.states, whole.states[:-1], atol=1e-5)

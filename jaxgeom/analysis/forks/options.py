@@ -23,6 +23,7 @@ class ForkOptions:
       temperature: Of those continuations. By default the run's own, or 0.7 if that is 0.
       limit: Fork only the first so many chains.
       delimiter: The text that forces an answer, in place of the run's own.
+      answer_tokens: The longest forced reply, in place of the task's own limit.
       dtype: float32 or bfloat16, in place of the run's own.
       model: Where the run's model is now, if it has moved. Any other model is refused.
       mesh: The devices' layout, such as 1x8; by default, the one that holds most forks.
@@ -36,6 +37,7 @@ class ForkOptions:
     temperature: float | None = None
     limit: int | None = None
     delimiter: str | None = None
+    answer_tokens: int | None = None
     dtype: str | None = None
     model: str | Path | None = None
     mesh: str | None = None
@@ -45,7 +47,7 @@ class ForkOptions:
     def __post_init__(self) -> None:
         require(self.unit in UNITS, "unit", self.unit, f"give {' or '.join(UNITS)}")
         require(self.samples >= 0, "samples", self.samples, "give a count such as 8")
-        require_positive(self, "resampled_chains", "limit")
+        require_positive(self, "resampled_chains", "limit", "answer_tokens")
         heat = self.temperature
         require(heat is None or 0 < heat < math.inf, "temperature", heat, "give more than 0")
         for name in ("resampled_chains", "temperature"):

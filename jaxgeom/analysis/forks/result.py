@@ -77,6 +77,7 @@ class Forks(Result):
       delimiter, dtype: with which answers were forced.
       chains, forks: how many were measured.
       excluded: the chains that were left out for non-finite states.
+      cut_off: how many forced replies reached their limit within their first line.
       settled_at_start: the share of chains whose forced answer is the final one at every fork.
       exits: what each way of stopping early saves and costs.
       along: by name, rates after each of `shares` of a chain's tokens.
@@ -93,6 +94,7 @@ class Forks(Result):
     chains: int
     forks: int
     excluded: int
+    cut_off: int
     settled_at_start: Interval
     exits: Exits
     shares: list[float]

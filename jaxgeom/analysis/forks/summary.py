@@ -28,6 +28,7 @@ def summarise_forks(
     return Forks(
         chains=len(grid.first),
         forks=len(table),
+        cut_off=int(table["cut_off"].sum()),
         settled_at_start=mean_interval(answered[grid.first], grid.prompts),
         exits=measure_exits(grid),
         shares=SHARES,

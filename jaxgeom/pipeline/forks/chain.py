@@ -46,19 +46,21 @@ class ForkedChain:
             reserve=reserve,
             edits=self._edits(len(prompt) + most + reserve),
             stop=self._ends_forced_reply,
+            last_state=False,
         )
 
     def forced(self, done: Completion) -> Record:
         """A fork whose states overflow has no answer and no probabilities."""
         scored = done.follow_up or done
         if "non_finite" in (done.stop_reason, scored.stop_reason):
-            return {"tokens": [], "logprobs": [], "gold_logprob": None}
+            return {"tokens": [], "logprobs": [], "gold_logprob": None, "cut_off": False}
         shared = done.logprobs[: common_length(done.tokens, self._gold)].sum()
         gold = shared + (done.follow_up.logprobs.sum() if done.follow_up else 0)
         return {
             "tokens": done.tokens.tolist(),
             "logprobs": done.logprobs.tolist(),
             "gold_logprob": float(gold) if self._gold else None,
+            "cut_off": done.stop_reason == "length" and not self.replies.has_line(done.tokens),
         }
 
     def continuation(self, fork: int, draw: int) -> Request:
@@ -78,6 +80,7 @@ class ForkedChain:
             self._reserve,
             edits=self._edits(len(prompt) + most + self._reserve),
             stop=setup.stop,
+            last_state=False,
         )
 
     def continued(self, fork: int, done: Completion) -> str | None:
@@ -120,7 +123,8 @@ class ForkedChain:
         known = common_length(done.tokens, self._gold)
         if not (rest := self._gold[known:]) or done.stop_reason == "non_finite":
             return None
-        return Request([*prompt.tolist(), *self._gold[:known]], len(rest), reply=rest)
+        longer = [*prompt.tolist(), *self._gold[:known]]
+        return Request(longer, len(rest), reply=rest, last_state=False)
 
     def _whole(self, fork: int, done: Completion) -> list[int]:
         return self.tokens[: self.kept[fork]].tolist() + self.setup.written(done.tokens)
@@ -131,4 +135,5 @@ class ForkedChain:
         if done.stop_reason == "non_finite" or tasks.commitments(task, self.example, text):
             return None
         prompt = [*self.prompt.tolist(), *whole, *tasks.forcing_tokens(tokenizer, task, whole)]
-        return Request(prompt, task.max_answer_tokens, stream, stop=self._ends_forced_reply)
+        most = task.max_answer_tokens
+        return Request(prompt, most, stream, stop=self._ends_forced_reply, last_state=False)

@@ -1,9 +1,9 @@
 """The forks stage of a run. All that can be checked precedes the weights."""
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from jaxgeom.analysis.forks.options import SAMPLING_TEMPERATURE, ForkOptions
 from jaxgeom.analysis.forks.result import Forks
@@ -24,15 +24,8 @@ from jaxgeom.store.run import Run
 from jaxgeom.tasks import TASKS
 
 _OF_THE_MODEL = ("delimiter", "dtype", "mesh", "batch_size", "device_memory")
-_OF_THE_RESULT = (
-    "unit",
-    "samples",
-    "resampled_chains",
-    "temperature",
-    "limit",
-    "delimiter",
-    "dtype",
-)
+_OF_EACH_FORK = ("delimiter", "answer_tokens", "dtype")
+_OF_THE_RESULT = ("unit", "samples", "resampled_chains", "temperature", "limit", *_OF_EACH_FORK)
 
 
 @takes(ForkOptions)
@@ -62,12 +55,14 @@ def fork(run: str | Path | Run, options: ForkOptions) -> Forks:
     _require_answers(run, options, finite)
     changes = {name: x for name in _OF_THE_MODEL if (x := getattr(options, name)) is not None}
     setup = Setup.of(run, options.model, **changes)
+    if most := options.answer_tokens:
+        setup = replace(setup, task=replace(setup.task, max_answer_tokens=most))
     step_ends = run_step_ends(run, options.unit)
     chains = [ForkedChain(setup, index, step_ends(index)) for index in finite]
     temperature = options.temperature or run.about.temperature or SAMPLING_TEMPERATURE
     origin = Origin((Input.of(run),), {name: getattr(options, name) for name in _OF_THE_RESULT})
     with claim(run.path, [Forks.stage], origin):
-        forced, sampled = _passes(run, chains, changes, options, temperature)
+        forced, sampled = _passes(run, chains, options, temperature)
         _decode(setup, [(forced, 0.0), (sampled, temperature)])
         rows = []
         for chain in chains:
@@ -111,13 +106,11 @@ def _require_answers(run: Run, options: ForkOptions, finite: Sequence[int]) -> N
 
 
 def _passes(
-    run: Run,
-    chains: Sequence[ForkedChain],
-    changes: Mapping[str, Any],
-    options: ForkOptions,
-    temperature: float,
+    run: Run, chains: Sequence[ForkedChain], options: ForkOptions, temperature: float
 ) -> tuple[Pass, Pass]:
-    settings = run.manifest["identity"] | {x: changes[x] for x in changes.keys() & _OF_THE_RESULT}
+    settings = run.manifest["identity"] | {
+        name: given for name in _OF_EACH_FORK if (given := getattr(options, name))
+    }
     forced = Pass(
         "forced answers",
         run.path,

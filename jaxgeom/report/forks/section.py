@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from jaxgeom.analysis.forks.result import MEASURES, Forks, Mark, Resampling
+from jaxgeom.errors import option
 from jaxgeom.report.blocks import Blocks, Table, Text
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.forks.plots import READERS, WAYS, plots
@@ -98,6 +99,12 @@ def tables(result: Forks) -> Blocks:
     blocks: Blocks = [_exits(result), *_exit_notes(result), _reading(result), _marks(result)]
     if found := result.resampling:
         blocks.append(_resampling(found))
+    if result.cut_off:
+        warning = (
+            f"{result.cut_off:,} of the {result.forks:,} forced replies reached their limit within "
+            f"a line, and may be misread; {option('answer_tokens')} raises it."
+        )
+        blocks.append(Text(warning))
     if result.excluded:
         blocks.append(Text(f"Left out for non-finite states: {result.excluded:,} chains."))
     return blocks
