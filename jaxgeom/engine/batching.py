@@ -35,7 +35,7 @@ class Batcher:
         self._runner, self._tuning, self._plan = runner, tuning, plan
         self._stop_tokens, self._on_step = stop_tokens, on_step
         self._schedulers = [
-            Scheduler(plan.rows, plan.pages, plan.origin, tuning.overrun, attention)
+            Scheduler(plan.rows + plan.ahead, plan.pages, plan.origin, tuning.overrun, attention)
             for attention in runner.attention
         ]
         compile_tokens = tuning.compile_flops / runner.flops_per_token
@@ -66,6 +66,9 @@ class Batcher:
         """Prompts wait until they fill a chunk, unless that would leave too many rows idle."""
         filling = sum(len(scheduler.filling) for scheduler in self._schedulers)
         decoding = sum(len(scheduler.decoding) for scheduler in self._schedulers)
+        if self._plan.ahead:
+            idle = any(x.filling and len(x.decoding) < self._plan.rows for x in self._schedulers)
+            return idle or (filling > 0 and not more_to_come)
         full = all(each.unfilled() >= self._tuning.chunks[-1] for each in self._schedulers)
         return filling > 0 and (full or not more_to_come or 8 * filling > decoding)
 

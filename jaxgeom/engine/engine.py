@@ -36,6 +36,7 @@ from jaxgeom_models.decoder_config import DecoderConfig
 from jaxgeom_models.edits import check_edit
 from jaxgeom_models.taps import HeadMix, Taps
 
+_BRIEF_REPLY = 48  # tokens
 _STATES_IN_MEMORY = 1025  # of each chain
 
 
@@ -110,13 +111,20 @@ class Engine:
             more = beside + PAGE * beam_pages(each.guide)
             expected = pages_for(more + each.expected_positions()) - _shared(each, before, origin)
             needs.append((expected, pages_for(more + each.positions)))
-        rows, pages, first = plan_capacity(decoder, needs, self._most_rows, free, self.tuning, kept)
+        beams = max(request.guide.beam_width if request.guide else 0 for request in requests)
+        # Short replies free rows faster than prompts fill a chunk, so some are read in advance.
+        brief = max(request.max_new_tokens for request in requests) <= _BRIEF_REPLY
+        plain = self._most_rows == self.tuning.rows[-1] and not beams and not self._shares
+        most = self._most_rows + self._most_rows // 2 * (brief and plain)
+        held, pages, first = plan_capacity(decoder, needs, most, free, self.tuning, kept)
+        rows = min(held, self._most_rows)
         typical_prompt = statistics.fmean(len(request.prompt) for request in requests)
         # Recording attention costs in proportion to the table, so then it is not rounded up.
         table_pages = longest if self._shares else 4 * math.ceil(longest / 4)
-        beams = max(request.guide.beam_width if request.guide else 0 for request in requests)
         lanes = max(min(rows * beams, self._most_rows), rows, beams)
-        return Plan(rows, pages, lanes, beams, table_pages, origin, typical_prompt, first)
+        return Plan(
+            rows, pages, lanes, beams, table_pages, origin, typical_prompt, first, held - rows
+        )
 
     def generate(
         self, requests: Sequence[Request], on_step: OnStep = lambda read, generated: None
@@ -141,8 +149,8 @@ class Engine:
         # A fused kernel gives no attention to record.
         tuning = self.tuning if self._shares else with_best_kernel(self.tuning, self.decoder)
         plan = self.plan(requests)
-        rows, pages, lanes = hosts.from_each(plan[:3]).min(axis=0).tolist()
-        plan = plan._replace(rows=rows, pages=pages, lanes=lanes)
+        rows, pages, lanes, ahead = hosts.from_each([*plan[:3], plan.ahead]).min(axis=0).tolist()
+        plan = plan._replace(rows=rows, pages=pages, lanes=lanes, ahead=ahead)
         captured = self.capture.numbers if self.capture else ()
         mix = HeadMix(self._shares, plan.table_pages * PAGE) if self._shares else None
         edits, lists = tabulate([r.edits for r in requests], [len(r.prompt) for r in requests])

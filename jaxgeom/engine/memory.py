@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     origin: int  # the slot of position 0
     typical_prompt: float
     first_pages: int  # what the cache starts with, if `pages` allows
+    ahead: int = 0  # further chains per replica, which are prefilled before a row is free
 
 
 def free_bytes(mesh: Mesh) -> int:

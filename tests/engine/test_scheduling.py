@@ -135,7 +135,7 @@ def run_workload(seed, folder):
     edit_lists = rng.choice([0, 0, 0, 1, 2, 3], len(requests))
     table = -(-(origin + max(each.positions for each in requests) + tuning.overrun) // PAGE)
     pages = table + max(beam_pages(each.guide) for each in requests) + int(rng.integers(8))
-    plan = Plan(5, pages, 6, 3 * guides, table, origin, 100, pages)
+    plan = Plan(5, pages, 6, 3 * guides, table, origin, 100, pages, ahead=0 if guides else seed % 4)
     states, layers = Spool((16, 1), folder), Spool((16, 1, 1), folder)
 
     def begin(index):
