@@ -104,7 +104,7 @@ def tables(result: Forks) -> Blocks:
             f"{result.cut_off:,} of the {result.forks:,} forced replies reached their limit within "
             f"a line, and may be misread; {option('answer_tokens')} raises it."
         )
-        blocks.append(Text(warning))
+        blocks.append(Text(warning, caution=result.cut_off > result.forks / 10))
     if result.excluded:
         blocks.append(Text(f"Left out for non-finite states: {result.excluded:,} chains."))
     return blocks
