@@ -115,8 +115,8 @@ class Standing:
     @classmethod
     def of_page(cls, folder: Path) -> "Standing | None":
         """None if the folder is only a record of the past, so that nothing can be mixed in it."""
-        if (folder / MANIFEST).exists():
-            return cls(folder, run) if len(run := Run.open(folder)) else None
+        if ((home := run_of(folder)) / MANIFEST).exists():
+            return cls(folder, run) if len(run := Run.open(home)) else None
         origins = (saved_origin(folder, name) for name in _of_one_source())
         for place in {each.place for origin in origins if origin for each in origin.inputs}:
             with suppress(JaxgeomError):

@@ -93,10 +93,10 @@ def test_views_stand_side_by_side_and_go_out_of_date(store, written, tmp_path):
         jaxgeom.energy(run, model="bert", **VIEW)
 
     (tmp_path / "shards/000001").rename(tmp_path / "fewer")
-    grown = store(tmp_path)
+    store(tmp_path)
     assert saved_views(tmp_path)[0].stale == ["geometry", "energy", "paths", "correctness"]
-    note = Standing(tmp_path / "views/layer-3-line", grown).note()
-    assert "`jaxgeom analyze --layer 3 --unit line`" in note
+    page = jaxgeom.write_report(tmp_path / "views/layer-3-line").read_text()
+    assert "jaxgeom analyze --layer 3 --unit line" in page and "Coherence" not in page
 
 
 @pytest.mark.slow
