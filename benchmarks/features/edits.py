@@ -12,7 +12,7 @@ from benchmarks.case import Call, Case, Peer, Size, settings
 from benchmarks.features.collect import IN_BFLOAT16, saved
 
 LAYER, WIDTH = 15, 576
-SCALE = 4.0  # enough to move the start states by several times the tolerance
+SCALE = 1.5  # enough to move the start states by several times the tolerance
 
 
 def pushes(folder: Path, sources: inputs.Sources, *, count: int) -> None:

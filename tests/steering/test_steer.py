@@ -145,3 +145,19 @@ def test_a_users_file_of_edits_is_not_replaced(planted_run, no_weights, tmp_path
     edits.save(tmp_path / "steering" / "strength+1.safetensors", [edits.Add(0, AXIS)])
     with pytest.raises(JaxgeomError, match="in the way"):
         jaxgeom.steer(planted_run, tmp_path, layer=1, by="correct")
+
+
+@pytest.mark.slow
+def test_a_replayed_run_is_steered_by_its_labels(planted_model, tmp_path):
+    rows = [
+        {"prompt": "zy"[n % 2] * 40 + f"{n:b}", "reply": "abcdefg"[n % 3 :], "letter": "zy"[n % 2]}
+        for n in range(40)
+    ]
+    run = jaxgeom.replay(planted_model, tmp_path, data=rows)
+    result = jaxgeom.steer(run, run.path, by="letter", max_new_tokens=6, **SMALL)
+    assert result.direction.vector.argmax() == 0 and result.direction.groups.found
+    assert not result.verdicts["correct"].tested
+    assert all(
+        text.endswith("000") for text in result.table.query("direction == 0 and strength > 0").text
+    )
+    assert "letter = z" in jaxgeom.write_report(run).read_text()
