@@ -10,6 +10,7 @@ from jaxgeom.report.dots import CONTROL_COLOUR
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
 from jaxgeom.report.wording import ends, interval, number
+from jaxgeom_models.precision import precision_name
 
 _UNITS = {"length": " tokens", "fluency": " nats a token"}
 _LONGEST_TEXT = 400
@@ -130,7 +131,7 @@ def _what_ran(result: Steering) -> Table:
         norm += f"; a chain's mean state has {direction.state_norm:.3g}"
     found_on = " and ".join(f"{n:,} chains with {name}" for name, n in direction.chains.items())
     rows = [
-        ("Model", f"{run.model} ({run.dtype}, {run.revision[:10]})"),
+        ("Model", f"{run.model} ({precision_name(run.dtype, run.quantize)}, {run.revision[:10]})"),
         ("Task", f"{run.task_title}, from {run.data_source}"),
         ("Direction", f"found on {found_on}" if found_on else direction.name),
         ("Its norm", norm),
