@@ -87,7 +87,7 @@ def _solutions(questions: int, each: int, model: str = inputs.DECODER) -> partia
 _TARGETS = [
     ("512 solutions", _solutions(128, 4), _torch(4, 8, 16)),
     ("128 solutions that share no question", _solutions(128, 1), _torch(4, 8, 16)),
-    ("3 opinions of 3,000 tokens", partial(opinions, count=3, tokens=3000), _torch(1, 3)),
+    ("3 opinions of up to 3,000 tokens", partial(opinions, count=3, tokens=3000), _torch(1, 3)),
 ]
 _UNCAPPED = Peer("jaxgeom, uncapped", "features.replay:replay", {"device_memory": None})
 
@@ -96,12 +96,12 @@ CASES = [
     _case("small", "8 solutions", _solutions(2, 4), _torch(8, dtype="float32"), dtype="float32"),
     *(_case("target", *target, dtype=dtype) for target in _TARGETS for dtype in DTYPES),
     _case(
-        "target", "40 solutions, 1.7B", _solutions(40, 1, LARGER), _torch(4, 8), dtype="bfloat16"
+        "target", "36 solutions, 1.7B", _solutions(36, 1, LARGER), _torch(4, 8), dtype="bfloat16"
     ),
     _case(
         "target",
-        f"40 solutions, 1.7B in {_A_THIRD_OF_LARGER} GB",
-        _solutions(40, 1, LARGER),
+        f"36 solutions, 1.7B in {_A_THIRD_OF_LARGER} GB",
+        _solutions(36, 1, LARGER),
         [_UNCAPPED],
         dtype="bfloat16",
         device_memory=_A_THIRD_OF_LARGER,
