@@ -31,7 +31,7 @@ _SETTINGS = {
 def tables(run: Run) -> list[Text | Table]:
     about, records = run.about, run.records
     finite = [record for record in records if record.stop_reason != "non_finite"]
-    forced = [record.answer_forced for record in finite if record.answer_token is not None]
+    forced = [x.answer_forced for x in finite if x.answer_forced or x.answer_token is not None]
     graded = [record for record in finite if record.correct is not None]
     by_rule = [record for record in graded if not record.correct_given]
     several = [record.unreadable == "several" for record in by_rule if record.answer is None]

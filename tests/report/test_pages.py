@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,27 +11,32 @@ import pytest
 
 import jaxgeom
 from jaxgeom.analysis.comparison.result import Study
+from jaxgeom.analysis.geometry.result import Paths
 from jaxgeom.report.blocks import figure_style
 from jaxgeom.report.comparison import plots as study_plots
-from tests.report import test_one_number
+from jaxgeom.report.geometry import browser
+from tests.report import test_figures, test_one_number
 
 TEN_FIGURES = [
     *("01-phase-diagram", "02-d95", "03-d95-slopes", "04-metric-matrix", "05-gl-ratio"),
     *("06-gl-slopes", "07-radar", "08-coherence", "09-effect-sizes", "10-d95-heat-map"),
 ]
+EVERY_LINK_LEADS = """[...document.querySelectorAll('a[href^="#"]')].every(
+    (link) => document.getElementById(link.hash.slice(1)))"""
 
 
 @pytest.fixture
 def open_page(chromium, tmp_path):
     """Opens a lone copy of a report, offline. Anything logged, thrown or fetched fails the test."""
-    context, events = chromium.new_context(offline=True), []
+    context, events = chromium.new_context(offline=True, has_touch=True), []
 
-    def opened(folder):
+    def opened(folder, width=1366, height=680):
         page, url = context.new_page(), (tmp_path / "mailed.html").as_uri()
         shutil.copy(folder / "report.html", tmp_path / "mailed.html")
         page.on("console", lambda message: events.append(message.text))
         page.on("pageerror", events.append)
         page.on("request", lambda r: r.url.startswith((url, "data:")) or events.append(r.url))
+        page.set_viewport_size({"width": width, "height": height})
         page.goto(url)
         assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 500)")
         return page
@@ -80,6 +86,119 @@ def test_the_browser_finds_a_chain_and_follows_its_tokens(open_page, reported_ru
     page.locator("#series").hover(position={"x": width - 3, "y": 50})
     assert page.input_value("#position") == str(len(states) - 2)
     assert page.locator("#text span").last.get_attribute("class") == "current"
+
+
+def test_a_page_opens_with_findings_that_lead_to_their_evidence(open_page, reported_run):
+    page = open_page(reported_run.path)
+    findings = page.locator("#findings li")
+    assert 3 <= findings.count() <= 6 and "hidden states" in page.inner_text("#findings")
+    assert findings.nth(2).bounding_box()["y"] < 500
+    assert page.evaluate(EVERY_LINK_LEADS)
+    row = page.locator("#geometry-measures tr").nth(1).inner_text()
+    assert "How far a step continues" in row and "shuffled" in row
+    assert page.is_hidden("#geometry-d95") and "phase" not in page.inner_text("body").lower()
+    page.click('a[href="#geometry-d95"]')
+    assert page.is_visible("#geometry-d95")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["run", "study", "energy"])
+def test_a_phone_shows_every_verdict_and_legible_figures(open_page, request, tmp_path, kind):
+    if kind == "energy":
+        folder = shutil.copytree(test_figures.STORE / "every_stage/chains", tmp_path / "chains")
+        jaxgeom.write_report(folder)
+    else:
+        made = request.getfixturevalue(f"reported_{kind}")
+        folder = made.path if kind == "run" else made[0]
+    page = open_page(folder, 390, 800)
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    assert page.evaluate(EVERY_LINK_LEADS)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.locator("td").evaluate_all(
+        "(x) => x.every((td) => td.getBoundingClientRect().right <= 390)"
+    )
+    # Pictures have 150 pixels an inch; at 0.55 of that, 9-point text is 10 pixels high.
+    scales = "(x) => x.filter((img) => img.width > 1).map((img) => img.width / img.naturalWidth)"
+    assert min(page.locator("figure img").evaluate_all(scales)) > 0.55
+    assert page.locator(".panels div").count() >= 2
+    page.wait_for_function("""[...document.querySelectorAll(".scroll")].every((box) =>
+        box.scrollWidth <= box.clientWidth + 2 || box.parentNode.matches(".overflows"))""")
+
+
+def test_the_browsers_filters_combine_order_both_ways_and_survive_back(open_page, reported_run):
+    page = open_page(reported_run.path)
+    table = pd.read_parquet(reported_run.path / "results/geometry.parquet")
+    chosen = (
+        table.query("~correct and stop_reason == 'length'").sort_values("coherence").id.tolist()
+    )
+
+    def listed():
+        return [text.split(" · ")[0] for text in page.locator("#list option").all_inner_texts()]
+
+    page.click('nav a[href="#paths"]')
+    page.get_by_label("Grade", exact=True).select_option(label="wrong")
+    page.get_by_label("Ending", exact=True).select_option(label="cut at the limit")
+    page.select_option("#order", "coherence")
+    assert listed() == chosen
+    page.select_option("#direction", label="highest to lowest")
+    page.select_option("#list", index=2)
+    page.goto("data:text/html,elsewhere")
+    for _ in range(2):  # from another page, then within this one
+        page.go_back()
+        assert listed() == chosen[::-1] and page.input_value("#order") == "coherence"
+        assert page.inner_text("#heading") == f"Chain {chosen[::-1][2]}"
+
+
+def test_a_touched_token_stays_in_view_with_its_charts(open_page, make_run, tiny_model, tmp_path):
+    from tokenizers import Tokenizer
+
+    from jaxgeom.pipeline.geometry.paths import save_paths
+
+    text = "".join(f"Line {n}.\n" for n in range(60))
+    tokenizer = Tokenizer.from_file(str(tiny_model / "tokenizer.json"))
+    tokens = tokenizer.encode(text, add_special_tokens=False).ids
+    states = np.random.default_rng(0).normal(size=(1, len(tokens) + 1, 64))
+    run = make_run(
+        tmp_path / "run", states, {"model": str(tiny_model)}, tokens=[tokens], text=[text]
+    )
+    save_paths(run, run.path)
+    page = open_page(jaxgeom.write_report(run.path).parent)
+    page.evaluate("document.getElementById('browser').scrollIntoView()")
+    series = page.locator("#series").bounding_box()
+    page.touchscreen.tap(series["x"] + series["width"] - 2, series["y"] + 30)
+    assert page.input_value("#position") == str(len(tokens) - 1)
+    parts = "#text .current", "#text", "#path", "#series"
+    token, words, *charts = (page.locator(each).bounding_box() for each in parts)
+    assert words["y"] <= token["y"] and token["y"] + token["height"] <= words["y"] + words["height"]
+    assert all(0 <= each["y"] <= 680 - each["height"] for each in (words, *charts))
+    assert all(each["x"] >= words["x"] + words["width"] for each in charts)
+    page.locator("#text span").nth(len(tokens) - 3).tap()
+    assert page.input_value("#position") == str(len(tokens) - 3)
+
+
+@pytest.mark.slow
+def test_no_text_overlaps_in_the_figures_of_new_results(reported_run, reported_study):
+    assert (
+        test_figures.faults_of(reported_run.path) == test_figures.faults_of(reported_study[0]) == {}
+    )
+
+
+def test_the_browser_draws_entropies_and_other_stages_series(open_page, traced_run, monkeypatch):
+    paths = Paths.read(traced_run.path)
+    entropies = [None, *(np.arange(len(each), dtype="f4") for each in paths.table["step"][1:])]
+    replace(paths, table=paths.table.assign(entropy=entropies)).save(traced_run.path)
+    series = {(1, 0): {"Gold answer": (np.array([2, 5]), np.array([0.25, 0.75]))}}
+    monkeypatch.setattr(browser, "SECTION", replace(browser.SECTION, along=lambda _: series))
+    page = open_page(jaxgeom.write_report(traced_run.path).parent)
+
+    def at(token):
+        page.locator("#position").fill(str(token))
+        return [page.text_content(f"#value-{name}") for name in ("entropy", "along-0")]
+
+    assert at(4) == ["–", "–"]
+    page.select_option("#list", index=1)
+    page.select_option("#shade", label="Gold answer")
+    assert [at(1), at(4), at(5)] == [["1", "–"], ["4", "0.25"], ["5", "0.75"]]
 
 
 def test_the_studys_page_shows_names_as_text_and_holds_its_files(

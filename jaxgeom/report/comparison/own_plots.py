@@ -48,12 +48,13 @@ def _panels(
     shown, columns = list(known.items()), min(len(known), 2)
     lines = [shown[start : start + columns] for start in range(0, len(shown), columns)]
     heights = [max(len(each) for _, each in line) + 0.4 for line in lines]
-    figure = new_figure(4.2 * columns, sum(0.62 + 0.2 * height for height in heights))
-    grid = figure.add_gridspec(len(lines), columns, height_ratios=heights, wspace=0.06)
+    figure = new_figure(4.2 * columns, sum(0.72 + 0.2 * height for height in heights))
+    grid = figure.add_gridspec(len(lines), columns, height_ratios=heights, wspace=0.06, hspace=0.1)
     for place, (name, each) in enumerate(shown):
         axes = figure.add_subplot(grid[place])
         draw_dots(axes, each, None if add else 0.0)
-        axes.set(title=shortened(TITLES.get(name, name), 24), ylim=(len(each) - 0.4, -0.6))
+        axes.set_title(shortened(TITLES.get(name, name), 24), loc="left", weight="bold", size=9)
+        axes.set_ylim(len(each) - 0.4, -0.6)
         axes.tick_params(labelsize=8)
         if add:
             add(axes, name)
