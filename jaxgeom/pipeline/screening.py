@@ -1,6 +1,7 @@
 """`screen`: every stored view of a run, measured against the grades of one prompt's replies."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from jaxgeom.analysis.screening.result import Candidate, Screening
 from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.chains.views import run_step_ends, stored_views
 from jaxgeom.compilation import use_compilation_cache
-from jaxgeom.errors import JaxgeomError, notices, option
+from jaxgeom.errors import DamagedFile, JaxgeomError, notices, option
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.run import Run
@@ -49,7 +50,8 @@ def screen(run: str | Path | Run, *, hold: str | Sequence[str] = (), seed: int =
     origin = Origin((Input.of(run),), {"hold": held, "seed": seed})
     with claim(run.path, ["screening"], origin):
         if saved_origin(run.path, "screening") == origin:
-            return Screening.read(run.path)
+            with suppress(DamagedFile):
+                return Screening.read(run.path)
         (result := _screened(run, design)).save(run.path, origin)
     return result
 

@@ -172,5 +172,7 @@ def test_the_preset_finds_a_planted_difference(monkeypatch, tiny_model, tmp_path
     saved = (out / "results/screening.json").stat().st_mtime_ns
     assert jaxgeom.screen(out, hold="writer") == result
     assert (out / "results/screening.json").stat().st_mtime_ns == saved
+    (out / "results/screening.parquet").write_bytes(b"")
+    assert jaxgeom.screen(out, hold="writer") == jaxgeom.Screening.read(out) == result
     with pytest.raises(JaxgeomError, match=r"no label author .* choose from writer"):
         jaxgeom.screen(out, hold="author")
