@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from jaxgeom.analysis.screening.choose import screen_scores
 from jaxgeom.analysis.screening.design import Design
@@ -80,7 +81,9 @@ def _screened(run: Run, design: Design) -> Screening:
     use_compilation_cache()
     views, chosen = stored_views(run), run.select(design.rows.tolist())
     scores: dict[Candidate, np.ndarray] = {}
-    for place, view in enumerate(views, 1):
-        notices.info(f"[{place}/{len(views)}] Measuring {len(chosen):,} chains: {view}")
-        scores |= measure_view(Trajectories.from_run(chosen, view.layer, view.unit), design)
-    return screen_scores(design, scores, sum(each.correct is not None for each in run.records))
+    # The matrices are small, and BLAS's waiting threads would spin on the cores that XLA needs.
+    with threadpool_limits(1, "blas"):
+        for place, view in enumerate(views, 1):
+            notices.info(f"[{place}/{len(views)}] Measuring {len(chosen):,} chains: {view}")
+            scores |= measure_view(Trajectories.from_run(chosen, view.layer, view.unit), design)
+        return screen_scores(design, scores, sum(each.correct is not None for each in run.records))
