@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from datetime import datetime
 from functools import lru_cache
@@ -22,6 +23,8 @@ _STOPPED_CLOCK = (
 )
 _NOT_OPTIONS = {"messages", "add_generation_prompt", "raise_exception", "strftime_now"}
 _NOT_OPTIONS |= {"bos_token", "eos_token", *Environment().globals}
+_TEMPLATE_FAULTS = TemplateError, TypeError, ValueError
+_MESSAGE, _REPLY = "[...]", "Reply0"
 
 
 def set_up_tokenizer(
@@ -56,20 +59,13 @@ def prompt_text(tokenizer: Any, turns: Sequence[Turn], message: str) -> str:
         return _raw_text(tokenizer, turns, message)
     roles = [role for role, _ in turns]
     try:
-        text = tokenizer.apply_chat_template(
-            [{"role": role, "content": text} for role, text in (*turns, ("user", message))],
-            tokenize=False,
-            add_generation_prompt=True,
-            chat_template=_STOPPED_CLOCK + tokenizer.get_chat_template(),
-            **getattr(tokenizer, "template_options", {}),
-        )
-    except (TemplateError, TypeError, ValueError) as error:
+        return _chat(tokenizer, [*turns, ("user", message)], opens_reply=True)
+    except _TEMPLATE_FAULTS as error:
         asked = f"the turns {', '.join(roles)}, user" if turns else "a single user message"
         raise JaxgeomError(
             f"The model's chat template fails on {asked} ({error}); give {option('raw', True)}, "
             "or put one that takes it in the model's folder as chat_template.jinja."
         ) from error
-    return text
 
 
 def require_roles(tokenizer: Any, roles: Sequence[str]) -> None:
@@ -85,13 +81,34 @@ def require_roles(tokenizer: Any, roles: Sequence[str]) -> None:
 
 def opens_thinking(tokenizer: Any) -> bool:
     """Whether the chat template writes `<think>` itself, so that a reply starts inside it."""
-    return not is_raw(tokenizer) and _opens_thinking(tokenizer, tokenizer.get_chat_template())
+    # Only what follows the message counts: a system prompt may speak of the tags.
+    return after_thinking(before_reply(tokenizer)[0]) is None
+
+
+def before_reply(tokenizer: Any) -> tuple[str, str]:
+    """What the template writes after the user's message, and any space that a reply then gets."""
+    return (
+        ("", "") if is_raw(tokenizer) else _before_reply(tokenizer, tokenizer.get_chat_template())
+    )
 
 
 @lru_cache(maxsize=8)
-def _opens_thinking(tokenizer: Any, template: str) -> bool:
-    # Only what follows the message counts: a system prompt may speak of the tags.
-    return after_thinking(prompt_text(tokenizer, (), "[...]").rpartition("[...]")[2]) is None
+def _before_reply(tokenizer: Any, template: str) -> tuple[str, str]:
+    ending, space = prompt_text(tokenizer, (), _MESSAGE).rpartition(_MESSAGE)[2], ""
+    with suppress(*_TEMPLATE_FAULTS):
+        chat = _chat(tokenizer, [("user", _MESSAGE), ("assistant", _REPLY)], opens_reply=False)
+        space = chat.rpartition(_MESSAGE + ending)[2].partition(_REPLY)[0]
+    return ending, space if space.isspace() else ""
+
+
+def _chat(tokenizer: Any, turns: Sequence[Turn], opens_reply: bool) -> str:
+    return tokenizer.apply_chat_template(
+        [{"role": role, "content": text} for role, text in turns],
+        tokenize=False,
+        add_generation_prompt=opens_reply,
+        chat_template=_STOPPED_CLOCK + tokenizer.get_chat_template(),
+        **getattr(tokenizer, "template_options", {}),
+    )
 
 
 def _raw_text(tokenizer: Any, turns: Sequence[Turn], message: str) -> str:

@@ -114,6 +114,39 @@ def test_a_reply_is_what_the_template_writes_after_the_prompt(load_tokenizer):
     assert tokenizer.decode(opened) == "Hm.</think>a<|eot_id|>"
 
 
+@pytest.mark.parametrize("prepend", ["first", "always"])
+@pytest.mark.parametrize("turn", ["<a>\n{}", "<a>{}", "[/INST]{}", "[/INST] {}", None])
+def test_sentencepiece_gives_a_reply_only_the_spaces_of_the_whole_text(prepend, turn):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    pieces = ["</s>", "<a>", *"▁\n?.[]/INSTo</>sa", "▁S", "\n\n"]
+    vocabulary = {piece: id for id, piece in enumerate(dict.fromkeys(pieces))}
+    backend = Tokenizer(models.BPE(vocabulary, [("▁", "S"), ("\n", "\n")]))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=prepend, split=False)
+    backend.add_special_tokens(pieces[:2])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>")
+    if turn:
+        opening, written = turn.format("").rstrip(" "), turn.format("' + messages[1].content + '")
+        tokenizer.chat_template = (
+            "{{ messages[0].content }}"
+            f"{{{{ '{opening}' if add_generation_prompt else '{written}</s>' }}}}"
+        )
+    (prompt,) = ids(tokenizer, "So?")
+    for reply in "So", " So":
+        text = (turn or "{}").format(reply).replace("  ", " ")
+        found = prompt + reply_tokens(tokenizer, reply, 0).tolist()
+        assert found == tokenizer.encode(f"So?{text}</s>")
+    if turn == "<a>\n{}":  # A control token in the reply stays text.
+        assert tokenizer.convert_ids_to_tokens(reply_tokens(tokenizer, "S<a>", 0)[:2]) == ["S", "<"]
+
+
+def test_a_reply_does_not_merge_with_the_prompts_last_token(tokenizer):
+    for reply in "\n\nSo", "    return 1", " 4":
+        alone = tokenizer.encode(reply, add_special_tokens=False)
+        assert reply_tokens(tokenizer, reply, 2).tolist() == [*alone, 2]
+
+
 def test_replies_are_read_from_a_column_or_the_last_turn():
     grades = [True, "TRUE", " yes ", 1, 1.0, "No", 0, False, None]
     rows = [{"prompt": "a", "reply": " b\n", "correct": grade} for grade in grades]
