@@ -9,7 +9,7 @@ from jaxgeom.store.chain import GRADING_RULE, ChainRecord
 from jaxgeom.tasks import TASKS, Assessment, Example, Task, assess
 from jaxgeom.tasks.layouts import ISSUE_AREAS
 from jaxgeom.tasks.letters import options_in
-from jaxgeom.tasks.thinking import CLOSES, OPENS, after_thinking
+from jaxgeom.tasks.thinking import OPENS, after_thinking, began_thinking
 
 
 def regraded(records: list[ChainRecord], identity: Mapping[str, Any]) -> list[ChainRecord]:
@@ -18,8 +18,7 @@ def regraded(records: list[ChainRecord], identity: Mapping[str, Any]) -> list[Ch
         return records
     # A task of the user's own is not stored, so its golds decide the kind, as those of prompts do.
     task = replace(TASKS.get(identity["task"], TASKS["prompts"]), delimiter=identity["delimiter"])
-    # A run does not store its template, but one that opens the thinking shows in the replies.
-    opened = any(CLOSES in record.text and OPENS not in record.text for record in records)
+    opened = began_thinking(record.text for record in records)
     return [
         record
         if record.grading_rule == GRADING_RULE

@@ -227,7 +227,7 @@ class Run:
           index: its place in the run.
 
         Returns:
-          [T+1 layers d]; or if they were pooled, the two rows of h_0 and the mean of the rest.
+          [T+1 layers d]; or if they were pooled, h_0 and the mean of the rest, or of each step.
 
         Example:
           run = jaxgeom.collect(model, "runs/deep", data="prompts.csv", layers=[0, 8])

@@ -1,5 +1,7 @@
 """The thinking that comes before a reply, and is never graded."""
 
+from collections.abc import Iterable
+
 TAGS = OPENS, CLOSES = "<think>", "</think>"
 
 
@@ -12,3 +14,8 @@ def after_thinking(text: str) -> int | None:
     if text.rfind(OPENS) > closed:
         return None
     return 0 if closed < 0 else closed + len(CLOSES)
+
+
+def began_thinking(replies: Iterable[str]) -> bool:
+    """Whether their template wrote the opening tag. A run stores no template, but they show it."""
+    return any(CLOSES in reply and OPENS not in reply for reply in replies)

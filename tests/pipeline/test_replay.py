@@ -18,6 +18,7 @@ import jaxgeom
 from jaxgeom import JaxgeomError, Run, edits
 from jaxgeom.cli.app import app
 from jaxgeom.models import Checkpoint, Decoder
+from jaxgeom.pipeline.topology import measure
 
 ROWS = [
     {"id": "a", "prompt": "2 + 2?", "reply": "Add them.\nFinal: 4", "answer": 4, "by": "ada"},
@@ -136,6 +137,43 @@ def test_another_model_keeps_the_tokens_only_if_it_frames_them_alike(
         assert chain.tokens.tolist() == (anew if template else source.tokens.tolist())
         assert "Be brief." in tokenizer.decode(chain.prompt_tokens)
         assert not np.allclose(chain.states[0], source.states[0], atol=0.1)
+
+
+def test_a_reply_without_tags_is_graded_though_the_template_opens_a_thinking(make_model, tmp_path):
+    model = make_model()
+    template = Checkpoint.open(model).tokenizer().chat_template
+    (model / "chat_template.jinja").write_text(template + "<think>")
+    replies = ["Final: 4", "Final: 5</think>Final: 4", "<think>Final: 4"]
+    rows = [ROWS[0] | {"reply": reply} for reply in replies]
+    run = jaxgeom.replay(model, tmp_path, data=rows, **OPTIONS)
+    assert [record.correct for record in run.records] == [True, True, False]
+    np.testing.assert_array_equal(run[0].before_answer, run[0].states[-3])
+    answers = jaxgeom.Trajectories.from_run(run, unit="line", part="answer")
+    assert answers.lengths.tolist() == [2, 2, 0]
+
+
+@pytest.mark.slow
+def test_a_replayed_run_keeps_its_problems_steps_and_edits_that_it_never_reached(
+    make_model, tmp_path
+):
+    model = make_model(eos_token_id=list(range(320)))  # Every chain ends at once.
+    late = [edits.Replace(1, 900, np.ones(64))]
+    options = {"limit": 2, "steps": [7, 9], "max_new_tokens": 900, "layers": [1]}
+    source = jaxgeom.collect(model, tmp_path / "a", task="synthetic", edits=late, **options)
+    run = jaxgeom.replay(model, tmp_path / "b", data=source, layers=[1])
+    assert_same_chains(run, source)
+    assert measure._known(run)["steps"].tolist() == [7, 9]
+
+
+def test_a_text_that_overflows_spoils_no_other(whole, make_model, tmp_path):
+    def overflow(weights):
+        weights["model.embed_tokens.weight"][token] = np.inf
+
+    token = Checkpoint.open(whole.about.model).tokenizer().convert_tokens_to_ids("~")
+    rows = [ROWS[0] | {"reply": "Add " + "~" * 90}, *ROWS]
+    run = jaxgeom.replay(make_model(edit=overflow), tmp_path, data=rows, **OPTIONS)
+    assert run.records[0].stop_reason == "non_finite" and not len(run[0].states)
+    assert_same_chains(run[1:], whole)
 
 
 def test_weights_past_the_device_are_streamed_to_the_same_states(make_model, tmp_path, caplog):

@@ -15,6 +15,7 @@ from jaxgeom.engine import Completion, Request
 from jaxgeom.pipeline.collection.settings import DECODING, Collection
 from jaxgeom.store.chain import Chain, ChainRecord
 from jaxgeom.store.shard import narrow
+from jaxgeom.tasks.thinking import TAGS
 from jaxgeom_models.edits import Edit
 
 _HASHED_WHEN_SET = ("turns", "reply", "correct")  # The first release's hashes have none of them.
@@ -136,7 +137,7 @@ class Workload:
     def chain(self, request: Request, completion: Completion, layer_count: int = 0) -> Chain:
         example_index, sample = request.stream
         example, prompt = self.data.examples[example_index], self.prompts[example_index]
-        tokens, states = completion.tokens, completion.states
+        tokens, states, reader = completion.tokens, completion.states, self._reader(example)
         before_answer = np.full(states.shape[1], np.nan, np.float32)
         layers = completion.layers
         outcome: dict[str, Any] = {}
@@ -148,18 +149,18 @@ class Workload:
             forced = completion.follow_up
             given, last = (self._with_delimiter(completion), forced) if forced else ([], completion)
             reply = given + self.writing.written(last.tokens)
-            place = tasks.locate_answer(self.tokenizer, self.task, reply, example)
+            place = tasks.locate_answer(reader, self.task, reply, example)
             if place is not None and place >= len(given):
                 before_answer = last.states[place - len(given)]
-            text = self._graded(given, last.tokens)
+            text = self._graded(reader, given, last.tokens)
             grade = tasks.assess(self.task, example, text, execute_code=self.settings.execute_code)
             position = None
             if grade.answer is not None and not forced:
-                position = tasks.answer_position(self.tokenizer, self.task, reply, example)
+                position = tasks.answer_position(reader, self.task, reply, example)
             outcome = {
                 **grade._asdict(),
                 "answer_position": position,
-                "answer_token": tasks.answer_token(self.tokenizer, self.task, reply, example),
+                "answer_token": tasks.answer_token(reader, self.task, reply, example),
                 "answer_forced": forced is not None,
                 "mean_logprob": float(completion.logprobs.mean()),
             }
@@ -189,8 +190,19 @@ class Workload:
             record,
             None if layers is None else narrow(layers),
             entropies=completion.entropies,
-            marks=self.writing.steps.marks(tokens, prompt.tokens),
+            marks=self.writing.steps.marks(
+                tokens, prompt.tokens if reader is self.tokenizer else ()
+            ),
         )
+
+    def _reader(self, example: tasks.Example) -> Any:
+        """A given reply without tags has no thinking, even if this model's template opens one."""
+        untagged = example.reply and not any(tag in example.reply for tag in TAGS)
+        return self._without_template if untagged else self.tokenizer
+
+    @cached_property
+    def _without_template(self) -> Any:
+        return tasks.set_up_tokenizer(self.tokenizer, raw=True)
 
     def _force_answer(
         self, prompt: np.ndarray, stream: tuple[int, int], completion: Completion
@@ -198,7 +210,7 @@ class Workload:
         """If the chain commits to no answer, append the delimiter and decode one outside it."""
         if not self.task.delimiter or completion.stop_reason == "non_finite":
             return None
-        text = self._graded([], completion.tokens)
+        text = self._graded(self.tokenizer, [], completion.tokens)
         if tasks.commitments(self.task, self.data.examples[stream[0]], text):
             return None
         extended = prompt.tolist() + self._with_delimiter(completion)
@@ -208,12 +220,12 @@ class Workload:
         kept = self.writing.written(completion.tokens)
         return kept + tasks.forcing_tokens(self.tokenizer, self.task, kept)
 
-    def _graded(self, given: list[int], generated: np.ndarray) -> str:
+    def _graded(self, reader: Any, given: list[int], generated: np.ndarray) -> str:
         """The text to grade. A stop text counts only where the model wrote it."""
-        text = tasks.reply_text(self.tokenizer, given + generated.tolist())
+        text = tasks.reply_text(reader, given + generated.tolist())
         if not self.writing.stop:
             return text
-        start = len(tasks.reply_text(self.tokenizer, given))
+        start = len(tasks.reply_text(reader, given))
         return text[:start] + self.writing.stop.cut(text[start:])
 
 

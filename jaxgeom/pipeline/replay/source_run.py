@@ -22,7 +22,7 @@ from jaxgeom.store.regrading import example_of
 from jaxgeom.store.run import Run
 from jaxgeom.tasks.loading import find_task
 from jaxgeom.tasks.templates import is_raw
-from jaxgeom.tasks.thinking import CLOSES, OPENS
+from jaxgeom.tasks.thinking import OPENS, began_thinking
 
 _FRAMING = ("system", "raw", "template_options")
 _SETTLED = ("task", "delimiter", "max_prompt_tokens", "seed", "execute_code")  # by the run
@@ -85,6 +85,11 @@ def prepare_run(given: Collection, run: Run, earlier: Mapping[str, Any]) -> RunJ
 
     as_written = is_writer and not any(getattr(given, name) for name in _FRAMING)
     requests = _requests(job, run, places, as_written)
+    if given.edits is None:  # A chain may have ended before the position of one of the run's own.
+        requests = [
+            replace(each, edits=job.edits.placed(each.stream[0], len(each.prompt), each.positions))
+            for each in requests
+        ]
     labels = [(each.labels, each.correct_given and each.correct) for each in records.values()]
     identity = job.identity | {"labels_hash": prompt_hash(json.dumps(labels, sort_keys=True))}
     parts = vars(job) | {"requests": requests, "identity": identity}
@@ -101,6 +106,8 @@ def _settings(given: Collection, run: Run, is_writer: bool, has_no_template: boo
                 f"{option(name)} out."
             )
     recorded |= {"execute_code": False, "quantize": given.quantize}
+    # Only these say how many steps each of the run's synthetic problems has.
+    recorded["steps"] = run.manifest["invocations"][-1].get("settings", {}).get("steps")
     recorded["dtype"] = given.dtype or (recorded["dtype"] if is_writer else None)
     if given.raw or has_no_template or not is_writer:  # Options belong to one template.
         recorded["template_options"] = None
@@ -118,8 +125,7 @@ def _requests(
 ) -> list[Request]:
     """A chain keeps its tokens where this model reads them as their writer did."""
     workload, writing = job.workload, job.workload.writing
-    # A run does not store its template, but one that opens the thinking shows in the replies.
-    opened = any(CLOSES in each.text and OPENS not in each.text for each in run.records)
+    opened = began_thinking(each.text for each in run.records)
     requests, encoded_anew = [], 0
     for (example, sample), index in places.items():
         record, (prompt, reply) = run.records[index], run.tokens(index)
