@@ -55,7 +55,7 @@ def _topology(scale: str, model: str) -> dict[str, Preset]:
 
 
 def _solutions(model: str) -> Preset:
-    reading = ("model", "data", "limit", "system", "raw", "layers", "pool_by")
+    reading = ("model", "data", "limit", "system", "raw", "template_options", "layers", "pool_by")
     return Preset(
         "Right against wrong: GSM8K's 5,276 marked solutions, at five layers and three units",
         Collection(model),

@@ -39,6 +39,7 @@ def test_a_character_over_several_tokens_goes_to_the_last(tiny_model):
     tokenizer = Tokenizer.from_file(str(tiny_model / "tokenizer.json"))
     tokens = tokenizer.encode("x𝔁é<|eot_id|>", add_special_tokens=False).ids
     assert token_pieces(tokenizer, tokens, "x𝔁é") == ["x", "", "", "", "𝔁", "", "é", "<|eot_id|>"]
+    assert token_pieces(tokenizer, tokens, "x")[-2] == "é"  # which is a part of its stop text
     assert token_pieces(tokenizer, tokens, "another model's text") is None
 
 

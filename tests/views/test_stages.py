@@ -71,6 +71,20 @@ def test_the_number_of_steps_is_held_fixed(make_run, tmp_path):
     assert found == [True, False]
 
 
+def test_a_label_does_not_pass_for_one_of_the_stages_columns(make_run, tmp_path):
+    rng = np.random.default_rng(0)
+    grades, table = rng.random(40) < 0.5, pd.DataFrame({"kinetic": rng.normal(size=40)})
+    found = [
+        correctness_of(
+            make_run(tmp_path / name, np.ones((40, 3, 2)), correct=grades.tolist(), labels=labels),
+            {"energy": table},
+        ).measures["energy.kinetic"]
+        for name in ("writer", "draw")
+        for labels in [[{name: index % 2} for index in range(40)]]
+    ]
+    assert repr(found[0]) == repr(found[1])
+
+
 @pytest.mark.slow
 def test_views_stand_side_by_side_and_go_out_of_date(store, written, tmp_path):
     run = store(tmp_path, count=40)

@@ -212,6 +212,8 @@ def _of_run(condition: Condition, run: Run, view: View) -> Condition:
         task = Path(about.data_source).name.partition(".")[0] or task
     decoded = about.written_by or not about.replayed  # Rows do not say how they were written.
     sampled = f"{about.samples} sample(s) at temperature {about.temperature:g}"
+    identity = run.manifest["identity"]
+    sampled += "".join(f", top-{x} {identity[f'top_{x}']}" for x in "kp" if f"top_{x}" in identity)
     graded = [record for record in run.records if record.correct is not None]
     return replace(
         condition,

@@ -17,6 +17,7 @@ from jaxgeom.store.view import DEFAULT, View
 
 Tables = Mapping[str, DataFrame]
 _BASELINES = {"length": "Length", "mean_logprob": "Mean log-probability"}
+_OF_THE_RECORD = ("correct", "mean_logprob", "prompt_hash", "answer_forced")  # and no label
 TITLES: dict[str, Mapping[str, str]] = {
     "layers": {"coe_r": "CoE-R", "coe_c": "CoE-C"},
     "energy": energy_titles.TITLES,
@@ -46,7 +47,7 @@ def correctness_of(
 
     Without a run, the grades are the `correct` column of the geometry's table.
     """
-    chains = run.to_frame() if run else tables["geometry"]
+    chains = run.to_frame().filter(_OF_THE_RECORD) if run else tables["geometry"]
     if "correct" not in chains or chains["correct"].isna().all():
         return None
     chains = chains.assign(length=(run.lengths if run else chains["states"]) - 1)

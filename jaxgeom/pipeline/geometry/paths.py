@@ -129,7 +129,8 @@ def token_pieces(tokenizer: "Tokenizer", tokens: list[int], text: str) -> list[s
 
     A character that is spread over several tokens goes to the last of them.
     """
-    if tokenizer.decode(tokens, skip_special_tokens=True) != text:
+    # A chain's text ends before its stop text.
+    if not tokenizer.decode(tokens, skip_special_tokens=True).startswith(text):
         return None
     pieces, context, done = [], 0, 0
     for end in range(1, len(tokens) + 1):
