@@ -65,7 +65,7 @@ def _summary(report: "Report", stages: Sequence[str], console: Console) -> Group
     from jaxgeom.report.findings import FEWEST, MOST
 
     hint = text.Text("Add --details for the rest, or open the report.", "dim")
-    after = [hint, report.left_out or "", f"Report: {report.path}"]
+    after: list[RenderableType] = [hint, report.left_out or "", f"Report: {report.path}"]
 
     def fits(*parts: RenderableType) -> bool:
         return len(console.render_lines(Group(*parts, *filter(None, after)))) <= OUTPUT.room
@@ -82,9 +82,11 @@ def _summary(report: "Report", stages: Sequence[str], console: Console) -> Group
         if fits(*parts):
             break
     blocks = [block for part in measured for block in part.blocks]
-    cautions = [block for block in blocks if isinstance(block, Text) and block.caution]
-    tables = [block for block in blocks if isinstance(block, Table) and not block.detail]
-    for block in (*cautions, *tables[:1]):
+    extras: list[Text | Table] = [
+        block for block in blocks if isinstance(block, Text) and block.caution
+    ]
+    extras += [block for block in blocks if isinstance(block, Table) and not block.detail][:1]
+    for block in extras:
         if fits(*parts, more := _block(block, console.width, meanings=False)):
             parts.append(more)
     return Group(*parts, hint)
@@ -122,7 +124,7 @@ def _block(block: Text | Table, width: int, *, meanings: bool) -> RenderableType
         pad_edge=False,
         collapse_padding=True,
     )
-    defined = {}
+    defined: dict[str, None] = {}
     for row in block.cells():
         grid.add_row(*map(text.Text, row))
         said = [cell.meaning for cell in row if isinstance(cell, Term) and cell.meaning]

@@ -68,7 +68,7 @@ def of_starts(matching: Matching) -> dict[str, Difference]:
             test = halves.difference((a, b), both, n, rounding, is_count=name in COUNTS)
         found[name] = _judged(name, replace(levels, title=TITLES[name]), test)
         if name in _DIMENSION_FLAGS and (span := found[name].interval) and a:
-            percent = Interval(*(100 * x / a for x in (span.estimate, span.low, span.high)), n)
+            percent = Interval(100 * span.estimate / a, 100 * span.low / a, 100 * span.high / a, n)
             found[name] = replace(found[name], percent=percent)
     return found
 

@@ -59,7 +59,7 @@ def findings(result: Topology) -> list[Finding]:
     dropped = result.means["total_persistence_without_first"].estimate
     said = [
         f"A chain's total persistence is {total:.4g} on average, over {tokens:.0f} tokens; without "
-        f"the first token, which draws most attention, it is {dropped:.4g}.",
+        f"the first token, which often draws most attention, it is {dropped:.4g}.",
     ]
     if constants := [_TITLES[name] for name in result.constants if name in measures.PER_CHAIN]:
         said.append(
