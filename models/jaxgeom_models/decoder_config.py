@@ -7,6 +7,12 @@ from numbers import Integral
 from typing import Any, Self
 
 from jaxgeom_models.errors import ModelError
+from jaxgeom_models.rope_scaling import (
+    SCALINGS,
+    Llama3Scaling,
+    RopeScaling,
+    yarn_attention_factor,
+)
 
 # What transformers takes for a setting that config.json leaves out. Asking it would import torch.
 _LLAMA: dict[str, Any] = {
@@ -32,6 +38,8 @@ _DEFAULTS = {
 }
 FAMILIES = tuple(_DEFAULTS)
 _FRACTIONAL = ("rms_norm_eps", "rope_theta", "factor", "low_freq_factor", "high_freq_factor")
+_FRACTIONAL += ("beta_slow", "beta_fast", "attention_factor", "mscale", "mscale_all_dim")
+_ORIGINAL = "original_max_position_embeddings"
 _OPTIONAL = ("num_key_value_heads", "head_dim", "sliding_window")
 
 # Options that change the computation, each with the values that the decoder implements.
@@ -43,19 +51,9 @@ _IMPLEMENTED: dict[str, tuple[object, ...]] = {
     "partial_rotary_factor": (None, 1),
     "quantization_config": (None,),
     "rope_interleaved": (None, False),
-    "rope_type": ("default", "llama3"),
+    "rope_type": ("default", *SCALINGS),
     "use_sliding_window": (None, False),
 }
-
-
-@dataclass(frozen=True)
-class RopeScaling:
-    """Llama 3.1's stretch of the long RoPE wavelengths."""
-
-    factor: float
-    low_freq_factor: float
-    high_freq_factor: float
-    original_max_position_embeddings: int
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class DecoderConfig:
       context: the most positions in a prompt and its reply.
       norm_eps: what RMSNorm adds to the mean square.
       rope_theta: the base of RoPE's wavelengths.
-      rope_scaling: Llama 3.1's stretch of the long ones, or None.
+      rope_scaling: how they are stretched to a longer context, or None.
       tied_head: whether the embedding is also the head.
       window: the number of positions that attention sees, or None for all.
       qkv_bias: whether queries, keys and values have a bias, as in Qwen2.
@@ -125,8 +123,12 @@ class DecoderConfig:
         """Read a config.json, refusing by name whatever the decoder does not implement."""
         settings = decoder_settings(raw)
         family, scaling = settings["model_type"], None
+        context = settings["max_position_embeddings"]
         if "factor" in settings:
-            scaling = RopeScaling(*(settings[name] for name in RopeScaling.__dataclass_fields__))
+            kind = SCALINGS[settings.get("rope_type", "llama3")]
+            scaling = kind(*(settings[name] for name in kind.__dataclass_fields__))
+            if kind is not Llama3Scaling:  # People add these and leave the stated context alone.
+                context = max(context, int(scaling.factor * settings.get(_ORIGINAL, context)))
         return cls(
             width=settings["hidden_size"],
             layers=settings["num_hidden_layers"],
@@ -135,7 +137,7 @@ class DecoderConfig:
             head_dim=settings["head_dim"],
             mlp_width=settings["intermediate_size"],
             vocab=settings["vocab_size"],
-            context=settings["max_position_embeddings"],
+            context=context,
             norm_eps=settings["rms_norm_eps"],
             rope_theta=settings["rope_theta"],
             rope_scaling=scaling,
@@ -164,6 +166,11 @@ def decoder_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
     """
     family = raw.get("model_type")
     heads = raw.get("architectures") or []
+    if family == "qwen3_moe":
+        raise ModelError(
+            "Qwen3's mixtures of experts (model_type qwen3_moe) are not implemented; use a dense "
+            "Qwen3, whose name has no count of active parameters such as A3B."
+        )
     if family not in FAMILIES or not all(name.endswith("ForCausalLM") for name in heads):
         raise ModelError(
             f"The architecture {', '.join(heads) or 'given'} (model_type {family}) is not "
@@ -184,12 +191,35 @@ def decoder_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
 
     settings = {name: options[name] for name in _DEFAULTS[family]}
     tied = bool(settings.pop("tie_word_embeddings"))
-    if rope_type == "llama3":
-        settings |= {name: options.get(name) for name in RopeScaling.__dataclass_fields__}
-        original = "original_max_position_embeddings"
-        settings[original] = (
-            raw.get(original) or rope.get(original) or settings["max_position_embeddings"]
-        )
+    settings = _checked(settings)
+    if rope_type != "default":
+        settings |= _scaling_settings(rope_type, options, raw.get(_ORIGINAL))
+    queries = settings["num_attention_heads"]
+    settings["num_key_value_heads"] = settings["num_key_value_heads"] or queries
+    settings["head_dim"] = settings["head_dim"] or settings["hidden_size"] // queries
+    if queries % settings["num_key_value_heads"]:
+        raise _invalid("num_attention_heads is no multiple of num_key_value_heads")
+    return settings | {"model_type": family, "tie_word_embeddings": tied}
+
+
+def _scaling_settings(kind: str, options: Mapping[str, Any], outer: Any) -> dict[str, Any]:
+    """`outer` is an original context stated outside the RoPE settings, which goes before theirs."""
+    context = options["max_position_embeddings"]
+    original = _checked({_ORIGINAL: outer or options.get(_ORIGINAL) or context})
+    if kind != "yarn":
+        stated = {**options, **original}
+        found = _checked({name: stated.get(name) for name in SCALINGS[kind].__dataclass_fields__})
+        return found if kind == "llama3" else found | {"rope_type": kind}
+    stretch = context / original[_ORIGINAL] if "factor" in options else None
+    found = {"factor": stretch, "beta_slow": 1, "beta_fast": 32}
+    names = (*found, "attention_factor", "mscale", "mscale_all_dim")
+    found = _checked(found | {name: options[name] for name in names if options.get(name)})
+    weights = (found.pop(name, 0) for name in ("mscale", "mscale_all_dim"))
+    found.setdefault("attention_factor", yarn_attention_factor(found["factor"], *weights))
+    return found | original | {"rope_type": kind, "truncate": bool(options.get("truncate", True))}
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         if value is None and name in _OPTIONAL:
             continue
@@ -197,12 +227,7 @@ def decoder_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
         if type(value) not in ((int, float) if fractional else (int,)) or not value > 0:
             raise _invalid(f"{name} is {value!r}")
         settings[name] = float(value) if fractional else value
-    queries = settings["num_attention_heads"]
-    settings["num_key_value_heads"] = settings["num_key_value_heads"] or queries
-    settings["head_dim"] = settings["head_dim"] or settings["hidden_size"] // queries
-    if queries % settings["num_key_value_heads"]:
-        raise _invalid("num_attention_heads is no multiple of num_key_value_heads")
-    return settings | {"model_type": family, "tie_word_embeddings": tied}
+    return settings
 
 
 def _unimplemented(option: str, value: object) -> ModelError:
@@ -221,7 +246,7 @@ def _invalid(problem: str) -> ModelError:
 KNOWN_MODELS = {
     "meta-llama/Meta-Llama-3-8B-Instruct": DecoderConfig(4096, 32, 32, 8, 128, 14336, 128256, 8192),
     "meta-llama/Llama-3.1-70B-Instruct": DecoderConfig(
-        8192, 80, 64, 8, 128, 28672, 128256, 131072, rope_scaling=RopeScaling(8.0, 1.0, 4.0, 8192)
+        8192, 80, 64, 8, 128, 28672, 128256, 131072, rope_scaling=Llama3Scaling(8.0, 1.0, 4.0, 8192)
     ),
     "mistralai/Mistral-7B-Instruct-v0.1": DecoderConfig(
         4096, 32, 32, 8, 128, 14336, 32000, 32768, rope_theta=10_000.0, window=4096

@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxgeom_models.decoder_config import DecoderConfig
+from jaxgeom_models.rope_scaling import YarnScaling
 
 Rotation = tuple[Float[Array, "half tokens"], Float[Array, "half tokens"]]
 
@@ -16,14 +17,15 @@ def frequencies(config: DecoderConfig) -> np.ndarray:
     scaling = config.rope_scaling
     if scaling is None:
         return plain
-    turns = scaling.original_max_position_embeddings * plain / (2 * np.pi)
-    kept = np.interp(turns, (scaling.low_freq_factor, scaling.high_freq_factor), (0, 1))
+    kept = scaling.kept(plain, config.rope_theta)
     return (plain * (kept + (1 - kept) / scaling.factor)).astype(np.float32)
 
 
 def rotation(config: DecoderConfig, positions: Int[Array, " tokens"]) -> Rotation:
     angles = jnp.outer(frequencies(config), positions.astype(jnp.float32))
-    return jnp.cos(angles), jnp.sin(angles)
+    scaling = config.rope_scaling
+    length = scaling.attention_factor if isinstance(scaling, YarnScaling) else 1
+    return length * jnp.cos(angles), length * jnp.sin(angles)
 
 
 def rotate(x: Float[Array, "heads dim tokens"], by: Rotation) -> Float[Array, "heads dim tokens"]:

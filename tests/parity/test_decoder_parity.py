@@ -1,5 +1,6 @@
 """The decoder and the engine against transformers in float32."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxgeom import Engine, Request
 from jaxgeom.engine.tuning import CPU
 from jaxgeom.models import Checkpoint, Decoder, DecoderConfig
 from jaxgeom_models.decoder_config import KNOWN_MODELS
+from jaxgeom_models.rope import frequencies, rotation
 
 pytestmark = pytest.mark.parity
 
@@ -23,6 +25,9 @@ LLAMA3 = {
 }
 LIKE_8B = {"num_attention_heads": 32, "head_dim": 16}
 LIKE_70B = {"num_attention_heads": 64, "head_dim": 16, "max_position_embeddings": 131072}
+QWEN2 = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]}
+QWEN3 = {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"]}
+YARN = {"factor": 4.0, "original_max_position_embeddings": 512}
 VARIANTS = {
     "8b": LIKE_8B,
     "70b": LIKE_70B | {"rope_scaling": LLAMA3},
@@ -40,8 +45,15 @@ VARIANTS = {
         "architectures": ["MistralForCausalLM"],
         "sliding_window": 100,
     },
-    "qwen2": {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]},
-    "qwen3": {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"]},
+    # As DeepSeek-R1-Distill-Qwen has it, with a window that is stated and not used.
+    "qwen2": QWEN2 | {"sliding_window": 100, "use_sliding_window": False, "max_window_layers": 1},
+    "qwen3": QWEN3,
+    "qwen3, yarn, past the stated context": QWEN3
+    | {"max_position_embeddings": 640, "rope_scaling": YARN | {"rope_type": "yarn"}},
+    "linear, past the stated context": {
+        "max_position_embeddings": 640,
+        "rope_scaling": {"type": "linear", "factor": 3},
+    },
 }
 PROMPTS = [[1, 0, *np.random.default_rng(n).integers(0, 320, n).tolist()] for n in (3, 70, 1500)]
 
@@ -97,6 +109,44 @@ def test_tiny_checkpoints(make_model, variant):
     reference = load_reference(model)
     for done in Engine(Decoder.load(model), [2]).generate([Request(p, 40) for p in PROMPTS]):
         assert_parity(reference, [2], PROMPTS[done.index], done.tokens, done.states, 40)
+
+
+@pytest.mark.parametrize("spelling", ["rope_scaling", "rope_parameters"])
+@pytest.mark.parametrize(
+    "scaling",
+    [
+        {"rope_type": "linear", "factor": 2.5},
+        LLAMA3,
+        {"type": "yarn", "factor": 4.0},
+        *(
+            {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768} | more
+            for more in (
+                {},
+                {"factor": None},
+                {"attention_factor": 0.9},
+                {"attn_factor": 0.88},
+                {"mscale": 0.7},
+                {"mscale": 0.7, "mscale_all_dim": 1.3},
+                {"beta_fast": 16, "beta_slow": 2, "truncate": False},
+                {"original_max_position_embeddings": 64},
+            )
+        ),
+    ],
+)
+def test_scaled_rotations_are_those_of_transformers(spelling, scaling):
+    from transformers import Qwen3Config
+    from transformers.models.qwen3.modeling_qwen3 import Qwen3RotaryEmbedding
+
+    theta = {"rope_theta": 1e6}
+    rope = (
+        {spelling: scaling} | theta if spelling == "rope_scaling" else {spelling: scaling | theta}
+    )
+    stated = QWEN3 | rope | {"max_position_embeddings": 98304}
+    config = DecoderConfig.from_dict(stated)
+    expected = Qwen3RotaryEmbedding(Qwen3Config.from_dict(deepcopy(stated)))
+    np.testing.assert_allclose(frequencies(config), expected.inv_freq.numpy(), rtol=1e-6)
+    cosines, _ = rotation(config, np.zeros(1))
+    np.testing.assert_allclose(cosines, expected.attention_scaling, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
