@@ -12,7 +12,7 @@ from jaxgeom.engine.memory import Plan
 from jaxgeom.engine.requests import Completion, LiveChain, Step
 from jaxgeom.engine.runner import Runner
 from jaxgeom.engine.scheduler import Scheduler, Span
-from jaxgeom.engine.tuning import Sizes, StepShape, Tuning
+from jaxgeom.engine.tuning import Pieces, Sizes, StepShape, Tuning
 from jaxgeom.store.chain import StopReason
 from jaxgeom.threads import thread_map
 
@@ -41,6 +41,7 @@ class Batcher:
         compile_tokens = tuning.compile_flops / runner.flops_per_token
         self._chunk_sizes = Sizes(tuning.chunks, tuning.chunks[-1], compile_tokens)
         self._batch_sizes = Sizes((*tuning.rows, plan.rows), plan.lanes, compile_tokens)
+        self._pieces = Pieces(tuning, plan.table_pages, compile_tokens)
         self._guessing = False
 
     def run(self, count: int, begin: Callable[[int], LiveChain]) -> Iterator[Completion]:
@@ -113,6 +114,10 @@ class Batcher:
             queries += most * any(chain.guess for chain in chains)
         longest = max(chain.cached for chain in chains)
         shape = self._tuning.decode_shape(size, self._plan.table_pages, queries, longest)
+        if self._runner.attention[0] is None:  # A record of attention needs every block.
+            ahead = self._plan.origin + self._tuning.burst - 1
+            slots = [[lane.cached + ahead for lane in each] for each in lanes]
+            shape = self._pieces.fit(shape, slots, repeats)
         spans = [[(lane, lane.cached, 1 + len(lane.guess)) for lane in each] for each in lanes]
         for index, replica in enumerate(spans):
             row = index * shape.tokens

@@ -99,7 +99,7 @@ class Engine:
 
     def plan(self, requests: Sequence[Request], free: int | None = None) -> Plan:
         """How many of these chains each replica runs at once, given `free` bytes per device."""
-        decoder, config, origin = self.decoder, self.decoder.config, _origin(requests)
+        decoder, config, origin = self.decoder, self.decoder.config, self._origin(requests)
         if free is None:
             free = free_beside_weights(decoder, self.device_memory, loaded=True)
 
@@ -195,8 +195,11 @@ class Engine:
         if self._shares:
             raise JaxgeomError("A replay records no attention; use an engine without it.")
         tuning = with_best_kernel(self.tuning, self.decoder)
-        replayer = Replayer(self.decoder, tuning, requests, _origin(requests), self.capture)
+        replayer = Replayer(self.decoder, tuning, requests, self._origin(requests), self.capture)
         yield from replayer.run(self.device_memory, self.stop_tokens, on_step)
+
+    def _origin(self, requests: Sequence[Request]) -> int:
+        return 0 if self.tuning.attention.starts_at_slot_zero else _origin(requests)
 
     def _spools(self, chains: int) -> tuple[Spool, Spool]:
         """For states and for inner layers, in blocks that so many chains can hold in memory."""

@@ -1,5 +1,6 @@
 """A fused attention kernel is used only once it has agreed with the plain path on this device."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,7 @@ from jaxgeom.engine.memory import abstract_cache
 from jaxgeom.engine.steps import compiled
 from jaxgeom.engine.tuning import StepShape, Tuning
 from jaxgeom.errors import notices
-from jaxgeom_models.attention import hopper
+from jaxgeom_models.attention import hopper, tpu
 from jaxgeom_models.attention.backend import PAGE, Backend, Tiles
 from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.decoder import Decoder
@@ -19,9 +20,14 @@ _TRIAL_PAGES = 16
 
 
 def with_best_kernel(tuning: Tuning, decoder: Decoder) -> Tuning:
-    """Hopper's kernel in place of cuDNN's, if the cards are of that kind and it works on them."""
+    """The TPU's kernel only if it works, and Hopper's in place of cuDNN's if that does."""
     config, device = decoder.config, decoder.mesh.local_devices[0]
     group = config.heads // decoder.cache_heads
+    if tuning.attention == tpu.Tpu():
+        shape = tuning.decode_shape(1, _TRIAL_PAGES)
+        suits = tpu.suits(device, config.head_dim)
+        works = suits and _works_for(tuning.attention, decoder, shape, _TRIAL_PAGES)
+        return tuning if works else replace(tuning, attention=Backend())
     if tuning.attention != Fused("cudnn") or decoder.cache_dtype.itemsize == 1:  # It reads no fp8.
         return tuning
     if not hosts.from_each([hopper.suits(device, config.head_dim, group)]).all():
@@ -60,6 +66,8 @@ def works(
     kv_heads, _, dim = heads
     blocks = -(-table_pages // shape.block)
     pages, origin, rng = blocks * shape.block, 3, np.random.default_rng(0)
+    if backend.starts_at_slot_zero:  # or the trial would never reach the kernel
+        origin, window = 0, None
 
     def random(last: tuple[int, int], dtype: np.dtype) -> np.ndarray:
         return rng.standard_normal((pages, kv_heads, *last), np.float32).astype(dtype)

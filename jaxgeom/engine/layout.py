@@ -36,7 +36,8 @@ def lay_out(
     lists, tiles, tables, groups = map(np.concatenate, zip(*shared, strict=True))
     origin = np.full(len(replicas), plan.origin, np.int32)
     parts = slots[0], pages[0], tiles, tables, None if shape.fixed else groups, origin
-    return Steps(tokens, slots, pages, lists, Layout._make(parts))
+    pieces = _pieces(slots[-1], tiles, tables.shape[2], shape) if shape.pieces else None
+    return Steps(tokens, slots, pages, lists, Layout._make([*parts, pieces]))
 
 
 def given_tokens(replicas: Sequence[Sequence[Span]], shape: StepShape, steps: int) -> np.ndarray:
@@ -50,6 +51,17 @@ def given_tokens(replicas: Sequence[Sequence[Span]], shape: StepShape, steps: in
         rows = slice(chain.row, chain.row + count)
         given[:, rows] = np.where(inside, reply.take(places, mode="clip"), SAMPLED)
     return given
+
+
+def _pieces(slots: np.ndarray, tiles: np.ndarray, blocks: int, shape: StepShape) -> np.ndarray:
+    """Each replica's list of the blocks that its rows, in one group, have reached at `slots`."""
+    assert shape.pieces
+    pieces = np.full((len(tiles), *shape.pieces), NOWHERE, np.int32)
+    for own, last, rows in zip(pieces, slots.reshape(len(tiles), -1), tiles, strict=True):
+        reach = np.where(rows == NOWHERE, -1, last.take(rows, mode="clip"))
+        live = np.flatnonzero(np.arange(blocks) * shape.block * PAGE <= reach)
+        own.reshape(-1)[: len(live)] = live
+    return np.concatenate(pieces)
 
 
 def _one_replica(

@@ -1,14 +1,17 @@
 """The step shapes that suit each kind of device, and when a new one is worth compiling."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from jaxgeom_models.attention.backend import Backend
+from jaxgeom_models.attention.backend import PAGE, Backend
 from jaxgeom_models.attention.cpu import Cpu
 from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.attention.hopper import TILE_ROWS, Hopper
+from jaxgeom_models.attention.tpu import Tpu
 
 _LONG_CHAIN = 768  # tokens; a group reads as far as its longest row, so then groups are smaller
+_PIECE = 4  # pages
 
 
 class StepShape(NamedTuple):
@@ -20,6 +23,7 @@ class StepShape(NamedTuple):
     queries: int  # per tile
     block: int  # pages read at a time
     fixed: bool = False  # whether to go through all groups and blocks, live or not
+    pieces: tuple[int, int] | None = None  # (turns, blocks in each), to read only the live blocks
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,33 @@ class Sizes:
         return closest
 
 
+class Pieces:
+    """Cuts a fixed decoding step down to the blocks that hold tokens, where that repays."""
+
+    def __init__(self, tuning: Tuning, table_pages: int, compile_tokens: float) -> None:
+        self._tuning, self._table_pages = tuning, table_pages
+        # In an 8B model a piece should take about as long as a token, so one price serves both.
+        self._compile_tokens = compile_tokens
+        self._sizes: dict[int, Sizes] = {}
+
+    def fit(self, shape: StepShape, slots: Sequence[Sequence[int]], repeats: float) -> StepShape:
+        """`slots` are the last that each replica's rows may write in these steps."""
+        tuning, rows = self._tuning, shape.tokens
+        if not shape.fixed or shape.queries > 1 or tuning.attention.takes_whole_steps:
+            return shape
+        whole = rows * -(-self._table_pages // _PIECE)
+        if rows not in self._sizes:
+            doubles = tuple(2**power for power in range(rows.bit_length() - 1, whole.bit_length()))
+            self._sizes[rows] = Sizes(doubles, whole, self._compile_tokens)
+            self._sizes[rows].fit(whole, 0)  # It serves to the end, so any other must repay.
+        live = max(sum(slot // (_PIECE * PAGE) + 1 for slot in own) for own in slots)
+        size = self._sizes[rows].fit(min(live, whole), repeats)
+        if size == whole:
+            return shape
+        at_once = min(size, tuning.pages_per_group // _PIECE)
+        return StepShape(rows, 1, rows, 1, _PIECE, True, (-(-size // at_once), at_once))
+
+
 # A CPU wants operations large enough to share between cores, and compiles a layer in a second.
 CPU = Tuning(
     rows=(1, 4, 16, 32, 48, 64, 80, 96, 112, 128),
@@ -139,6 +170,9 @@ ACCELERATOR = Tuning(
 def tuning_for(platform: str, dtype: str) -> Tuning:
     if platform == "gpu" and dtype == "bfloat16":  # cuDNN has no float32 attention
         return replace(ACCELERATOR, attention=Fused())
+    if platform == "tpu":  # It runs a loop of any length by itself.
+        attention = Tpu() if dtype == "bfloat16" else Backend()
+        return replace(ACCELERATOR, fixed_decoding=False, attention=attention)
     if platform == "cpu":  # In float32 a step with guesses costs as much more as it saves.
         return CPU if dtype == "bfloat16" else replace(CPU, free_tokens=0)
     return ACCELERATOR

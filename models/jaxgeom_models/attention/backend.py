@@ -48,6 +48,7 @@ class Backend:
 
     name: ClassVar[str] = "plain"
     takes_whole_steps: ClassVar[bool] = False  # whether it wants all of a step's tiles in one call
+    starts_at_slot_zero: ClassVar[bool] = False  # whether it is slower with any other origin
 
     def new_cache(self, make: Callable[..., Any], dim: int, dtype: DTypeLike) -> LayerCache:
         """`make(sizes, dtype)` gives an array of pages whose last two axes have those sizes."""

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
 from jaxgeom_models.attention.backend import PAGE, Backend, LayerCache, Tiles
+from jaxgeom_models.attention.pieces import attend_to_pieces
 from jaxgeom_models.precision import FP8
 from jaxgeom_models.sharding import sharding_for
 from jaxgeom_models.taps import HeadMix
@@ -35,6 +36,7 @@ class Layout(NamedTuple):
     tables: Int[Array, "groups tiles blocks pages_per_block"]  # each tile's pages
     used_groups: Int[Array, " 1"] | None  # None: read all groups and blocks, in fixed loops
     origin: Int[Array, " 1"]
+    pieces: Int[Array, "turns pieces"] | None = None  # the blocks to read, if there is a list
 
     @property
     def positions(self) -> Int[Array, " tokens"]:
@@ -110,6 +112,9 @@ def _on_one_device(
         slots = layout.slots.at[places].get(mode="fill", fill_value=-1)
         queries = q.at[places].get(mode="clip")
         tiles = Tiles(queries, slots, layout.tables[group], layout.origin[0], window, fixed)
+        if layout.pieces is not None:
+            result = attend_to_pieces(backend, tiles, cache, layout.pieces)
+            return mixed.at[places].set(result, mode="drop"), None
         if shares is None:
             return mixed.at[places].set(backend.attend(tiles, cache), mode="drop"), None
         result, weights = backend.attend_and_record(tiles, cache, shares)
