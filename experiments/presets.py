@@ -11,7 +11,7 @@ from experiments.workflows import (
     solutions_experiment,
     topology_experiment,
 )
-from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.collection.settings import HOSTS, Collection
 from jaxgeom.pipeline.comparison.plan import StudyPlan
 
 SMALL_LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -60,7 +60,7 @@ def _solutions(model: str) -> Preset:
         "Right against wrong: GSM8K's 5,276 marked solutions, at five layers and three units",
         Collection(model),
         solutions_experiment,
-        accepts=(*reading, "dtype", "quantize", "mesh", "device_memory"),
+        accepts=(*reading, "dtype", "quantize", "mesh", "device_memory", *HOSTS),
     )
 
 
@@ -91,6 +91,6 @@ PRESETS: dict[str, Preset | StudyPlan] = {
         "This machine's kernels, decoder and training against float64",
         Collection("random weights"),
         portability_experiment,
-        accepts=(),
+        accepts=HOSTS,
     ),
 }

@@ -12,14 +12,11 @@ from jaxgeom.cli.app import new_app, run_app
 from jaxgeom.cli.terminal import show
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.options import entries
-from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.collection.settings import HOSTS, Collection
 from jaxgeom.pipeline.comparison.plan import StudyPlan
 
 # Options that a resumed run may change.
-_INCIDENTAL = (
-    *("mesh", "batch_size", "device_memory", "drift_chains"),
-    *("coordinator", "hosts", "host_index"),
-)
+_INCIDENTAL = ("mesh", "batch_size", "device_memory", "drift_chains", *HOSTS)
 # A study takes every value of these; another preset, as with any option, the last.
 _REPEATABLE = ("model", "data", "task")
 _TASKS = " ".join(entries(Collection).get("task", "").split())
@@ -88,10 +85,12 @@ def _study(
     plan = plan.with_options(given)
     runs = {folder / name: settings for name, settings in plan.collections().items()}
     if not options.planned_only(runs, dry_run):
+        from jaxgeom.engine import hosts
         from jaxgeom.pipeline.comparison.study import run_study
 
         run_study(plan, folder)
-        show(folder, "study", "crossing")
+        if hosts.is_first():
+            show(folder, "study", "crossing")
     elif plan.is_crossed:
         times = len(plan.models)
         print(f"With each model's replays of the others' chains, allow {times} times that disk.")

@@ -45,13 +45,9 @@ def geometry_experiment(collection: Collection, out: Path) -> None:
 
     with claim(out, stages):
         jaxgeom.analyze(out)
-        if collection.coordinator:
-            # Orbax saves nothing once the other hosts have finished and gone.
-            print(f"To train the operators, run `jaxgeom train-operators {out}` on one host.")
-        else:
-            report = jaxgeom.write_report(out)  # Training can take long; this is worth reading.
-            print(f"Training the operators. The geometry is already in {report}", flush=True)
-            jaxgeom.train_operators(out)
+        report = jaxgeom.write_report(out)  # Training can take long; this is worth reading.
+        print(f"Training the operators. The geometry is already in {report}", flush=True)
+        jaxgeom.train_operators(out)
         show(out, "drift", "operators", "layers", "geometry", "correctness")
 
 
@@ -67,6 +63,7 @@ def obqa_experiment(collection: Collection, out: Path) -> None:
 def solutions_experiment(collection: Collection, out: Path) -> None:
     """GSM8K's marked solutions, replayed and screened with their writer held fixed."""
     from experiments.solutions import download_solutions, solution_rows
+    from jaxgeom.engine import hosts
     from jaxgeom.pipeline.replay.replay import replay_run
     from jaxgeom.pipeline.replay.settings import Replay
     from jaxgeom.store.provenance import require_room_for
@@ -74,14 +71,21 @@ def solutions_experiment(collection: Collection, out: Path) -> None:
     from jaxgeom_models.decoder_config import DecoderConfig
 
     require_room_for(out, ["screening"])
+    hosts.join(collection.coordinator, collection.hosts, collection.host_index)
+    if collection.data is None and hosts.is_first():
+        download_solutions(out)
+    with hosts.together():
+        hosts.require_shared(out)  # The others find the first host's download there.
     path = download_solutions(out) if collection.data is None else Path(str(collection.data))
     rows, layers = solution_rows(path, collection.limit), collection.layers
     if layers is None:
         depth = DecoderConfig.from_dict(Checkpoint.open(collection.model).config).layers
         layers = sorted({round(depth * fifths / 5) for fifths in range(1, 5)})
     settings = replace(collection, data=None, limit=None, layers=layers)
-    jaxgeom.screen(replay_run(settings, out, Replay(rows)), hold=["writer"])
-    show(out, "screening")
+    run = replay_run(settings, out, Replay(rows))
+    if hosts.is_first():
+        jaxgeom.screen(run, hold=["writer"])
+        show(out, "screening")
 
 
 def topology_experiment(collection: Collection, out: Path) -> None:
@@ -106,12 +110,14 @@ def guided_experiment(collection: Collection, out: Path) -> None:
     show(out, "guided")
 
 
-def portability_experiment(_: Collection, out: Path) -> None:
+def portability_experiment(collection: Collection, out: Path) -> None:
     """This machine's kernels, decoder and training against the stored references."""
-    from jaxgeom.pipeline.portability import check_portability
+    from jaxgeom.engine import hosts
+    from jaxgeom.pipeline.portability import check_portability, host_folder
 
-    checks = check_portability(out).checks
-    show(out, "portability")
+    hosts.join(collection.coordinator, collection.hosts, collection.host_index)
+    checks = check_portability(out, across_hosts=bool(collection.coordinator)).checks
+    show(host_folder(out), "portability")
     if failed := [f"{each.name} ({each.setting})" for each in checks if not each.passed]:
         raise JaxgeomError(
             f"{len(failed)} of {len(checks)} checks failed, the first being {failed[0]}; do not "

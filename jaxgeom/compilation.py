@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -18,3 +20,21 @@ def use_compilation_cache() -> None:
     elif jax.config.jax_compilation_cache_dir is None:
         for name, value in settings.items():
             jax.config.update(name, value)
+
+
+@contextmanager
+def without_compilation_cache() -> Iterator[None]:
+    """Meanwhile no program is read from disk or saved there, whoever's cache it is."""
+    import jax
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    def switch(on: bool) -> None:
+        jax.config.update("jax_enable_compilation_cache", on)
+        reset_cache()  # JAX reads the setting only once.
+
+    before = jax.config.jax_enable_compilation_cache
+    switch(False)
+    try:
+        yield
+    finally:
+        switch(before)

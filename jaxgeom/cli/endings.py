@@ -1,6 +1,5 @@
 """How a command ends when something goes wrong: in one sentence, unless it is a bug."""
 
-import _thread
 import io
 import logging
 import sys
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 
 from jaxgeom.cli.verbosity import OUTPUT
 from jaxgeom.errors import JaxgeomError, disk_refusal, is_out_of_memory, notices
+from jaxgeom.termination import exit_now, stopping_cleanly
 from jaxgeom_kernels.errors import naming_flags
 from jaxgeom_models.hub import without_tokens
 
@@ -19,33 +19,34 @@ _INTERRUPTED = 130  # the exit status that Typer, like a shell, gives to Ctrl-C
 def plain_endings() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has τ or é.
-    usual, logged = sys.unraisablehook, (notices.level, notices.handlers, notices.propagate)
-
-    def repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
-        # Python drops a Ctrl-C that lands in a callback, and JAX has one in the garbage collector.
-        if lost.exc_type is KeyboardInterrupt:
-            _thread.start_new_thread(_thread.interrupt_main, ())
-        else:
-            usual(lost)
-
-    sys.unraisablehook = repeat_lost_interrupt
+    logged = notices.level, notices.handlers, notices.propagate
     notices.setLevel(logging.INFO)
     notices.handlers, notices.propagate = [_Stderr()], False  # Libraries give the root a handler.
     try:
-        with naming_flags():
+        with stopping_cleanly(), _saying_stopped(), naming_flags():
             yield
     except SystemExit as ending:
-        if ending.code == _INTERRUPTED:
-            print("Stopped. Finished work is saved; the same command resumes.", file=sys.stderr)
+        joined = sys.modules.get("jax.distributed")
+        if ending.code == _INTERRUPTED and joined and joined.is_initialized():
+            exit_now(_INTERRUPTED)
         raise
     except Exception as error:
         if (sentence := _explain(error)) is None:
             raise
         sys.exit(f"Error: {without_tokens(sentence)}")
     finally:
-        sys.unraisablehook = usual
         level, notices.handlers, notices.propagate = logged
         notices.setLevel(level)
+
+
+@contextmanager
+def _saying_stopped() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:
+            print("Stopped. Finished work is saved; the same command resumes.", file=sys.stderr)
+        raise
 
 
 class _Stderr(logging.Handler):

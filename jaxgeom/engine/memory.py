@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import psutil
 from jax.sharding import Mesh
 
+from jaxgeom.engine import cgroups
 from jaxgeom.engine.tuning import Tuning
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom_models.attention.backend import Backend, LayerCache
@@ -51,11 +51,7 @@ def free_beside_weights(decoder: Decoder, cap_gb: float | None = None, loaded: b
 
 
 def free_host_bytes() -> int:
-    free = psutil.virtual_memory().available
-    limit = Path("/sys/fs/cgroup/memory.max")  # a container may allow less than the host has
-    if limit.exists() and (allowed := limit.read_text().strip()).isdigit():
-        free = min(free, int(allowed) - psutil.Process().memory_info().rss)
-    return free
+    return min([psutil.virtual_memory().available, *cgroups.allowances()])
 
 
 def bytes_per_device(arrays: Any) -> int:

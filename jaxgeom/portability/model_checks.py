@@ -1,4 +1,4 @@
-"""A small decoder through the engine, and a few training steps, on every device present."""
+"""A small decoder through the engine, and a few training steps, on the given devices."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,14 +23,19 @@ BFLOAT16 = {"states": 3e-2}
 TRAINING = {"losses": 1e-4, "weight_changes": 1e-3}
 
 
-def model_checks(reference_tokens: np.ndarray) -> Iterator[Check]:
-    count = jax.device_count()
-    for data, model in sorted({(1, count), (count, 1)}):
-        mesh, where = make_mesh(data, model), f"mesh {data}x{model}"
+def model_checks(reference_tokens: np.ndarray, devices: Sequence[Any] = ()) -> Iterator[Check]:
+    """The decoder spans the `devices`, by default this host's. Training never spans hosts."""
+    for mesh, where in _meshes(devices or jax.local_devices()):
         forced = partial(_forced, mesh, reference_tokens)
         yield Check("decoder", f"float32, {where}", partial(_greedy, mesh), FLOAT32)
         yield Check("decoder", f"bfloat16, {where}", forced, BFLOAT16)
+    for mesh, where in _meshes(jax.local_devices()):
         yield Check("training", f"float32, {where}", partial(_train, mesh), TRAINING)
+
+
+def _meshes(devices: Sequence[Any]) -> Iterator[tuple[Mesh, str]]:
+    for data, model in sorted({(1, len(devices)), (len(devices), 1)}):
+        yield make_mesh(data, model, devices), f"mesh {data}x{model}"
 
 
 def _decode(mesh: Mesh, dtype: str, requests: Sequence[Request]) -> list[Completion]:

@@ -1,5 +1,6 @@
 """Writes that a crash leaves either whole or absent."""
 
+import errno
 import json
 import os
 import re
@@ -11,9 +12,10 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from jaxgeom.errors import JaxgeomError, disk_refusal
+from jaxgeom.errors import JaxgeomError, disk_refusal, option
 
 PARTIAL = ".partial-"
+_PROBE_FILES = 16  # more than a shard has
 
 
 @contextmanager
@@ -61,6 +63,29 @@ def require_space(folder: Path, size: int, purpose: str) -> None:
         )
 
 
+def require_folder_renames(folder: Path) -> None:
+    """Shards and checkpoints are committed by renaming a folder. Call it while holding the lock."""
+    probe = folder / f"{PARTIAL}0-probe"
+    with writing_to(folder):
+        remove(probe)
+        try:
+            (probe / "before").mkdir(parents=True)
+            for number in range(_PROBE_FILES):
+                (probe / "before" / str(number)).touch()
+            try:
+                (probe / "before").replace(probe / "after")
+            except OSError as error:
+                if disk_refusal(error):
+                    raise
+                raise JaxgeomError(
+                    f"The file system of {folder} cannot rename a folder ({error.strerror}), "
+                    f"which is how work is saved; choose another {option('out')}, or under gcsfuse "
+                    "use a bucket with a hierarchical namespace or a `rename-dir-limit` of 10000."
+                ) from error
+        finally:
+            remove(probe)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic_write(path) as scratch:
         scratch.write_bytes(content)
@@ -85,5 +110,8 @@ def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:  # Some network file systems cannot flush a folder.
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP) or not path.is_dir():
+            raise
     finally:
         os.close(descriptor)

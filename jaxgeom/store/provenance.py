@@ -8,6 +8,7 @@ from typing import NamedTuple
 from jaxgeom.errors import DamagedFile, JaxgeomError, option
 from jaxgeom.stages import STAGES, Stage
 from jaxgeom.store.earlier import EARLIER
+from jaxgeom.store.files import require_folder_renames
 from jaxgeom.store.manifest import MANIFEST, refuse_another_run
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.ownership import foreign_within, is_foreign, refuse_foreign
@@ -21,8 +22,10 @@ from jaxgeom.store.writer import sole_writer
 @contextmanager
 def claim(folder: Path, stages: Iterable[str], origin: Origin | None = None) -> Iterator[None]:
     """Hold the folder's lock in order to write these stages, or refuse with nothing touched."""
-    require_room_for(folder, stages, origin)
+    require_room_for(folder, stages := list(stages), origin)
     with sole_writer(folder):
+        if any(STAGES[name].checkpoints for name in stages):
+            require_folder_renames(folder)
         yield
 
 

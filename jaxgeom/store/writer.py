@@ -1,14 +1,17 @@
 """Writing a run folder: one writer at a time, committing in the background."""
 
+import errno
+import fcntl
 import queue
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLock, Timeout
 
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.stages import STAGES
@@ -32,13 +35,21 @@ class FolderInUse(JaxgeomError):
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold the folder's lock, which ends with the process. The holding thread may take it again."""
-    lock = FileLock(folder.resolve() / ".lock", is_singleton=True)
+    """Hold the folder's lock. The holding thread may take it again."""
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
+        kind, name = (
+            (FileLock, ".lock") if _has_flock(folder) else (SoftFileLock, ".jaxgeom-writer")
+        )
+        lock = kind(folder.resolve() / name, is_singleton=True)
         try:
             lock.acquire(blocking=False)
         except Timeout as error:
+            if kind is SoftFileLock:
+                raise FolderInUse(
+                    f"Another process is writing to {folder}, or was killed while it did, which "
+                    f"this file system cannot tell; if none is running, remove {lock.lock_file}."
+                ) from error
             raise FolderInUse(
                 f"Another process is writing to {folder}; wait for it, or choose another "
                 f"{option('out')}."
@@ -52,6 +63,16 @@ def sole_writer(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _has_flock(folder: Path) -> bool:
+    """Such a lock ends with its process. Lustre can be mounted without them, and so can NFS."""
+    with TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+    return True
 
 
 class RunWriter:

@@ -50,11 +50,17 @@ def is_intact(folder: str | Path) -> bool:
 
 def save_checkpoint(folder: str | Path, arrays: Any, about: Mapping[str, Any]) -> None:
     """Replace the checkpoint in `folder` with a tree of arrays and a JSON-serialisable note."""
+    if jax.process_count() > 1:
+        # There Orbax refuses one host's device arrays, and writes NumPy's on the first host only.
+        if jax.process_index():
+            raise JaxgeomError("Of several hosts only the first can save weights; train there.")
+        arrays = jax.device_get(arrays)
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1,
         step_name_format=_STEP_NAMES,
         enable_async_checkpointing=False,
         cleanup_tmp_directories=True,
+        multiprocessing_options=_alone(),
     )
     root = Path(folder).resolve()
     with writing_to(root), ocp.CheckpointManager(root, options=options) as manager:
@@ -78,7 +84,7 @@ def save_checkpoint(folder: str | Path, arrays: Any, about: Mapping[str, Any]) -
 def read_about(folder: str | Path) -> dict[str, Any]:
     """The note saved with the checkpoint, without reading its arrays."""
     with _reading(folder) as latest:
-        about = ocp.Checkpointer(ocp.JsonCheckpointHandler()).restore(latest / "about")
+        about = _reader(ocp.JsonCheckpointHandler).restore(latest / "about")
         refuse_newer(f"The checkpoint in {folder}", about, FORMAT_VERSION)
         _verify(latest, "about")
         del about["format_version"]
@@ -95,7 +101,7 @@ def restore_checkpoint(folder: str | Path, like: Tree) -> Tree:
     wanted = _by_name(like)
     with _reading(folder) as latest:
         _verify(latest, "arrays")
-        found = ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(
+        found = _reader(ocp.StandardCheckpointHandler).restore(
             latest / "arrays", args=ocp.args.StandardRestore(wanted)
         )
     return jax.tree.unflatten(jax.tree.structure(like), [found[name] for name in wanted])
@@ -109,6 +115,17 @@ def fingerprint(tree: Any) -> str:
         digest.update(f"{array.shape}{array.dtype}".encode())
         digest.update(array.tobytes())
     return digest.hexdigest()[:16]
+
+
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """Training takes one host's devices. Orbax would wait for every host that is joined to it."""
+    host = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+
+
+def _reader(handler: Any) -> ocp.Checkpointer:
+    alone = _alone()
+    return ocp.Checkpointer(handler(multiprocessing_options=alone), multiprocessing_options=alone)
 
 
 def _verify(saved: Path, part: str) -> None:

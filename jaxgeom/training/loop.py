@@ -100,7 +100,7 @@ def fit(
       on_epoch: called with the epoch, from 1, and its training and validation loss.
     """
     graph, params, fixed = nnx.split(model, nnx.Param, ...)  # type: ignore[misc]
-    mesh = mesh or Mesh(np.array(jax.devices()[:1]), ("data",))
+    mesh = mesh or Mesh(np.array(jax.local_devices()[:1]), ("data",))
     everywhere = NamedSharding(mesh, PartitionSpec())
     train_rows = _count_rows(train, "training")
     validation_rows = _count_rows(validation, "validation")

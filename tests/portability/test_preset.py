@@ -21,7 +21,7 @@ def run_preset(monkeypatch, tmp_path):
         monkeypatch.setattr(
             kernel_checks, "KERNELS", {"alignment": kernel_checks.KERNELS["alignment"]}
         )
-        monkeypatch.setattr(model_checks, "model_checks", lambda _: [])
+        monkeypatch.setattr(model_checks, "model_checks", lambda *_: [])
         monkeypatch.setattr(sys, "argv", ["run", "portability", "--out", str(tmp_path)])
         with pytest.raises(SystemExit) as ending:
             run_app(app)

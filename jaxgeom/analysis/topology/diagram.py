@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxgeom.analysis.topology.requirement import require_gudhi
 from jaxgeom.stages import diagram_section
 
 if TYPE_CHECKING:
@@ -115,6 +116,7 @@ class Diagram(NamedTuple):
 
     def bottleneck(self, other: "Diagram") -> float:
         """The bottleneck distance in the dimension where it is largest."""
+        require_gudhi()
         from gudhi.hera import bottleneck_distance
 
         return max(bottleneck_distance(a, b, delta=0) for a, b in zip(self, other, strict=True))

@@ -2,14 +2,13 @@
 
 import jax
 import numpy as np
-from gudhi import SimplexTree
-from gudhi.flag_filtration.edge_collapse import reduce_graph
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_matrix
 
 from jaxgeom.analysis.topology.diagram import Diagram
 from jaxgeom.analysis.topology.measures import VARIANTS, Families
 from jaxgeom.analysis.topology.options import MAX_TOKENS, THRESHOLD, check_threshold, check_tokens
+from jaxgeom.analysis.topology.requirement import require_gudhi
 from jaxgeom.errors import JaxgeomError, require
 from jaxgeom.threads import thread_map
 from jaxgeom_kernels import topology
@@ -121,6 +120,8 @@ def _prepare(
 ) -> tuple[np.ndarray, int]:
     """Checked and padded weights, and how many tokens they are of."""
     require(max_dimension in (0, 1, 2), "max_dimension", max_dimension, "choose 0, 1 or 2")
+    if max_dimension:
+        require_gudhi()
     try:
         weights = np.asarray(attention)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -187,6 +188,8 @@ def _diagram(filtration: ArrayLike, deaths: ArrayLike, length: int, max_dimensio
 def _cycles(graph: coo_matrix, max_dimension: int) -> list[np.ndarray]:
     dimensions = range(1, max_dimension + 1)
     if graph.nnz <= _FEW_EDGES:
+        from gudhi import SimplexTree
+
         tree = SimplexTree()
         tree.insert_edges_from_coo_matrix(graph)
         tree.expansion(max_dimension + 1)
@@ -204,6 +207,8 @@ def _cycles(graph: coo_matrix, max_dimension: int) -> list[np.ndarray]:
 
 def _collapsed(filtration: np.ndarray, length: int) -> coo_matrix:
     """Far fewer edges with the same bars. The first layer is dense, and takes most of the time."""
+    from gudhi.flag_filtration.edge_collapse import reduce_graph
+
     if np.count_nonzero(filtration < np.inf) <= 2 * _DENSE * length:
         return reduce_graph(_edges(filtration))
     hubs_first = np.argsort(np.isinf(filtration).sum(axis=1), kind="stable").astype(np.int32)

@@ -21,11 +21,12 @@ from jaxgeom.pipeline.collection.job import Job
 from jaxgeom.pipeline.collection.progress import CollectionProgress
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.drift.measure import replay_sample
-from jaxgeom.store.files import require_space
+from jaxgeom.store.files import require_folder_renames, require_space
 from jaxgeom.store.manifest import begun_with
 from jaxgeom.store.records import plain
 from jaxgeom.store.run import Run, shard_paths
 from jaxgeom.store.writer import RunWriter, sole_writer
+from jaxgeom.termination import stopping_cleanly
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.hub import download_folder, same_disk
 
@@ -40,10 +41,10 @@ def fill_run(
 ) -> Run:
     """`prepare` is told what the run was begun with. `compute` is called if chains are missing."""
     use_compilation_cache()
-    joined = hosts.joined(settings.coordinator, settings.hosts, settings.host_index)
+    hosts.join(settings.coordinator, settings.hosts, settings.host_index)
     save_drift = None
-    with ExitStack() as held:
-        with joined:
+    with stopping_cleanly(), ExitStack() as held:
+        with hosts.together():
             hosts.require_shared(out)
             with hosts.all_or_none():
                 job = prepare(begun_with(out) if shard_paths(out) else {})
@@ -51,6 +52,7 @@ def fill_run(
                 if hosts.is_first():
                     held.enter_context(sole_writer(out))
                     writer = RunWriter(out, job.identity)
+                    require_folder_renames(out)
                     missing = [request for request in missing if request.stream not in writer.done]
                     engine = job.engine(job.candidates[0])
                     # Chains under a high limit are judged as they are written.
@@ -69,8 +71,8 @@ def fill_run(
             if requests := list(compress(job.requests, to_do)):
                 compute(job, requests, writer)
                 gc.collect()  # later stages need the memory of the weights and the cache
+            hosts.require_shared(out)  # The others now see every chain that the first committed.
             if job.identity.get("quantize") and settings.drift_chains:
-                hosts.from_each([0])  # The first host has committed every chain.
                 with _warning_only(out):
                     where = settings.model, settings.mesh, settings.device_memory
                     save_drift = replay_sample(out, settings.drift_chains, held, *where)

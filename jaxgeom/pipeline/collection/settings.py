@@ -11,6 +11,7 @@ from typing import Any
 from jaxgeom.errors import JaxgeomError, option, require, require_positive
 from jaxgeom_models.precision import QUANTIZATIONS
 
+HOSTS = ("coordinator", "hosts", "host_index")
 DTYPES = ("float32", "bfloat16")
 # The fields that decide what a run's chains say. A run's identity has the second kind only where
 # they are set, so that a run from before such a field existed is still the same run.

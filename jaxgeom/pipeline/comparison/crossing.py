@@ -36,21 +36,30 @@ def cross_study(plan: StudyPlan, out: Path) -> Crossing:
     names = list(plan.collections())
     own = dict(zip(names, conditions.labelled([read(out / name) for name in names]), strict=True))
     pairs, notes = [], []
-    for task in plan.tasks:
-        for first, second in combinations(plan.names(task), 2):
-            a, b = own[first].condition, own[second].condition
-            ways = {(first, second): plan.reader(second), (second, first): plan.reader(first)}
-            if obstacle := _obstacle(out, ways):
-                notes.append(f"{a.model} and {b.model} were not crossed on {a.task}. {obstacle}")
-                continue
-            runs = [_replayed(out, *names, settings) for names, settings in ways.items()]
-            cells = own[first], read(runs[0].path), read(runs[1].path), own[second]
-            pairs.append(cross(cells, a.task, a.model, b.model))
-            notes += map(_other_dtype, runs, (Run(out / second), Run(out / first)))
+    for (first, second), runs in replay_crossings(plan, out).items():
+        a, b = own[first].condition, own[second].condition
+        if isinstance(runs, str):
+            notes.append(f"{a.model} and {b.model} were not crossed on {a.task}. {runs}")
+            continue
+        cells = own[first], read(runs[0].path), read(runs[1].path), own[second]
+        pairs.append(cross(cells, a.task, a.model, b.model))
+        notes += map(_other_dtype, runs, (Run(out / second), Run(out / first)))
     result = Crossing(pairs, [*filter(None, dict.fromkeys(notes))])
     result = replace(result, table=result.to_frame())
     result.save(out, Origin())
     return result
+
+
+def replay_crossings(plan: StudyPlan, out: Path) -> dict[tuple[str, str], list[Run] | str]:
+    """For each two runs of a task, the chains of each in the other's model, or why not."""
+    found: dict[tuple[str, str], list[Run] | str] = {}
+    for task in plan.tasks:
+        for first, second in combinations(plan.names(task), 2):
+            ways = {(first, second): plan.reader(second), (second, first): plan.reader(first)}
+            found[first, second] = _obstacle(out, ways) or [
+                _replayed(out, *names, settings) for names, settings in ways.items()
+            ]
+    return found
 
 
 def _obstacle(out: Path, ways: Mapping[tuple[str, str], Collection]) -> str | None:

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any, Self, get_args, get_origin, get_type_hints
 
 from jaxgeom.errors import JaxgeomError, option
-from jaxgeom.pipeline.collection.settings import DTYPES, Collection
+from jaxgeom.pipeline.collection.settings import DTYPES, HOSTS, Collection
 
-_HOSTS = ("coordinator", "hosts", "host_index")
-_NOT_IN_A_FILE = ("model", "execute_code", *_HOSTS)
+_NOT_IN_A_FILE = ("model", "execute_code", *HOSTS)
 _TYPES = {k: hint for k, hint in get_type_hints(Collection).items() if k not in _NOT_IN_A_FILE}
 _OF_A_TASK = {name: hint for name, hint in _TYPES.items() if name != "mesh"}
 _OF_THE_STUDY = {"operators": bool, "crossing": bool, "replay_dtype": str}
@@ -71,11 +70,6 @@ class StudyPlan:
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """`model`, `task` and `data` are lists; any other option holds for every task."""
         overrides = dict(options)
-        if set(_HOSTS) & set(overrides):
-            raise JaxgeomError(
-                "A study runs on one host; collect each run with `jaxgeom collect --coordinator`, "
-                "then give the folders to `jaxgeom compare`."
-            )
         models, names, files = (overrides.pop(key, ()) for key in ("model", "task", "data"))
         tasks = {name: self.tasks.get(name, {}) for name in names} or dict(self.tasks)
         if files and not names:

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from jaxgeom.analysis.geometry.result import Options
+from jaxgeom.engine import hosts
 from jaxgeom.errors import notices
 from jaxgeom.pipeline.collection.collect import collect_run
 from jaxgeom.pipeline.collection.job import prepare
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.comparison.compare import compare_into
 from jaxgeom.pipeline.comparison.conditions import saved_geometry
-from jaxgeom.pipeline.comparison.crossing import cross_study
+from jaxgeom.pipeline.comparison.crossing import cross_study, replay_crossings
 from jaxgeom.pipeline.comparison.plan import StudyPlan
 from jaxgeom.pipeline.correctness.measure import save_correctness
 from jaxgeom.pipeline.geometry.analyze import analyze
@@ -27,6 +28,14 @@ from jaxgeom.store.writer import sole_writer
 def run_study(plan: StudyPlan, out: Path) -> None:
     runs = {out / name: settings for name, settings in plan.collections().items()}
     refuse_a_run(out, "study")
+    some = next(iter(runs.values()))
+    hosts.join(some.coordinator, some.hosts, some.host_index)
+    if not hosts.is_first():  # The others take part only where a model runs.
+        for folder, settings in runs.items():
+            collect_run(settings, folder)
+        if plan.is_crossed:
+            replay_crossings(plan, out)
+        return
     # A fault in the last run should not wait for the others. The largest model is the last.
     is_finished = {folder: _is_finished(runs[folder], folder) for folder in reversed(runs)}
     for folder in runs:
@@ -35,7 +44,8 @@ def run_study(plan: StudyPlan, out: Path) -> None:
         for place, (folder, settings) in enumerate(runs.items(), 1):
             state = "already collected" if is_finished[folder] else "collecting"
             notices.info(f"[{place}/{len(runs)}] {folder.name}: {state}")
-            run = Run.open(folder) if is_finished[folder] else collect_run(settings, folder)
+            skipped = is_finished[folder] and hosts.is_alone()
+            run = Run.open(folder) if skipped else collect_run(settings, folder)
             with sole_writer(folder):
                 if not saved_geometry(run, Options()):
                     analyze(folder)

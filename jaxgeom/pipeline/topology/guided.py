@@ -11,6 +11,7 @@ import numpy as np
 from jaxgeom.analysis.topology import evaluation
 from jaxgeom.analysis.topology.evaluation import Attempt, GuidedEvaluation
 from jaxgeom.analysis.topology.options import NOT_GUIDED, GuideOptions
+from jaxgeom.analysis.topology.requirement import require_gudhi
 from jaxgeom.engine import Completion, Request
 from jaxgeom.engine.placement import load_best_placed
 from jaxgeom.errors import JaxgeomError, notices, option
@@ -61,6 +62,7 @@ guide = evaluate_guidance
 
 
 def guided_study(settings: Collection, out: Path, guiding: GuideOptions) -> GuidedEvaluation:
+    require_gudhi()
     if settings.temperature:
         raise JaxgeomError(
             f"Guided decoding is greedy; leave {option('temperature')} and {option('samples')} out."

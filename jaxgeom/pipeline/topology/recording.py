@@ -12,6 +12,7 @@ from jaxgeom.analysis.topology.diagram import Diagram
 from jaxgeom.analysis.topology.measures import Families
 from jaxgeom.analysis.topology.options import TopologyOptions, check_tokens
 from jaxgeom.analysis.topology.persistence import chain_diagrams
+from jaxgeom.analysis.topology.requirement import require_gudhi
 from jaxgeom.engine import Completion, Request
 from jaxgeom.errors import notices, option
 from jaxgeom.pipeline.collection.job import Job
@@ -37,6 +38,7 @@ class DiagramRecorder:
     """Reads and writes a run's diagrams. Leaving its `with` block waits for all to be saved."""
 
     def __init__(self, folder: Path, options: TopologyOptions) -> None:
+        require_gudhi()
         self.folder, self.options, self.heads = folder, options, options.heads
         self._pool = ThreadPoolExecutor(_WORKERS, "jaxgeom-topology")
         self._pending: deque[Future[None]] = deque()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxgeom.analysis.topology.options import GuideOptions, check_tokens
+from jaxgeom.analysis.topology.requirement import require_gudhi
 from jaxgeom.engine import Engine, Request, Rewrite
 from jaxgeom.engine.placement import candidate_decoders, load_best_placed, require_room
 from jaxgeom.errors import JaxgeomError
@@ -113,6 +114,7 @@ def guided_generate(
       (reply,) = jaxgeom.guided_generate(model, ["Why is the sky blue?"], tau=2.0)
       print(reply.text, reply.rewrites)
     """
+    require_gudhi()
     if (guiding.tau is None) == (len(calibration) == 0):
         raise JaxgeomError(
             "τ depends on the model and the task; give either tau or, as calibration, a few "
