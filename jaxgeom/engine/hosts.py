@@ -29,6 +29,7 @@ STALE_FOLDER_SECONDS = 70  # By default, NFS trusts what it knows of a folder fo
 _POLL_SECONDS = 0.2
 _ENDED = "jaxgeom/ended"
 _meetings = itertools.count()
+_apart = False
 _in_step = True  # False once this host has left a shared step, in which others may be stuck
 
 
@@ -121,8 +122,19 @@ def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0][:200].rstrip(".")
 
 
+@contextmanager
+def apart() -> Iterator[None]:
+    """A block that this host runs on its own devices, so that an engine consults no other."""
+    global _apart
+    before, _apart = _apart, True
+    try:
+        yield
+    finally:
+        _apart = before
+
+
 def is_alone() -> bool:
-    return jax.process_count() == 1
+    return _apart or jax.process_count() == 1
 
 
 def is_first() -> bool:
@@ -133,7 +145,7 @@ def is_first() -> bool:
 def from_each(values: Sequence[int] | np.ndarray) -> np.ndarray:
     """Every host's `values`, [hosts, len(values)]."""
     own = np.asarray(values, np.int32)
-    return multihost_utils.process_allgather(own) if jax.process_count() > 1 else own[None]
+    return own[None] if is_alone() else multihost_utils.process_allgather(own)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The portability stage: does this machine give the stored answers, and how fast?"""
 
 import platform
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
@@ -38,8 +38,8 @@ def check_portability(out: Path, across_hosts: bool = False) -> Portability:
         python=platform.python_version(),
         libraries={library: version(library) for library in _LIBRARIES},
     )
-    with hosts.together() if across_hosts else nullcontext(), ExitStack() as held:
-        with hosts.all_or_none() if across_hosts else nullcontext():
+    with hosts.together() if across_hosts else hosts.apart(), ExitStack() as held:
+        with hosts.all_or_none():
             held.enter_context(claim(out, ["portability"]))
         notices.info(f"Checking {len(machine.devices)} {machine.backend} device(s)")
         checks = [*kernel_checks.kernel_checks()]
