@@ -93,7 +93,7 @@ def test_a_study_grows_by_a_model_and_keeps_its_finished_runs(
     assert (pair["shared"], pair["differences"]["d95_global"]["marks"]) == (12, "W")
     assert (out / saved["conditions"][1]["path"] / "report.html").exists()
     assert (
-        "hidden states" in capsys.readouterr().out
+        "This compares" in capsys.readouterr().out
         and "Figure 10." in (out / "report.html").read_text()
     )
     assert "max_new_tokens was 6" in command(monkeypatch, *both, "--max-new-tokens", 7)
