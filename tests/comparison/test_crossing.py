@@ -7,9 +7,11 @@ import jaxgeom
 from jaxgeom.analysis.crossing.parts import cross
 from jaxgeom.analysis.crossing.result import Crossing
 from jaxgeom.analysis.geometry.result import Options
+from jaxgeom.pipeline.comparison import crossing
 from jaxgeom.pipeline.comparison.conditions import Opened, read_condition
 from jaxgeom.pipeline.comparison.plan import StudyPlan
 from jaxgeom.pipeline.comparison.study import run_study
+from jaxgeom.pipeline.replay.job import prepare_replay
 from jaxgeom.report.crossing import SECTION
 
 PROMPTS, STATES = 16, 12
@@ -74,6 +76,25 @@ def study(folder, *models, **options):
     task = {"task": "synthetic", "limit": 12, "max_new_tokens": 12}
     plan = StudyPlan("", [*map(str, models)], {"sums": task}, operators=False, **options)
     run_study(plan, folder)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_base_models_chains_are_read_in_the_readers_own_frame(
+    make_run, tiny_model, tmp_path, raw
+):
+    make_run(tmp_path, np.ones((1, 3, 4)), {"raw": True}, text=["So."])
+    plan = StudyPlan("", ["base", str(tiny_model)], {"prompts": {"raw": raw}})
+    job = prepare_replay(plan.reader(plan.names("prompts")[1]), crossing._texts(tmp_path), {})
+    framed = "<s>Question 0" if raw else "<s><|user|>Question 0<|eot_id|><|assistant|>"
+    assert job.workload.tokenizer.decode(job.requests[0].prompt) == framed
+
+
+def test_truncated_sampling_is_another_way_of_decoding(make_run, tmp_path):
+    states = np.random.default_rng(0).normal(size=(PROMPTS, STATES, 8))
+    run = make_run(tmp_path, states, {"temperature": 0.7, "top_p": 0.9})
+    opened = Opened(jaxgeom.Trajectories.from_run(run), run)
+    found = read_condition("run", opened, None, Options(), {}).condition
+    assert found.decoding == "1 sample(s) at temperature 0.7, top-p 0.9"
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def _obstacle(out: Path, ways: Mapping[tuple[str, str], Collection]) -> str | No
     """Why one of the two can read none of the other's chains. No weights are loaded."""
     try:
         for (writer, _), settings in ways.items():
-            prepare_replay(settings, Replay(Run(out / writer), skip_long=True), {})
+            prepare_replay(settings, _texts(out / writer), {})
     except JaxgeomError as error:
         return str(error)
     return None
@@ -75,7 +75,14 @@ def _obstacle(out: Path, ways: Mapping[tuple[str, str], Collection]) -> str | No
 def _replayed(out: Path, writer: str, reader: str, settings: Collection) -> Run:
     folder = out / "replays" / f"{writer}-read-as-{reader}"
     notices.info(f"Replaying {writer} through {settings.model}")
-    return replay_run(settings, folder, Replay(Run(out / writer), skip_long=True))
+    return replay_run(settings, folder, _texts(out / writer))
+
+
+def _texts(folder: Path) -> Replay:
+    """A base model's prompts are raw unasked. A reader frames them as it does in its own run."""
+    run = Run(folder)
+    run.manifest["identity"].pop("raw", None)
+    return Replay(run, skip_long=True)
 
 
 def _other_dtype(replayed: Run, own: Run) -> str:
