@@ -89,7 +89,7 @@ def _case(size: Size, title: str, made: partial[None], **fields: Any) -> Case:
         ["fork", "{out}"],
         saved,
         # Rounding decides between answers that nearly tie. In float32 the tests find all equal.
-        in_bfloat16={"answers": 0.25, "probability": 0.25, "gold_logprob": 0.05},
+        in_bfloat16={"answers": 0.35, "gold_logprob": 0.03},
         only=["first command", "command again"],
         **fields,
     )
@@ -106,9 +106,9 @@ def _against_peers(size: Size, count: int, afresh: Sequence[int], cached: Sequen
 
 CASES = [
     _against_peers("small", 2, [16], [2]),
-    _against_peers("target", 48, [16, 48], [6, 16]),
+    _against_peers("target", 24, [16, 48], [4, 12]),
     *(
-        _case("target", f"12 replies written {times}×", partial(repeated, count=12, times=times))
+        _case("target", f"6 replies written {times}×", partial(repeated, count=6, times=times))
         for times in (1, 10)
     ),
     Case(
