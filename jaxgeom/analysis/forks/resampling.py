@@ -10,6 +10,7 @@ from scipy import special
 from jaxgeom.analysis.forks.grid import Grid
 from jaxgeom.analysis.forks.result import Resampling
 from jaxgeom.statistics.intervals import LEVEL, Interval, mean_interval
+from jaxgeom.statistics.permutations import sign_flip_test
 from jaxgeom.statistics.verdict import (
     FEWEST_PROMPTS,
     Evidence,
@@ -61,7 +62,10 @@ def measure_resampling(grid: Grid, samples: int, temperature: float) -> Resampli
     tested, matters = np.isfinite(change), grid["matters"] == 1
     verdict = too_little_data(CHANGE, f"it needs {FEWEST_PROMPTS} prompts with samples")
     if len(np.unique(prompts[tested])) >= FEWEST_PROMPTS:
-        verdict = decide(CHANGE, Evidence(mean_interval(change - noise, prompts), rounding=1e-9))
+        test = sign_flip_test(change - noise, prompts)
+        # No step can change answers by less than sampling does, so only an excess is evidence.
+        p = test.p if test.effect.estimate > 0 else 1.0
+        verdict = decide(CHANGE, Evidence(test.effect, p, rounding=1e-9))
     return Resampling(
         samples,
         temperature,

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -63,15 +64,26 @@ class ForkedChain:
             "cut_off": done.stop_reason == "length" and not self.replies.has_line(done.tokens),
         }
 
+    @cached_property
+    def own(self) -> tasks.Assessment:
+        """What the whole chain gives without being forced."""
+        return self._assess(self.tokens.tolist())
+
+    @property
+    def open_forks(self) -> range:
+        """Those after which anything is left to chance. After the last, only a forced answer is."""
+        return range(len(self.kept) - (self.own.unreadable != "none"))
+
     def continuation(self, fork: int, draw: int) -> Request:
         """To the run's limit, with an answer forced as in a collection if it gives none."""
-        setup, prompt = self.setup, self._prompt(fork)
-        room = setup.config.context - len(prompt) - self._reserve
-        most = max(min(setup.settings.max_new_tokens - self.kept[fork], room), 1)
         # No two continuations share their random numbers, with each other or with the run.
         name = f"{self.record.example} {self.record.sample} {self.kept[fork]} {draw}"
         first, second = np.frombuffer(hashlib.sha256(name.encode()).digest()[:8], "<u4") >> 1
-        stream = int(first), int(second)
+        setup, prompt, stream = self.setup, self._prompt(fork), (int(first), int(second))
+        if fork == len(self.kept) - 1:
+            return replace(self.forcing(fork), stream=stream, then=None)
+        room = setup.config.context - len(prompt) - self._reserve
+        most = max(min(setup.settings.max_new_tokens - self.kept[fork], room), 1)
         return Request(
             prompt,
             most,
@@ -84,11 +96,16 @@ class ForkedChain:
         )
 
     def continued(self, fork: int, done: Completion) -> str | None:
-        if done.follow_up:
-            return self.replies.answer(self.setup.written(done.follow_up.tokens))
-        text = tasks.reply_text(self.setup.tokenizer, self._whole(fork, done))
-        finite = done.stop_reason != "non_finite"
-        return tasks.assess(self.setup.task, self.example, text).answer if finite else None
+        last = done.follow_up or done
+        if last.stop_reason == "non_finite":
+            return None
+        if done.follow_up or fork == len(self.kept) - 1:
+            return self.replies.answer(self.setup.written(last.tokens))
+        return self._assess(self._whole(fork, done)).answer
+
+    def _assess(self, tokens: Sequence[int]) -> tasks.Assessment:
+        text = tasks.reply_text(self.setup.tokenizer, tokens)
+        return tasks.assess(self.setup.task, self.example, text)
 
     @cached_property
     def _gold(self) -> list[int]:
@@ -131,8 +148,7 @@ class ForkedChain:
 
     def _force_after(self, fork: int, stream: tuple[int, int], done: Completion) -> Request | None:
         tokenizer, task, whole = self.setup.tokenizer, self.setup.task, self._whole(fork, done)
-        text = tasks.reply_text(tokenizer, whole)
-        if done.stop_reason == "non_finite" or tasks.commitments(task, self.example, text):
+        if done.stop_reason == "non_finite" or self._assess(whole).unreadable != "none":
             return None
         prompt = [*self.prompt.tolist(), *whole, *tasks.forcing_tokens(tokenizer, task, whole)]
         most = task.max_answer_tokens

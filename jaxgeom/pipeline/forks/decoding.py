@@ -91,7 +91,7 @@ class Pass:
 
     def _read(self, chain: ForkedChain) -> list[list[Any]] | None:
         """None if the file is absent or damaged, and so has to be made again."""
-        if not self._size(chain):
+        if not self.draws or not self.forks(chain):
             return []
         try:
             return unsealed(json.loads(self._path(chain).read_bytes()))["forks"]

@@ -126,7 +126,7 @@ def _passes(
         run.path,
         settings | {"continuations": options.samples, "temperature": temperature},
         chains[: options.resampled_chains],
-        lambda chain: range(len(chain.kept) - 1),
+        lambda chain: chain.open_forks,
         options.samples,
         ForkedChain.continuation,
         ForkedChain.continued,

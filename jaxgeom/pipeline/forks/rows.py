@@ -63,11 +63,11 @@ def forced_rows(chain: ForkedChain, records: Sequence[Record]) -> list[dict[str,
 def add_samples(
     rows: list[dict[str, Any]], chain: ForkedChain, sampled: Sequence[Sequence[str | None]]
 ) -> None:
-    """Nothing is left to sample after a chain's last step, where every draw is its own answer."""
+    """After the last step of a chain that states its answer, every draw is that answer."""
     if not sampled:
         return
-    replies, final = chain.replies, rows[0]["final_answer"]
-    answers = [*map(list, sampled), [final] * len(sampled[0])]
+    replies = chain.replies
+    answers = [*map(list, sampled), [chain.own.answer] * len(sampled[0])][: len(rows)]
     same = [[replies.spelling(answer) for answer in fork] for fork in answers]
     numbers = {x: n for n, x in enumerate(dict.fromkeys(x for fork in same for x in fork))}
     correct = {x: replies.is_correct(x) for x in numbers}
