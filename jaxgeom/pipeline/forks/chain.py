@@ -12,11 +12,20 @@ from jaxgeom import tasks
 from jaxgeom.engine import Completion, Request
 from jaxgeom.engine.requests import common_length
 from jaxgeom.pipeline.collection.setup import Setup
+from jaxgeom.store.chain import ChainRecord
 from jaxgeom.store.regrading import example_of
 from jaxgeom.tasks.forced import ForcedReplies, answer_ids, forcings
 from jaxgeom_models.edits import Edit
 
 Record = dict[str, Any]
+
+
+def stated_at(setup: Setup, record: ChainRecord, tokens: np.ndarray) -> int | None:
+    """The token at which a chain's own answer begins. The first release did not record it."""
+    if record.answer_position is not None:
+        return record.answer_position
+    example = example_of(setup.task, record)
+    return tasks.answer_position(setup.tokenizer, setup.task, tokens.tolist(), example)
 
 
 class ForkedChain:

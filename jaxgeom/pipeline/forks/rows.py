@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxgeom.analysis.forks.resampling import judge_steps
-from jaxgeom.pipeline.forks.chain import ForkedChain, Record
-from jaxgeom.tasks import answer_position
+from jaxgeom.pipeline.forks.chain import ForkedChain, Record, stated_at
 from jaxgeom.tasks.forced import first_token
 
 # These may be missing in a row, and keep their type all the same.
@@ -28,7 +27,7 @@ def forced_rows(chain: ForkedChain, records: Sequence[Record]) -> list[dict[str,
     same = [replies.spelling(answer) for answer in answers]
     tokens = {x: first_token(setup.tokenizer, setup.task, x) for x in {*answers, final}}
     correct = {x: replies.is_correct(x) for x in {*answers, final}}
-    stated = answer_position(setup.tokenizer, setup.task, chain.tokens.tolist(), chain.example)
+    stated = stated_at(setup, record, chain.tokens)
     rows = []
     for step, (kept, answer, saved) in enumerate(zip(chain.kept, answers, records, strict=True)):
         logprob, gold = (

@@ -14,6 +14,7 @@ from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.setup import Setup
 from jaxgeom.pipeline.counting import Counting
+from jaxgeom.pipeline.forks.chain import stated_at
 from jaxgeom.pipeline.lens.head import LensHead
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import claim
@@ -120,8 +121,7 @@ def _read(
     """The chain's leaders, its answer's share at each token, and the layers that write it."""
     run, identity = steps.run, steps.run.manifest["identity"]
     chain, ends = run[index], steps.ends(index)
-    example = example_of(setup.task, chain.record)
-    stated = tasks.answer_position(setup.tokenizer, setup.task, chain.tokens.tolist(), example)
+    stated = stated_at(setup, chain.record, chain.tokens)
     before = ends <= (len(chain.tokens) if stated is None else stated)
     rows, writing = steps.rows(index, chain.states, "token")[:, None], None
     if inner := sum(layer < setup.config.layers for layer in identity.get("layers") or ()):
