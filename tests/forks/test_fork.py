@@ -243,3 +243,22 @@ def test_the_delimiter_closes_the_thinking_only_while_it_is_open(tiny_model):
     expected = [tasks.forcing_tokens(tokenizer, GSM8K, tokens[:count]) for count in counts]
     assert list(forcings(tokenizer, GSM8K, tokens, counts)) == expected
     assert len(set(map(tuple, expected))) == 3
+
+
+@pytest.mark.slow
+def test_chains_without_steps_or_readable_answers_still_give_a_page(make_model, tmp_path):
+    """With a head of zeros the model writes only token 0, which here ends a chain."""
+    mute = make_model(edit=lambda weights: weights["lm_head.weight"].fill(0), eos_token_id=0)
+    run = jaxgeom.collect(mute, tmp_path / "run", task="gsm8k", data=ROWS, max_new_tokens=40)
+    result = jaxgeom.fork(run, samples=2)
+    assert result.table.kept.tolist() == [0] * len(ROWS) and result.table.answer.isna().all()
+    assert "No chain has an answer" in jaxgeom.write_report(run).read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_the_browser_shows_the_answers_probability_along_the_chain(forked, tmp_path):
+    run = shutil.copytree(forked[0].path, tmp_path / "run")
+    jaxgeom.lens(run)
+    jaxgeom.analyze(run, controls=False)
+    page = jaxgeom.write_report(run).read_text(encoding="utf-8")
+    assert '"Gold answer"' in page and '"Answer by the lens"' in page
