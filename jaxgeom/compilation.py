@@ -32,7 +32,7 @@ def without_compilation_cache() -> Iterator[None]:
         jax.config.update("jax_enable_compilation_cache", on)
         reset_cache()  # JAX reads the setting only once.
 
-    before = jax.config.jax_enable_compilation_cache
+    before = jax.config.values["jax_enable_compilation_cache"]
     switch(False)
     try:
         yield

@@ -53,4 +53,4 @@ def patch(
     options = given_options(context, ModelOptions)
     take_memory_as_needed(options.get("device_memory"))
     result = jaxgeom.patch(run, kind=operator, layer=layer, **options)
-    show_view(result.view.folder(run), "patching")
+    show_view(result.view.folder(run) if result.view else run, "patching")

@@ -10,6 +10,7 @@ MEMBERSHIP, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 def allowances() -> Iterator[int]:
     """The bytes left under each limit. SLURM sets its own on a group far above the process's."""
+    limits: tuple[str, ...]
     for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
         _, controllers, name = line.split(":", 2)
         if not controllers:  # version 2

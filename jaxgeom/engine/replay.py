@@ -107,8 +107,7 @@ class Replayer:
             replies = np.concatenate([text.request.reply for text in texts]).astype(np.int32)
             scores = self._score(outer, np.concatenate([own[:-1] for own in states]), replies)
             parts = np.split(scores, np.cumsum([len(own) - 1 for own in states])[:-1], axis=1)
-            for text, *rest in zip(texts, states, parts, layers, strict=True):
-                yield _completion(text, stop_tokens, *rest)
+            yield from map(partial(_completion, stop_tokens), texts, states, parts, layers)
 
     def _tokens_per_wave(self, cap_gb: float | None) -> int:
         decoder, width = self._decoder, self._decoder.config.width
@@ -278,7 +277,7 @@ def _read(module: Any) -> steps.Weights:
 
 
 def _completion(
-    text: _Text, stop_tokens: frozenset[int], states: np.ndarray, scores: np.ndarray, layers: Any
+    stop_tokens: frozenset[int], text: _Text, states: np.ndarray, scores: np.ndarray, layers: Any
 ) -> Completion:
     tokens = np.asarray(text.request.reply, np.int32)
     reason: StopReason = "stop" if len(tokens) and tokens[-1] in stop_tokens else "length"

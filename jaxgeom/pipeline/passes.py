@@ -34,7 +34,7 @@ class Passes:
     ) -> dict[Key, list[Any]]:
         """What `keep` makes of each request's completion, in JSON's types. All share batches."""
         saved = {key: self._journal.read(name, key) for key in groups}
-        kept = {key: record["kept"] if record else [] for key, record in saved.items()}
+        kept = {key: record["kept"] if record else list[Any]() for key, record in saved.items()}
         places = [(key, n) for key in groups if not kept[key] for n in range(len(groups[key]))]
         if not (requests := [groups[key][n] for key, n in places]):
             return kept

@@ -106,8 +106,8 @@ def _halves(result: Screening) -> Plot:
         rows, colour = result.table[result.table["kind"] == kind], _COLOURS[kind]
         axes.plot(rows["first_half"], rows["second_half"], ".", color=colour, alpha=0.45, ms=5)
         estimate, low, high = ends(choice.beyond.effect)
-        look = {"color": colour, "markevery": [1], "mec": "black", "label": KINDS[kind]}
-        axes.plot([choice.when_chosen] * 3, [low, estimate, high], "o-", **look)
+        points = [choice.when_chosen] * 3, [low, estimate, high]
+        axes.plot(*points, "o-", color=colour, markevery=[1], mec="black", label=KINDS[kind])
     axes.axvline(0.5, color=CONTROL_COLOUR, linestyle="--", linewidth=0.8)
     _finish(axes, "AUROC on the first half")
     footnote(figure, "Large dots were chosen, and have 95% intervals.")

@@ -160,7 +160,7 @@ class Checkpoint:
             return 0
         size, config = 0, model._stated_config
         if (entry := model._entry()).endswith(".index.json"):
-            size = (model._read_json(entry).get("metadata") or {}).get("total_size")
+            size = (model._read_json(entry).get("metadata") or {}).get("total_size") or 0
         if not size and config.get("model_type") in FAMILIES:
             each = 4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2
             size = each * DecoderConfig.from_dict(config).parameters

@@ -37,8 +37,10 @@ _DEFAULTS = {
     "qwen3": _LLAMA | _QWEN | {"num_key_value_heads": 32, "head_dim": 128},
 }
 FAMILIES = tuple(_DEFAULTS)
-_FRACTIONAL = ("rms_norm_eps", "rope_theta", "factor", "low_freq_factor", "high_freq_factor")
-_FRACTIONAL += ("beta_slow", "beta_fast", "attention_factor", "mscale", "mscale_all_dim")
+_FRACTIONAL = (
+    *("rms_norm_eps", "rope_theta", "factor", "low_freq_factor", "high_freq_factor"),
+    *("beta_slow", "beta_fast", "attention_factor", "mscale", "mscale_all_dim"),
+)
 _ORIGINAL = "original_max_position_embeddings"
 _OPTIONAL = ("num_key_value_heads", "head_dim", "sliding_window")
 
@@ -193,7 +195,7 @@ def decoder_settings(raw: Mapping[str, Any]) -> dict[str, Any]:
     tied = bool(settings.pop("tie_word_embeddings"))
     settings = _checked(settings)
     if rope_type != "default":
-        settings |= _scaling_settings(rope_type, options, raw.get(_ORIGINAL))
+        settings |= _scaling_settings(str(rope_type), options, raw.get(_ORIGINAL))
     queries = settings["num_attention_heads"]
     settings["num_key_value_heads"] = settings["num_key_value_heads"] or queries
     settings["head_dim"] = settings["head_dim"] or settings["hidden_size"] // queries

@@ -6,6 +6,7 @@ from jaxgeom.analysis.forks.grid import Grid
 from jaxgeom.analysis.forks.result import MEASURES, Mark
 from jaxgeom.statistics.association import correlation_interval
 from jaxgeom.statistics.auroc import ranked
+from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.verdict import (
     FEWEST_PROMPTS,
     Evidence,
@@ -24,7 +25,7 @@ def measure_marks(grid: Grid) -> list[Mark]:
         outcomes["sampled"] = grid["change"] - grid["noise"]
     prompts, place = grid.prompts[grid.chain], _place(grid)
     tests: dict[tuple[str, str], Evidence | Verdict] = {}
-    plain = {}
+    plain: dict[tuple[str, str], tuple[Interval | None, ...]] = {}
     for name, outcome in outcomes.items():
         for measure in MEASURES:
             values = grid[measure]

@@ -74,4 +74,6 @@ def measure_reading(grid: Grid) -> dict[str, Reading]:
         rates[reader] = [mean_interval(each, prompts) for each in (own, others, majority)]
         tests[reader] = own_answer_test(READING, scores, answers, prompts, folds)
     verdicts = decide_family(READING, tests)
-    return {reader: Reading(*rates[reader], verdict) for reader, verdict in verdicts.items()}
+    return {
+        reader: Reading._make([*rates[reader], verdict]) for reader, verdict in verdicts.items()
+    }

@@ -69,8 +69,11 @@ def measure_resampling(grid: Grid, samples: int, temperature: float) -> Resampli
     return Resampling(
         samples,
         temperature,
-        *(len(np.unique(grid.chain[rows])) for rows in (tested, matters)),
-        *(int(rows.sum()) for rows in (tested, matters)),
-        *(mean_interval(values, prompts) for values in (change, noise)),
+        len(np.unique(grid.chain[tested])),
+        len(np.unique(grid.chain[matters])),
+        int(tested.sum()),
+        int(matters.sum()),
+        mean_interval(change, prompts),
+        mean_interval(noise, prompts),
         verdict,
     )

@@ -85,7 +85,8 @@ def _terms(controls: Mapping[str, pd.DataFrame]) -> tuple[dict[str, np.ndarray],
             if pd.api.types.is_numeric_dtype(column) and column.dtype != bool:
                 amount = normal_scores(column.to_numpy(float, na_value=np.nan))
                 terms += [np.isnan(amount) * 1.0] if np.isnan(amount).any() else []
-                terms += [slope := np.nan_to_num(amount), *_bends(slope)]
+                slope = np.nan_to_num(amount)
+                terms += [slope, *_bends(slope)]
                 slopes.setdefault(name, slope)
             else:
                 classes += (marks := _indicators(name, column))

@@ -61,7 +61,7 @@ def _energy(points: EmbeddedChains, view: View) -> dict[str, np.ndarray]:
 
 def _probes(chains: Trajectories, design: Design) -> dict[str, np.ndarray]:
     states = np.full((len(_PROBES), len(chains), chains.width), np.nan, np.float32)
-    for index in np.flatnonzero(chains.lengths):
+    for index in np.flatnonzero(chains.lengths).tolist():
         rows = chains[index]
         states[:, index] = rows[1:].mean(0), rows[-1]
     return {name: probe_scores(each, design) for name, each in zip(_PROBES, states, strict=True)}

@@ -110,7 +110,8 @@ class StudyPlan:
         """The settings with which that run's model replays another's chains."""
         own = self.collections()[name]
         options = {key: getattr(own, key) for key in _OF_A_READER}
-        return Collection(own.model, **options | {"dtype": self.replay_dtype or own.dtype})
+        options["dtype"] = self.replay_dtype or own.dtype
+        return Collection(own.model, **options)
 
     @property
     def is_crossed(self) -> bool:

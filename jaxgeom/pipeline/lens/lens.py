@@ -125,7 +125,7 @@ def _read(
     before = ends <= (len(chain.tokens) if stated is None else stated)
     rows, writing = steps.rows(index, chain.states, "token")[:, None], None
     if inner := sum(layer < setup.config.layers for layer in identity.get("layers") or ()):
-        kept, unit = run.layer_states(index)[:, :inner], identity.get("pool_by") or "token"
+        kept, unit = run.layer_states(index)[:, :inner], identity.get("pool_by", "token")
         pooled = steps.rows(index, kept.reshape(len(kept), -1), unit)
         rows = np.concatenate([pooled.reshape(len(rows), inner, -1), rows], axis=1)
         if unit == "token" and stated is not None and chain.tokens[stated] == token:

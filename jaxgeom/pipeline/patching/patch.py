@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from jaxgeom.store.run import Run
 from jaxgeom.store.view import View
 from jaxgeom.training.trained import checkpoint_folder, load_operator
 
-TARGET = "before_answer"
+TARGET: Final = "before_answer"
 
 
 @takes(ModelOptions)
@@ -59,7 +60,7 @@ def patch(
     folder, kind = seen.view.folder(run.path), _chosen(run, seen.view, kind)
     setup = Setup.of(run, **running.given())
     operator = load_operator(checkpoint_folder(folder, TARGET, kind))
-    starts, seconds, true = (seen.anchors(name) for name in ("start", "second", TARGET))
+    starts, seconds, true = seen.anchors("start"), seen.anchors("second"), seen.anchors(TARGET)
     prompts = np.array([record.prompt_hash for record in run.records])
     whole = np.isfinite([starts, seconds, true]).all((0, 2))
     fitted = whole & np.isin(prompts, operator.source["fitted_prompts"])

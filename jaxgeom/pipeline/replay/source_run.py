@@ -92,7 +92,7 @@ def prepare_run(given: Collection, run: Run, earlier: Mapping[str, Any]) -> RunJ
         ]
     labels = [(each.labels, each.correct_given and each.correct) for each in records.values()]
     identity = job.identity | {"labels_hash": prompt_hash(json.dumps(labels, sort_keys=True))}
-    parts = vars(job) | {"requests": requests, "identity": identity}
+    parts: dict[str, Any] = vars(job) | {"requests": requests, "identity": identity}
     return RunJob(**parts, records=records, source=run)
 
 

@@ -45,7 +45,7 @@ def tables(result: Patching) -> Blocks:
         (
             title,
             interval(result.survival[name].answer, ".1%"),
-            interval(verdict and verdict.effect, "+.1%"),
+            interval(verdict.effect if verdict else None, "+.1%"),
             verdict and verdict.brief(".1%"),
         )
         for name, title in STATES.items()
