@@ -33,6 +33,10 @@ _apart = False
 _in_step = True  # False once this host has left a shared step, in which others may be stuck
 
 
+class OutOfStep(JaxgeomError):
+    """This host has left work in which the others wait for it, so it must end, to end them."""
+
+
 def join(coordinator: str | None, count: int | None, index: int | None) -> None:
     """Be one of `count` hosts until all have ended; "auto" asks SLURM or the TPU pod.
 
@@ -158,6 +162,17 @@ def all_or_none() -> Iterator[None]:
         raise
     if failed := np.flatnonzero(from_each([0])).tolist():
         raise JaxgeomError(f"Host {failed[0]} could not start; its own output says why.")
+
+
+@contextmanager
+def in_step() -> Iterator[None]:
+    """Shared steps, between which one host may fail alone. Its error is then not to be caught."""
+    try:
+        yield
+    except JaxgeomError as error:
+        if is_alone():
+            raise
+        raise OutOfStep(str(error)) from error
 
 
 def require_same(description: Any) -> None:

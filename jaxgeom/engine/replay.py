@@ -113,8 +113,10 @@ class Replayer:
         decoder, width = self._decoder, self._decoder.config.width
         longest = max(request.positions for request in self._requests)
         room = wave_room(decoder, self._tuning, longest, cap_gb, self._streams)
-        require_wave_room(decoder, longest, room)
+        with hosts.all_or_none():
+            require_wave_room(decoder, longest, room)
         kept = 0 if self._capture and self._capture.pools else len(self._captured)
+        kept += min(self._group, len(self._captured))  # A group's arrive whole, even to be pooled.
         on_host = int(free_host_bytes() * RECORDING_SHARE) // (4 * width * (3 + kept))
         # Half is left for temporaries.
         each = min(_CHUNKS_PER_WAVE * self._tuning.chunks[-1], room // 2)
@@ -174,7 +176,7 @@ class Replayer:
         for first, count, weights in self._groups():
             caches, number = caches[:count], place(self._whole, np.array(first, np.int32))
             wanted = [layer for layer in range(first, first + count) if layer in self._captured]
-            inputs = []
+            inputs = _Gathered(chunks)
             for index, (moves, _, layout, taps, backend) in enumerate(chunks):
                 for table in moves:
                     caches = steps.copy_pages(caches, table, mesh)
@@ -183,16 +185,15 @@ class Replayer:
                     weights, caches, xs[index], *where, number, mesh, backend
                 )
                 if wanted:
-                    stacked = steps.stack_layers([given[n - first] for n in wanted], [], mesh)
-                    inputs.append(jax.copy_to_host_async(stacked))
+                    inputs.add(steps.stack_layers([given[n - first] for n in wanted], [], mesh))
             if wanted:
-                kept.add(wanted, np.concatenate(inputs))
+                kept.add(wanted, inputs.rows())
             xs[-1].block_until_ready()
             on_step(*(read * (first + count) // depth - read * first // depth).tolist())
-        final = [
-            steps.final_states(outer, x, c.taps, mesh) for x, c in zip(xs, chunks, strict=True)
-        ]
-        states = np.concatenate(jax.device_get(final))
+        final = _Gathered(chunks)
+        for x, chunk in zip(xs, chunks, strict=True):
+            final.add(steps.final_states(outer, x, chunk.taps, mesh))
+        states = final.rows()
         if depth in self._captured:
             kept.add([depth], states[:, None])
         return [states[text.rows] for text in texts], kept.layers
@@ -244,6 +245,31 @@ def _cache_size(tuning: Tuning, slots: int) -> tuple[int, int]:
     """The pages of a text's table, and of each replica's cache."""
     table = 4 * math.ceil(pages_for(slots) / 4)
     return table, 2 * table + 4 * tuning.chains_per_chunk
+
+
+class _Gathered:
+    """A wave's rows on the host. A chunk's leave the devices once the next is under way.
+
+    Every device holds all replicas' rows, so a wave's would be many times what it was sized for.
+    """
+
+    def __init__(self, chunks: list[_Chunk]) -> None:
+        self._count, self._filled = sum(len(chunk.tokens) for chunk in chunks), 0
+        self._rows, self._coming = np.empty(0), list[jax.Array]()
+
+    def add(self, part: jax.Array) -> None:
+        jax.copy_to_host_async(part)
+        self.rows()
+        self._coming.append(part)
+
+    def rows(self) -> np.ndarray:
+        while self._coming:
+            part, start = self._coming.pop(), self._filled
+            if not start:
+                self._rows = np.empty((self._count, *part.shape[1:]), np.float32)
+            self._filled += len(part)
+            self._rows[start : self._filled] = part
+        return self._rows
 
 
 class _Kept:

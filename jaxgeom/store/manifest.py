@@ -85,7 +85,7 @@ def require_same_run(folder: Path, stored: Mapping[str, Any], wanted: Mapping[st
     changes = [
         f"{key} was {stored.get(key)} and is now {wanted.get(key)}"
         for key in {**wanted, **stored}
-        if key not in _MODEL and stored.get(key) != wanted.get(key)
+        if key not in {*_MODEL, "fp8_products"} and stored.get(key) != wanted.get(key)
     ]
     if not same_model(stored, wanted):
         changes.insert(
@@ -97,4 +97,10 @@ def require_same_run(folder: Path, stored: Mapping[str, Any], wanted: Mapping[st
         raise JaxgeomError(
             f"{folder} holds a different run ({differences}); repeat its settings to resume it, or "
             f"choose another {option('out')}."
+        )
+    if (begun := stored.get("fp8_products")) != wanted.get("fp8_products"):
+        raise JaxgeomError(
+            f"{folder} was begun on a device that {'multiplies' if begun else 'does not multiply'} "
+            "in fp8, and the states of the one here would differ; resume it on the same kind of "
+            f"device, or choose another {option('out')}."
         )

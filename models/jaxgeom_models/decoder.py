@@ -153,6 +153,12 @@ class Decoder(nnx.Module):
         return precision_name(str(self.dtype), self.quantize)
 
     @property
+    def fp8_products(self) -> bool:
+        """Whether its devices round each token's vector to fp8 too, as cards from Ada on do."""
+        matrix = self.layers[0].up.get_value()
+        return getattr(matrix, "fp8_products", False) and self.activation_dtype == jnp.bfloat16
+
+    @property
     def cache_heads(self) -> int:
         """The cache's key-value heads. Each is repeated if the mesh can then split them evenly."""
         config, devices = self.config, self.mesh.shape["model"]

@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -72,3 +73,20 @@ def test_layers_are_pooled_alike_when_written_and_replayed(decoder, step_ends):
 def test_a_text_that_cannot_fit_is_refused(decoder):
     with pytest.raises(JaxgeomError, match="device_memory"):
         next(Engine(decoder, device_memory=1e-4).replay(REQUESTS))
+
+
+def test_the_devices_hold_only_one_finished_chunk_of_a_wave(decoder, monkeypatch):
+    made, waiting = [], []
+
+    def watched(step):
+        def call(*arguments):
+            waiting.append(sum(each() is not None for each in made))
+            made.append(weakref.ref(result := step(*arguments)))
+            return result
+
+        return call
+
+    for name in ("stack_layers", "final_states"):
+        monkeypatch.setattr(replay.steps, name, watched(getattr(replay.steps, name)))
+    list(Engine(decoder, layers=[1]).replay(REQUESTS))
+    assert len(waiting) >= 6 and max(waiting) == 1

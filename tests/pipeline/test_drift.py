@@ -1,16 +1,22 @@
 import logging
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import jaxgeom
+from experiments.presets import PRESETS
 from jaxgeom import Drift, JaxgeomError, Trajectories
 from jaxgeom.analysis.drift.measure import drift_between
 from jaxgeom.edits import Add
+from jaxgeom.engine import hosts
 from jaxgeom.models import Decoder
+from jaxgeom.pipeline.collection.collect import collect_run
+from jaxgeom.pipeline.comparison import study
 from jaxgeom.pipeline.drift import measure
 from jaxgeom.report.drift import SECTION
+from jaxgeom_models import quantized
 
 pytestmark = pytest.mark.slow
 OPTIONS = {"task": "synthetic", "limit": 10, "max_new_tokens": 11, "quantize": "int8"}
@@ -59,6 +65,60 @@ def test_a_replay_that_fails_leaves_the_run_and_says_what_to_do(
         assert not caplog.text
         assert len(jaxgeom.collect(tiny_model, folder, **OPTIONS, edits=[EDIT])) == 10
     assert "There is no room" in caplog.text and "jaxgeom drift" in caplog.text
+
+
+def test_a_host_that_fails_alone_in_the_replay_ends_so_that_none_waits_for_it(
+    run, tiny_model, tmp_path, monkeypatch
+):
+    def full_disk(*_):
+        monkeypatch.setattr(hosts, "is_alone", lambda: False)
+        raise OSError(28, "No space left on device")
+
+    folder = shutil.copytree(run.path, tmp_path / "copy", ignore=shutil.ignore_patterns("results"))
+    monkeypatch.setattr(measure._Exact, "add", full_disk)
+    with pytest.raises(JaxgeomError, match="No space left"):
+        jaxgeom.collect(tiny_model, folder, **OPTIONS, edits=[EDIT])
+
+
+def test_an_fp8_run_is_not_resumed_on_a_device_that_multiplies_otherwise(
+    tiny_model, tmp_path, monkeypatch
+):
+    options = OPTIONS | {"limit": 1, "max_new_tokens": 2, "quantize": "fp8", "dtype": "bfloat16"}
+    jaxgeom.collect(tiny_model, tmp_path, **options, drift_chains=0)
+    monkeypatch.setattr(quantized, "has_fp8_products", lambda device: True)
+    with pytest.raises(JaxgeomError, match="begun on a device that does not multiply in fp8"):
+        jaxgeom.collect(tiny_model, tmp_path, **options, drift_chains=0)
+
+
+def test_a_study_that_was_stopped_before_a_drift_measures_it_on_resuming(
+    tiny_model, tmp_path, monkeypatch
+):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    given = {name: value for name, value in OPTIONS.items() if name != "task"}
+    plan = PRESETS["study"].with_options(
+        given | {"model": [str(tiny_model)], "task": ["synthetic"]}
+    )
+    ((name, settings),) = plan.collections().items()
+    collect_run(replace(settings, drift_chains=0), tmp_path / name)
+    monkeypatch.setattr(study, "analyze", stop)
+    with pytest.raises(KeyboardInterrupt):
+        study.run_study(plan, tmp_path)
+    assert Drift.read(tmp_path / name).quantize == "int8"
+
+
+def test_a_study_without_the_check_leaves_it_out_of_its_crossing_too():
+    plan = PRESETS["study"].with_options({"quantize": "int8", "drift_chains": 0})
+    assert {plan.reader(name).drift_chains for name in plan.collections()} == {0}
+
+
+def test_hosts_compare_whether_they_make_the_check(run, tiny_model, monkeypatch):
+    compared = []
+    monkeypatch.setattr(hosts, "require_same", compared.append)
+    for count in (0, 64):
+        jaxgeom.collect(tiny_model, run.path, **OPTIONS, edits=[EDIT], drift_chains=count)
+    assert compared[0] != compared[1]
 
 
 def test_nothing_moves_between_equal_states_and_a_planted_move_is_given_its_size():

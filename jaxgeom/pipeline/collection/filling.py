@@ -65,7 +65,8 @@ def fill_run(
                             needed + job.checkpoint.download_bytes(),
                             "The run and its model's download",
                         )
-            hosts.require_same([job.identity | {"model": None}, settings.mesh, settings.batch_size])
+            sizes = settings.mesh, settings.batch_size, settings.drift_chains
+            hosts.require_same([job.identity | {"model": None}, *sizes])
             wanted = {request.stream for request in missing}
             to_do = hosts.from_each([request.stream in wanted for request in job.requests])[0]
             if requests := list(compress(job.requests, to_do)):
@@ -86,6 +87,8 @@ def fill_run(
 def _warning_only(out: Path) -> Iterator[None]:
     try:
         yield
+    except hosts.OutOfStep:
+        raise
     except JaxgeomError as error:
         notices.warning(
             "The chains are saved, but their drift from the exact weights is not measured. "

@@ -148,6 +148,8 @@ def prepare(
     if capture := engine_for(settings, candidates[0]).capture:
         identity |= {"layers": list(capture.numbers), "pool_layers": capture.pools}
     identity |= {name: x for name in ("pool_by", "quantize") if (x := getattr(settings, name))}
+    if candidates[0].fp8_products:
+        identity["fp8_products"] = True
     identity |= workload.identity() | edits.identity
     return Job(checkpoint, candidates, workload, requests, identity, stop_tokens, edits)
 

@@ -20,7 +20,7 @@ _OF_THE_STUDY = {"operators": bool, "crossing": bool, "replay_dtype": str}
 # How a model frames a prompt and computes. It reads another's text as it would write its own.
 _OF_A_READER = (
     *("system", "raw", "template_options", "edits"),
-    *("dtype", "quantize", "mesh", "device_memory"),
+    *("dtype", "quantize", "drift_chains", "mesh", "device_memory"),
 )
 
 

@@ -44,7 +44,8 @@ def run_study(plan: StudyPlan, out: Path) -> None:
         for place, (folder, settings) in enumerate(runs.items(), 1):
             state = "already collected" if is_finished[folder] else "collecting"
             notices.info(f"[{place}/{len(runs)}] {folder.name}: {state}")
-            skipped = is_finished[folder] and hosts.is_alone()
+            # A quantised run may have all its chains, and have been stopped before its drift.
+            skipped = is_finished[folder] and hosts.is_alone() and not settings.quantize
             run = Run.open(folder) if skipped else collect_run(settings, folder)
             with sole_writer(folder):
                 if not saved_geometry(run, Options()):

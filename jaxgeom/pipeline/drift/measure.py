@@ -87,13 +87,14 @@ def replay_sample(
     with hosts.all_or_none():
         engine = setup.engine(load_placed(setup.checkpoint, placed, streams))
     if not hosts.is_first():
-        for _ in engine.replay(requests):
-            pass
+        with hosts.in_step():
+            for _ in engine.replay(requests):
+                pass
         return lambda: None
 
     how = ", which are read a layer at a time" * streams
     notices.info(f"Replaying {len(sample):,} chains with the exact weights{how}")
-    with writing_to(folder), ReplayProgress(requests, 0) as progress:
+    with hosts.in_step(), writing_to(folder), ReplayProgress(requests, 0) as progress:
         file = held.enter_context(TemporaryFile(dir=folder))  # noqa: SIM115
         exact = _Exact(run, origin, file, {})
         for completion in engine.replay(requests, progress.on_step):
