@@ -83,7 +83,7 @@ def answer_token(
     " B", "B" and "(B" are three tokens and one answer; all give the id of " B".
     """
     found = _stated(task, example, reply_text(tokenizer, tokens))
-    return None if found is None else _first_token(tokenizer, task, found.value)
+    return None if found is None else first_token(tokenizer, task, found.value)
 
 
 def gold_token(tokenizer: Any, task: Task, example: Example) -> int | None:
@@ -91,7 +91,7 @@ def gold_token(tokenizer: Any, task: Task, example: Example) -> int | None:
     gold = kind_of(task, example)[1]
     if task.delimiter is None or gold is None:
         return None
-    return _first_token(tokenizer, task, gold)
+    return first_token(tokenizer, task, gold)
 
 
 def _final_commitment(task: Task, example: Example, text: str) -> Commitment | None:
@@ -116,10 +116,11 @@ def _stated(task: Task, example: Example, text: str) -> Found | None:
     return None
 
 
-def _first_token(tokenizer: Any, task: Task, answer: str) -> int | None:
-    line = _MARKUP.sub("", answer, count=1).partition("\n")[0]
-    ids = tokenizer.encode(f"{task.delimiter} {line}", add_special_tokens=False)
-    index = _token_at(tokenizer, ids, len(f"{task.delimiter} "))
+def first_token(tokenizer: Any, task: Task, answer: str | None) -> int | None:
+    """The token that begins this answer after the delimiter and a space, whatever its markup."""
+    line, mark = _MARKUP.sub("", answer or "", count=1).partition("\n")[0], task.delimiter or ":"
+    ids = tokenizer.encode(f"{mark} {line}", add_special_tokens=False)
+    index = _token_at(tokenizer, ids, len(f"{mark} "))
     return None if index is None else ids[index]
 
 

@@ -41,12 +41,6 @@ def answer_ids(tokenizer: Any, task: Task, answer: str) -> list[int]:
     return both[len(before) :] if both[: len(before)] == before else alone
 
 
-def first_token(tokenizer: Any, task: Task, answer: str | None) -> int | None:
-    """The first of `answer_ids` that is not blank, so that it does not depend on any markup."""
-    ids = [] if answer is None else answer_ids(tokenizer, task, answer)
-    return next((token for token in ids if decode(tokenizer, [token]).strip()), None)
-
-
 class ForcedReplies:
     """Reads what the model writes after the delimiter, for one example.
 

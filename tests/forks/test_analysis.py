@@ -7,7 +7,7 @@ from scipy import stats
 
 from jaxgeom.analysis.forks.exits import measure_exits, settled
 from jaxgeom.analysis.forks.grid import Grid
-from jaxgeom.analysis.forks.reading import held_out_tokens
+from jaxgeom.analysis.forks.reading import held_out_tokens, measure_reading
 from jaxgeom.analysis.forks.resampling import judge_steps
 
 
@@ -70,3 +70,11 @@ def test_the_probe_reads_a_shared_direction_and_cannot_remember_a_chain():
 
     assert math.isclose(accuracy(own), 0.5, abs_tol=0.2)
     assert accuracy(own + 2 * answers[grid.chain, None]) == 1
+
+
+def test_the_fork_that_gives_the_final_answer_is_no_reading_of_it():
+    """No chain states an answer, and none is forced to its final one before its end."""
+    table = grid_of(["cca", "ccb"] * 20).table
+    table = table.assign(stated=False, answer_token=table.answer.map(ord), majority_token=ord("a"))
+    reading = measure_reading(Grid(table))["forced"]
+    assert reading.own.estimate == 0 and not reading.verdict.found

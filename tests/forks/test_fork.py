@@ -9,9 +9,13 @@ from threadpoolctl import threadpool_limits
 import jaxgeom
 from jaxgeom import tasks
 from jaxgeom.analysis.forks.result import Forks
+from jaxgeom.chains.views import run_step_ends
 from jaxgeom.engine import Engine
 from jaxgeom.models import Checkpoint, Decoder
+from jaxgeom.pipeline.collection.setup import Setup
+from jaxgeom.pipeline.forks.chain import ForkedChain
 from jaxgeom.pipeline.forks.decoding import Pass
+from jaxgeom.pipeline.forks.rows import forced_rows
 from jaxgeom.tasks.forced import ForcedReplies, forcings
 from tests.forks.conftest import ROWS
 
@@ -117,6 +121,15 @@ def test_there_is_a_row_for_the_empty_chain_and_after_every_line(forked, counter
         means = np.array([np.atleast_2d(each).astype(float).mean(0) for each in means[:-1]])
         lengths = np.linalg.norm(np.diff(means, axis=0), axis=1)
         np.testing.assert_allclose(rows.step_length.iloc[1:-1], lengths, rtol=1e-4)
+
+
+def test_a_final_answer_is_forced_as_those_of_the_other_forks_are(collected):
+    index = next(i for i, r in enumerate(collected.records) if r.answer_forced and r.answer)
+    chain = ForkedChain(Setup.of(collected), index, run_step_ends(collected, "line")(index))
+    tokens = chain.setup.tokenizer.encode(" 98765", add_special_tokens=False)
+    saved = {"tokens": tokens, "logprobs": [0], "gold_logprob": None, "cut_off": False}
+    rows = forced_rows(chain, [saved] * len(chain.kept))
+    assert {(row["final_answer"], row["agrees"]) for row in rows} == {("98765", True)}
 
 
 def test_the_result_is_read_back_and_shows_itself(forked):

@@ -52,13 +52,14 @@ def _ridge(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def measure_reading(grid: Grid) -> dict[str, Reading]:
     """How often each reader gives the final answer's first token, before the chain states it."""
     wanted, tests, rates = grid["final_token"], {}, {}
+    before_answer = np.isfinite(wanted) & (grid["stated"] == 0)
+    before_answer[grid.last] = False  # If a chain states no answer, this fork's is its final one.
     for reader, column in READERS.items():
         if column not in grid.table:
             continue
         read = grid[column]
-        rows = np.isfinite(wanted) & (grid["stated"] == 0)
         # A forced reply without an answer is a miss; the other readers had no say there.
-        rows &= np.isfinite(read) | (reader == "forced")
+        rows = before_answer & (np.isfinite(read) | (reader == "forced"))
         if not rows.any():
             continue
         chains, firsts, members = np.unique(grid.chain[rows], True, True)

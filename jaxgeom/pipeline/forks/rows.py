@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgeom.analysis.forks.resampling import judge_steps
 from jaxgeom.pipeline.forks.chain import ForkedChain, Record, stated_at
-from jaxgeom.tasks.forced import first_token
+from jaxgeom.tasks.answers import first_token
 
 # These may be missing in a row, and keep their type all the same.
 TYPES = {
@@ -19,11 +19,14 @@ TYPES = {
 
 
 def forced_rows(chain: ForkedChain, records: Sequence[Record]) -> list[dict[str, Any]]:
-    """A chain that has no answer of its own takes the one that is forced after its last step."""
+    """A chain that has no answer of its own takes the one that is forced after its last step.
+
+    The one that the run forced may have been sampled, or have had another limit or delimiter.
+    """
     setup, record, replies = chain.setup, chain.record, chain.replies
     written = [setup.written(each["tokens"]) for each in records]
     answers = [replies.answer(tokens) for tokens in written]
-    final = answers[-1] if record.answer is None else record.answer
+    final = answers[-1] if record.answer is None or record.answer_forced else record.answer
     same = [replies.spelling(answer) for answer in answers]
     tokens = {x: first_token(setup.tokenizer, setup.task, x) for x in {*answers, final}}
     correct = {x: replies.is_correct(x) for x in {*answers, final}}

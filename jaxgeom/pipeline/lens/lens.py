@@ -21,7 +21,7 @@ from jaxgeom.store.provenance import claim
 from jaxgeom.store.regrading import example_of
 from jaxgeom.store.run import Run
 from jaxgeom.store.view import View
-from jaxgeom.tasks.forced import first_token
+from jaxgeom.tasks.answers import first_token
 from jaxgeom.tasks.kinds import kind_of
 
 _CHAINS_AT_ONCE = 256  # whose answers' states wait for one pass over the whole head
