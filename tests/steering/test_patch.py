@@ -8,9 +8,10 @@ from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
 import jaxgeom
-from jaxgeom import JaxgeomError, Patching, Recipe
+from jaxgeom import JaxgeomError, Patching, Recipe, tasks
 from jaxgeom.cli.app import app
 from jaxgeom.models import Checkpoint, Decoder
+from jaxgeom.pipeline.patching.answers import grade_anew
 from jaxgeom.report.page import sections_of
 
 QUICK = {"kinds": ["ridge"], "seeds": 1, "recipe": Recipe(epochs=1)}
@@ -63,3 +64,22 @@ def test_a_run_without_operators_or_answers_is_refused(planted_run, no_weights, 
         jaxgeom.patch(shutil.copytree(planted_run.path, tmp_path / "untrained"))
     with pytest.raises(JaxgeomError, match="without a delimiter"):
         jaxgeom.patch(make_run(tmp_path / "plain", [np.ones((2, 4))]))
+
+
+@pytest.mark.parametrize(
+    ("kept", "written", "answer"),
+    [
+        ("The answer is 14.\nFinal:", " 14", "14"),
+        ("The answer is 14.\nFinal: ", "14", "14"),
+        ("The answer is 14.\nFinal:", " 15", "15"),
+        ("The answer is 14.\nFinal:", "", None),
+        ("The answer is 14.\nFinal:", " the the", None),
+        ("", "14", "14"),
+    ],
+)
+def test_an_answer_survives_only_if_it_is_written_anew(tiny_model, kept, written, answer):
+    tokenizer = Checkpoint.open(tiny_model).tokenizer()
+    tokens = (tokenizer.encode(text, add_special_tokens=False) for text in (kept, written))
+    task, example = tasks.TASKS["gsm8k"], tasks.Example("", gold="14")
+    assert tasks.grade(task, example, kept + written).answer == (answer or "14")
+    assert grade_anew(tokenizer, task, example, *tokens) == (answer, answer == "14")

@@ -95,7 +95,7 @@ class Steering(Result):
     chains have `strength` 0.
 
     Attributes:
-      prompts: how many were steered. None of them had a part in finding the direction.
+      prompts: how many were steered. None of them had a part in a direction found with `by`.
       effects: on "correct", "length", the geometry, "fluency" and "looping".
       verdicts: on each slope against those of the random directions. They share one 5% level.
     """

@@ -51,7 +51,7 @@ def answer_again(
         key = request.stream
         record, reply, place = run.records[indices[key]], replies[key], places[key]
         example, written = example_of(task, record), setup.written(done.tokens)
-        grade = tasks.grade(task, example, tasks.reply_text(tokenizer, reply[:place] + written))
+        grade = grade_anew(tokenizer, task, example, reply[:place], written)
         kind, _ = kind_of(task, example)
         return {
             **{name: getattr(record, name) for name in _OF_THE_RECORD},
@@ -68,6 +68,16 @@ def answer_again(
         for rows in answers.values()
         for name, row in zip(states, rows, strict=True)
     )
+
+
+def grade_anew(
+    tokenizer: Any, task: tasks.Task, example: tasks.Example, kept: list[int], written: list[int]
+) -> tasks.Grade:
+    """Only an answer in `written` counts. One that the chain gave before survives any state."""
+    before, text = (tasks.reply_text(tokenizer, each) for each in (kept, kept + written))
+    start = len(before.rstrip("\ufffd"))  # `kept` may end inside a character
+    is_new = any(each.start >= start for each in tasks.commitments(task, example, text))
+    return tasks.grade(task, example, text if is_new else "")
 
 
 def _replies(setup: Setup, passes: Passes, indices: Mapping[Key, int]) -> dict[Key, list[int]]:
