@@ -29,9 +29,14 @@ def findings(result: Screening) -> list[Finding]:
     found = [_finding(kind, each) for kind, each in result.choices.items()]
     sentence = (
         f"Without any hidden state, {_listed(result)} pick the right one of two replies "
-        f"{result.baseline.estimate:.0%} of the time, on {result.prompts[1]:,} held-out prompts."
+        f"{result.baseline.estimate:.1%} of the time"
     )
-    return [*found, Finding(sentence, Strength.UNTESTED, "controls")]
+    if not (tested := [each for each in result.choices.values() if each.gain.tested]):
+        return [*found, Finding(f"{sentence}.", Strength.UNTESTED, "controls")]
+    best = max(tested, key=lambda each: (each.gain.found, each.combined.estimate))
+    sentence += f"; with a chosen score, {best.combined.estimate:.1%}"
+    sentence += "." if best.gain.found else " at best, which may be chance."
+    return [*found, Finding(sentence, Strength.of(best.gain), "gains")]
 
 
 def _finding(kind: str, choice: Choice) -> Finding:
