@@ -46,16 +46,22 @@ def candidate_decoders(
     ]
 
 
-def require_room(name: str, candidates: Sequence[Decoder], cap_gb: float | None = None) -> None:
+def require_room(
+    name: str, candidates: Sequence[Decoder], cap_gb: float | None = None, remedy: str = ""
+) -> None:
+    """`remedy` is for a caller that cannot choose the model or its quantisation."""
     best = max(candidates, key=partial(free_beside_weights, cap_gb=cap_gb))
     if (left := free_beside_weights(best, cap_gb)) <= 0:
         mesh, weights = best.mesh, bytes_per_device(best)
+        remedy = remedy or (
+            f"{ways_to_fit(best, left + weights, bool(cap_gb))}, or try the preset `demo`, or "
+            f"{option('model', 'HuggingFaceTB/SmolLM2-135M-Instruct')} {option('limit', 32)}"
+        )
         raise JaxgeomError(
             f"{name} needs {decimal(weights)} for its {best.quantize or best.dtype} weights on "
             f"each device of a {mesh.shape['data']}x{mesh.shape['model']} mesh, and a "
             f"{mesh.devices.flat[0].platform} device here has {decimal(left + weights)} "
-            f"free; {ways_to_fit(best, left + weights, bool(cap_gb))}, or try the preset `demo`, "
-            f"or {option('model', 'HuggingFaceTB/SmolLM2-135M-Instruct')} {option('limit', 32)}."
+            f"free; {remedy}."
         )
 
 

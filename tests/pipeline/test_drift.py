@@ -13,6 +13,7 @@ from jaxgeom.edits import Add
 from jaxgeom.engine import hosts
 from jaxgeom.models import Decoder
 from jaxgeom.pipeline.collection.collect import collect_run
+from jaxgeom.pipeline.collection.setup import Setup
 from jaxgeom.pipeline.comparison import study
 from jaxgeom.pipeline.drift import measure
 from jaxgeom.report.drift import SECTION
@@ -119,6 +120,14 @@ def test_hosts_compare_whether_they_make_the_check(run, tiny_model, monkeypatch)
     for count in (0, 64):
         jaxgeom.collect(tiny_model, run.path, **OPTIONS, edits=[EDIT], drift_chains=count)
     assert compared[0] != compared[1]
+
+
+def test_a_later_stage_keeps_the_quantisation_and_advises_only_what_it_can_change(run):
+    assert Setup.of(run).candidates[0].quantize == "int8"
+    with pytest.raises(
+        JaxgeomError, match=r"raise \S*device_memory\S*, or use more or larger devices.$"
+    ):
+        Setup.of(run, device_memory=1e-6).load([])
 
 
 def test_nothing_moves_between_equal_states_and_a_planted_move_is_given_its_size():

@@ -14,6 +14,7 @@ import pytest
 import jaxgeom
 from jaxgeom import Run
 from jaxgeom.engine.hosts import LOST_HOST_SECONDS
+from jaxgeom.models import Decoder
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +49,12 @@ import jaxgeom
 from experiments.run import app, run_app
 from jaxgeom.pipeline.comparison import study
 jaxgeom.write_report = study.write_report = str  # Drawing takes most of the time.
+run_app(app)
+"""
+STREAMED_DRIFT = """
+from jaxgeom.cli.app import app, run_app
+from jaxgeom.pipeline.drift import measure
+measure.replay_placement = lambda candidates, *_: (candidates[0], True)
 run_app(app)
 """
 # After the preset, each host does by itself what a program of the user's might.
@@ -158,6 +165,18 @@ def test_two_hosts_run_a_study_with_its_crossing(launch, tiny_model, make_model,
     runs = [Run.open(path.parent) for path in out.glob("**/shards")]
     assert [(len(run), run.manifest["invocations"][0]["mesh"]) for run in runs] == [(6, "1x2")] * 4
     assert len(json.loads((out / "results/crossing.json").read_text())["pairs"]) == 1
+
+
+def test_two_hosts_collect_in_int8_and_stream_the_exact_weights(launch, tiny_model, tmp_path):
+    words = ["collect", f"--model={tiny_model}", "--task=synthetic", "--limit=4"]
+    words += ["--max-new-tokens=8", "--quantize=int8", "--mesh=1x2"]
+    finish(launch(STREAMED_DRIFT, words, [tmp_path] * 2))
+    run, table = Run.open(tmp_path), jaxgeom.Drift.read(tmp_path).table
+    prompt, reply = run.tokens(int(table["chain"][0]))
+    exact = Decoder.load(tiny_model)(np.r_[prompt, reply][None]).states[0, len(prompt) - 1 :]
+    steps = np.linalg.norm(np.diff(exact, axis=0), axis=1)
+    assert table["mean_step_length_exact"][0] == pytest.approx(steps.mean(), rel=1e-3)
+    assert 0.002 < table["state_error"][0] < 0.2
 
 
 def test_portability_runs_across_hosts_and_on_one_that_is_joined_to_another(launch, tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 from jaxgeom import tasks
 from jaxgeom.engine import Engine, Request
 from jaxgeom.engine.engine import check_request
-from jaxgeom.engine.placement import load_best_placed
+from jaxgeom.engine.placement import load_best_placed, require_room
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.pipeline.collection.edits import RunEdits
 from jaxgeom.pipeline.collection.job import Job, candidates_for, engine_for, open_model
@@ -90,7 +90,13 @@ class Setup:
 
     @cached_property
     def candidates(self) -> list[Decoder]:
-        return candidates_for(self.settings, self.config, str(self.settings.dtype))
+        settings, cap = self.settings, self.settings.device_memory
+        remedy = f"raise {option('device_memory')}, or " * bool(cap) + "use more or larger devices"
+        if not settings.quantize:
+            remedy += f", or use a run that was made with {option('quantize', 'int8')}"
+        candidates = candidates_for(settings, self.config, str(settings.dtype), streamed=True)
+        require_room(str(settings.model), candidates, cap, remedy)
+        return candidates
 
     def load(self, requests: Sequence[Request]) -> Decoder:
         """The weights, on the mesh that runs the most of these requests at once."""
