@@ -178,6 +178,16 @@ def test_what_cannot_be_forked_is_refused(make_run, tmp_path, no_weights, identi
         jaxgeom.fork(run, **options)
 
 
+def test_an_answer_past_the_context_is_refused_with_an_option_of_fork(run, no_weights):
+    with pytest.raises(jaxgeom.JaxgeomError, match="past the model's context; lower `answer_tok"):
+        jaxgeom.fork(run, answer_tokens=8192)
+
+
+@pytest.mark.slow
+def test_a_run_without_readable_answers_says_so(run):
+    assert "no chain has an answer" in repr(jaxgeom.fork(run, limit=1, answer_tokens=1))
+
+
 @pytest.mark.slow
 def test_cold_samples_repeat_the_greedy_chain_and_warm_ones_differ(forked, tmp_path):
     run = jaxgeom.Run(shutil.copytree(forked[0].path, tmp_path / "run"))

@@ -53,6 +53,12 @@ def test_first_leads_and_their_control_are_counted_by_hand():
     assert result.profiles["steps"].own.tolist() == [0.5, 1, 1]
 
 
+def test_chains_that_answer_at_once_have_no_figure_for_their_steps():
+    chains = [Seen(n, f"{n}", np.array([[n]]), np.array([0]), 1) for n in range(2)]
+    result = summarise_lens(chains, pd.DataFrame(index=[0, 1]), [8], 2, unit="line", excluded=0)
+    assert "start: the answer leads in 100%" in repr(result) and "steps:" not in repr(result)
+
+
 @pytest.mark.slow
 def test_steps_from_the_answers_statement_on_are_not_read(counter, tmp_path):
     rows = [

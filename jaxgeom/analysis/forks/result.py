@@ -106,8 +106,11 @@ class Forks(Result):
 
     def headlines(self) -> list[str]:
         bound, rule = self.exits.ways["hindsight"], self.exits.ways["rule"]
+        opening = f"{self.forks:,} forks of {self.chains:,} chains, by {self.unit}"
+        if not rule.agreement.n:
+            return [opening, "no chain has an answer that can be read"]
         return [
-            f"{self.forks:,} forks of {self.chains:,} chains, by {self.unit}",
+            opening,
             f"{bound.saved.estimate:.0%} of the tokens come after the answer is settled",
             f"an early exit saves {rule.saved.estimate:.0%} of them, and keeps "
             f"{rule.agreement.estimate:.0%} of the answers",

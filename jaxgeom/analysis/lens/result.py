@@ -65,5 +65,6 @@ class Lens(Result):
                 f"{where}: the answer leads in {own.estimate:.0%} of the layers, and another "
                 f"chain's in {others.estimate:.0%}"
                 for where, (own, others) in self.leads.items()
+                if others.n
             ),
         ]

@@ -139,7 +139,13 @@ def _decode(setup: Setup, passes: Sequence[tuple[Pass, float]]) -> None:
     longest = []
     for each, _ in passes:
         for chain, request in zip(each.missing, each.longest(), strict=True):
-            check_request(setup.config, request, f"The chain with id {chain.record.name}")
+            name = f"The chain with id {chain.record.name}"
+            if (over := request.positions - setup.config.context) > 0:
+                raise JaxgeomError(
+                    f"{name} and a forced answer are {over:,} tokens past the model's context; "
+                    f"lower {option('answer_tokens')}, or fork a run of shorter chains."
+                )
+            check_request(setup.config, request, name)
             longest.append(request)
     if not longest:
         return
