@@ -7,7 +7,7 @@ import jaxgeom
 from jaxgeom.result import Result
 from tests.contract.sources import ROOT
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = {ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs/api.md"}
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 
