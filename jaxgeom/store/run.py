@@ -64,6 +64,7 @@ class Run:
       print(run[-1].record.text, run[-1].states.shape)
       table, starts = run.to_frame(), run.anchors("start")
       prompt, reply = run.tokens(0)
+      logprobs, entropies = run.token_scores(0)
       run.plot()
       jaxgeom.measure_geometry(run[:64])
     """
