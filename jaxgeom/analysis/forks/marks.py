@@ -48,7 +48,7 @@ def measure_marks(grid: Grid) -> list[Mark]:
                 correlation_interval(v, y, groups) for v in (x, held[:, 0])
             )
     verdicts = decide_family(GEOMETRY, tests)
-    return [Mark(*key, *plain[key], verdict) for key, verdict in verdicts.items()]
+    return [Mark._make([*key, *plain[key], verdict]) for key, verdict in verdicts.items()]
 
 
 def _place(grid: Grid) -> np.ndarray:
