@@ -115,7 +115,7 @@ def test_a_study_crosses_models_whose_tokenizers_differ(make_model, tmp_path):
     levels = np.ravel(pair.splits["coherence"].levels)[[0, 1, 3]]
     examples = np.flatnonzero(np.minimum(own[0].lengths, own[1].lengths) >= 4)
     np.testing.assert_allclose(levels, mean_coherences([own[0], read, own[1]], examples), atol=1e-5)
-    assert SECTION.title in (tmp_path / "report.html").read_text()
+    assert SECTION.title in jaxgeom.write_report(tmp_path).read_text()
 
     study(tmp_path, small, large, crossing=False)
     assert not (tmp_path / "results/crossing.json").exists()
