@@ -108,7 +108,7 @@ CASES = [
     _against_peers("small", 2, [16], [2]),
     _against_peers("target", 24, [16, 48], [4, 12]),
     *(
-        _case("target", f"6 replies written {times}×", partial(repeated, count=6, times=times))
+        _case("target", f"4 replies written {times}×", partial(repeated, count=4, times=times))
         for times in (1, 10)
     ),
     Case(
