@@ -93,6 +93,7 @@ class Replayer:
         self._streams = not isinstance(jax.tree.leaves(decoder)[0], jax.Array)
         self._group = 1 if self._streams else tuning.layers_per_call
         flops = 2 * sum(math.prod(weight.shape) for weight in jax.tree.leaves(decoder))
+        self._cleared = cache_maker(decoder, self._plan.pages, tuning.attention)
         self._chunk_sizes = Sizes(tuning.chunks, tuning.chunks[-1], tuning.compile_flops / flops)
 
     def run(
@@ -167,8 +168,7 @@ class Replayer:
         mesh, depth = self._mesh, self._decoder.config.layers
         embedded = [steps.embed(outer, c.tokens, c.tokens, c.layout, mesh) for c in chunks]
         xs, rotations = map(list, zip(*embedded, strict=True))
-        cleared = cache_maker(self._decoder, self._plan.pages, self._tuning.attention)
-        caches = [cleared() for _ in range(self._group)]
+        caches = [self._cleared() for _ in range(self._group)]
         kept = _Kept(texts, self._capture, self._decoder.config.width)
         read = np.array(
             [sum(len(t.request.prompt) for t in texts), sum(len(t.request.reply) for t in texts)]

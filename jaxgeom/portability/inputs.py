@@ -61,7 +61,8 @@ def weight(name: str, shape: Sequence[int]) -> np.ndarray:
     """A random tensor that depends on its name alone, as float32 that bfloat16 holds exactly."""
     values = _normal(name, *shape)
     values = values / np.sqrt(shape[1]) if len(shape) == 2 else 1 + values / 5
-    return values.astype(jnp.bfloat16).astype(np.float32)
+    # By way of float32, since versions of ml_dtypes round float64 differently.
+    return values.astype(np.float32).astype(jnp.bfloat16).astype(np.float32)
 
 
 def prompts() -> list[list[int]]:

@@ -98,7 +98,8 @@ def _chosen(run: Run, view: View, kind: str | None) -> str:
             f"{run.path} has no state before an answer, as it was made without a delimiter; "
             f"collect it with one, such as {option('delimiter', 'Answer:')}."
         )
-    folder, command = view.folder(run.path), f"jaxgeom train-operators{view.flags}"
+    folder = view.folder(run.path)
+    command = "jaxgeom train-operators" + ("" if view.is_default else view.flags)
     if not has_result(folder, "operators") or "operators" in Standing(folder, run).stale:
         raise JaxgeomError(f"{run.path} has no operators for its chains; run `{command}` first.")
     results = OperatorResults.read_without_table(folder)
