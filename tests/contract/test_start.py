@@ -42,7 +42,7 @@ def test_collect_imports_no_analysis(imported_by, tiny_model, tmp_path):
     imported = imported_by("collect", "--model", tiny_model, "--out", tmp_path, *small)
     analysis = {name for name in imported if name.startswith("jaxgeom.analysis.")}
     # The other commands' options are the defaults in their help.
-    features = "topology", "energy", "operators"
+    features = "topology", "energy", "operators", "forks", "lens", "steering"
     light = {f"jaxgeom.analysis.{x}{y}" for x in features for y in ("", ".options")}
     assert analysis <= light
     assert "jax" in imported and not {"scipy.stats", "matplotlib"} & imported

@@ -20,7 +20,6 @@ from jaxgeom.errors import JaxgeomError, notices
 from jaxgeom.pipeline.collection.job import Job
 from jaxgeom.pipeline.collection.progress import CollectionProgress
 from jaxgeom.pipeline.collection.settings import Collection
-from jaxgeom.pipeline.drift.measure import replay_sample
 from jaxgeom.store.files import require_folder_renames, require_space
 from jaxgeom.store.manifest import begun_with
 from jaxgeom.store.records import plain
@@ -74,6 +73,8 @@ def fill_run(
                 gc.collect()  # later stages need the memory of the weights and the cache
             hosts.require_shared(out)  # The others now see every chain that the first committed.
             if job.identity.get("quantize") and settings.drift_chains:
+                from jaxgeom.pipeline.drift.measure import replay_sample  # and so the analysis
+
                 with _warning_only(out):
                     where = settings.model, settings.mesh, settings.device_memory
                     save_drift = replay_sample(out, settings.drift_chains, held, *where)
