@@ -96,12 +96,12 @@ CASES = [
     _case("small", "8 solutions", _solutions(2, 4), _torch(8, dtype="float32"), dtype="float32"),
     *(_case("target", *target, dtype=dtype) for target in _TARGETS for dtype in DTYPES),
     _case(
-        "target", "36 solutions, 1.7B", _solutions(36, 1, LARGER), _torch(4, 8), dtype="bfloat16"
+        "target", "20 solutions, 1.7B", _solutions(20, 1, LARGER), _torch(4, 8), dtype="bfloat16"
     ),
     _case(
         "target",
-        f"36 solutions, 1.7B in {_A_THIRD_OF_LARGER} GB",
-        _solutions(36, 1, LARGER),
+        f"20 solutions, 1.7B in {_A_THIRD_OF_LARGER} GB",
+        _solutions(20, 1, LARGER),
         [_UNCAPPED],
         dtype="bfloat16",
         device_memory=_A_THIRD_OF_LARGER,

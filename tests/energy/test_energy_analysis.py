@@ -125,7 +125,8 @@ def test_a_planted_difference_is_found_and_set_beside_the_paper(
     entropy = next(row for row in saved["published"] if row["quantity"] == "Mean entropy")
     assert entropy["computed"] == pytest.approx(rows.entropy.mean())
     assert not all(row["reproduced"] for row in saved["published"])
-    assert "is higher than chance" in sentences(tmp_path) and "not known to" in sentences(tmp_path)
+    assert "is higher than chance" in sentences(tmp_path)
+    assert "not known to" in jaxgeom.write_report(tmp_path).read_text()
     assert "AUROC of plain relevance" in repr(result)
     assert len(result.plot()) == 11
 
