@@ -59,7 +59,9 @@ def choose(logits: Logits, sampling: Sampling, keys: Key[Array, " rows"]) -> Int
     # A token outside the nucleus is drawn again from those likelier than it, which needs no sort.
     def draw(state: tuple[Any, ...]) -> tuple[Any, ...]:
         token, floor, total, turn, _ = state
-        masses = _block_sums(blocks, partial(weights_above, floor))
+        # Tied to the turn, or XLA would write out all the exponentials to share them among turns.
+        anew, floor = jax.lax.optimization_barrier((blocks, floor))
+        masses = _block_sums(anew, partial(weights_above, floor))
         total = jnp.maximum(total, masses.sum(axis=0))
         outside = masses.sum(axis=0) >= top_p * total
         block = _draw(keys, 2 * turn, masses)
