@@ -24,7 +24,7 @@ from .errors import JaxgeomError as JaxgeomError
 from .pipeline.collection.collect import collect as collect
 from .pipeline.comparison.compare import compare as compare
 from .pipeline.correctness.measure import measure_correctness as measure_correctness
-from .pipeline.drift.measure import measure_drift as measure_drift
+from .pipeline.drift.measure import drift as drift
 from .pipeline.energy.classifier import train_classifier as train_classifier
 from .pipeline.energy.measure import energy as energy
 from .pipeline.energy.rank import rank as rank

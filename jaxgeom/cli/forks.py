@@ -9,14 +9,16 @@ from jaxgeom.analysis.forks.options import ForkOptions
 from jaxgeom.analysis.lens.options import LensOptions
 from jaxgeom.cli.options import given_options, take_memory_as_needed, with_options
 from jaxgeom.cli.terminal import show
+from jaxgeom.pipeline.model_options import ModelOptions
 
 RunFolder = Annotated[Path, Argument(help="A run folder.")]
 
 
+@with_options(ModelOptions)
 @with_options(ForkOptions)
 def fork(context: Context, run: RunFolder, **_: Any) -> None:
     """Force the answer after every step, to see when it is settled. The same command resumes."""
-    options = given_options(context, ForkOptions)
+    options = given_options(context, ForkOptions) | given_options(context, ModelOptions)
     take_memory_as_needed(options.get("device_memory"))
 
     from jaxgeom.pipeline.forks.fork import fork

@@ -1,56 +1,87 @@
 """Passes of a run's model over groups of requests. A group is saved as soon as it is done."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxgeom.engine import Completion, Request
 from jaxgeom.engine.engine import check_request
 from jaxgeom.errors import notices
-from jaxgeom.pipeline.collection.progress import CollectionProgress
 from jaxgeom.pipeline.collection.setup import Setup
+from jaxgeom.pipeline.counting import Counting
 from jaxgeom.store.journal import Journal
 from jaxgeom.store.records import plain
 from jaxgeom_models.decoder import Decoder
 
-Key = tuple[int, int]
+Key = tuple[int, ...]
+"""A group's example and sample, and any checksum of what else its requests depend on."""
+# A request holds its whole prefix, so the forks of a large run would not fit in memory at once.
+_TOKENS_AT_ONCE = 2**26
 
 
 class Passes:
-    """Runs what the journal lacks. The weights are loaded once, and only if they are needed."""
+    """Runs what the journal lacks. The weights are loaded once, and only if they are needed.
 
-    def __init__(self, setup: Setup, journal: Journal) -> None:
-        self._setup, self._journal = setup, journal
+    They are placed for the `longest` requests of all passes, or else for the first that are run.
+    """
+
+    def __init__(self, setup: Setup, journal: Journal, longest: Sequence[Request] = ()) -> None:
+        self._setup, self._journal, self._longest = setup, journal, longest
         self._decoder: Decoder | None = None
 
     def run(
         self,
         name: str,
         groups: Mapping[Key, Sequence[Request]],
-        keep: Callable[[Request, Completion], Any],
+        keep: Callable[[Key, int, Completion], Any],
         *,
         replay: bool = False,
         **engine_options: Any,
     ) -> dict[Key, list[Any]]:
-        """What `keep` makes of each request's completion, in JSON's types. All share batches."""
+        """What `keep` makes of the completion at each place of each group, in JSON's types.
+
+        All groups share batches. A group may make its requests only when it is asked for them.
+        """
         saved = {key: self._journal.read(name, key) for key in groups}
         kept = {key: record["kept"] if record else list[Any]() for key, record in saved.items()}
-        places = [(key, n) for key in groups if not kept[key] for n in range(len(groups[key]))]
-        if not (requests := [groups[key][n] for key, n in places]):
+        if not (
+            missing := {key: each for key, each in groups.items() if len(each) > len(kept[key])}
+        ):
             return kept
-        notices.info(f"{name}: {len(requests):,} chains to {'read' if replay else 'decode'}")
+        total, left = (sum(map(len, each.values())) for each in (groups, missing))
+        notices.info(f"{name}: {left:,} chains to {'read' if replay else 'decode'}")
+        engine, under_way = None, defaultdict[Key, dict[int, Any]](dict)
+        with Counting("chains", total, total - left) as progress:
+            for batch in _batches(missing):
+                places, requests = list(batch), list(batch.values())
+                engine = engine or self._setup.engine(self._loaded(requests), **engine_options)
+                for done in (engine.replay if replay else engine.generate)(requests):
+                    key, place = places[done.index]
+                    under_way[key][place] = plain(keep(key, place, done))
+                    if len(under_way[key]) == len(groups[key]):
+                        kept[key] = [each for _, each in sorted(under_way.pop(key).items())]
+                        self._journal.write(name, key, {"kept": kept[key]})
+                    progress.add()
+        return kept
+
+    def _loaded(self, requests: Sequence[Request]) -> Decoder:
         if self._decoder is None:
+            requests = self._longest or requests
             for request in requests:
                 check_request(self._setup.config, request, f"Prompt {request.stream[0]}")
             self._decoder = self._setup.load(requests)
-        engine = self._setup.engine(self._decoder, **engine_options)
-        under_way: dict[Key, dict[int, Any]] = defaultdict(dict)
-        with CollectionProgress(requests, sum(map(len, kept.values()))) as progress:
-            for done in (engine.replay if replay else engine.generate)(requests, progress.on_step):
-                key, place = places[done.index]
-                under_way[key][place] = plain(keep(requests[done.index], done))
-                if len(under_way[key]) == len(groups[key]):
-                    kept[key] = [each for _, each in sorted(under_way.pop(key).items())]
-                    self._journal.write(name, key, {"kept": kept[key]})
-                progress.on_completion(done)
-        return kept
+        return self._decoder
+
+
+def _batches(groups: Mapping[Key, Sequence[Request]]) -> Iterator[dict[tuple[Key, int], Request]]:
+    """Whole groups at a time, with each request under its key and place."""
+    batch, tokens = dict[tuple[Key, int], Request](), 0
+    for key, group in groups.items():
+        for place, request in enumerate(group):
+            batch[key, place] = request
+            tokens += len(request.prompt)
+        if tokens >= _TOKENS_AT_ONCE:
+            yield batch
+            batch, tokens = {}, 0
+    if batch:
+        yield batch

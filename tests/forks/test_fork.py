@@ -12,10 +12,11 @@ from jaxgeom.analysis.forks.result import Forks
 from jaxgeom.chains.views import run_step_ends
 from jaxgeom.engine import Engine
 from jaxgeom.models import Checkpoint, Decoder
+from jaxgeom.pipeline import passes
 from jaxgeom.pipeline.collection.setup import Setup
 from jaxgeom.pipeline.forks.chain import ForkedChain
-from jaxgeom.pipeline.forks.decoding import Pass
 from jaxgeom.pipeline.forks.rows import forced_rows
+from jaxgeom.store.journal import Journal
 from jaxgeom.tasks.forced import ForcedReplies, forcings
 from tests.forks.conftest import ROWS
 
@@ -141,21 +142,36 @@ def test_the_result_is_read_back_and_shows_itself(forked):
 
 @pytest.mark.slow
 def test_a_killed_call_resumes_with_the_chains_that_it_saved(forked, run, monkeypatch):
-    write, counts = Pass._write, count_tokens(monkeypatch)
+    write, counts = Journal.write, count_tokens(monkeypatch)
+    saved = "forks/*/*/*.json"
 
-    def killed(self, chain, records):
-        if len(self.records) == 7:
+    def killed(*arguments):
+        if len(list(run.path.glob(saved))) == 7:
             raise KeyboardInterrupt
-        write(self, chain, records)
+        write(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Pass, "_write", killed)
+        patch.setattr(Journal, "write", killed)
         jaxgeom.fork(run)
     first = sum(counts)
-    next((run.path / "forks").iterdir()).write_text('{"forks": [')
+    next(run.path.glob(saved)).write_text('{"kept": [')
     table = jaxgeom.fork(run).table
     assert sum(counts) - first < 0.75 * first
     pd.testing.assert_frame_equal(table, forked[1].table, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_forks_made_a_chain_at_a_time_are_the_same_and_serve_a_longer_call(
+    forked, run, monkeypatch
+):
+    counts = count_tokens(monkeypatch)
+    monkeypatch.setattr(passes, "_TOKENS_AT_ONCE", 1)
+    jaxgeom.fork(run, limit=3)
+    table = jaxgeom.fork(run, limit=4).table[["kept", "answer", "probability", "gold_probability"]]
+    pd.testing.assert_frame_equal(table, forked[1].table.query("example < 4")[[*table]], atol=1e-5)
+    counts.clear()
+    jaxgeom.fork(run, limit=2, dtype="float32", delimiter="Final:")
+    assert not counts
 
 
 def test_a_finished_call_needs_no_weights(forked, no_weights):

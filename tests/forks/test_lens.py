@@ -83,6 +83,25 @@ def test_a_run_without_layers_is_read_at_its_final_states(run, counter, tmp_path
     assert (last == every[:, -1:]).all()
 
 
+@pytest.mark.slow
+def test_pooled_layers_are_read_at_the_start_and_the_final_one_at_every_step(
+    run, counter, tmp_path
+):
+    options = {"task": "gsm8k", "data": ROWS, "max_new_tokens": 40, "layers": "all"}
+    folder = jaxgeom.collect(counter, tmp_path / "pooled", pool_layers=True, **options).path
+    jaxgeom.lens(folder)
+    pooled, whole = Lens.read(folder), jaxgeom.lens(run)
+    assert pooled.layers == [0, 1, 2] and pooled.leads["start"] == whole.leads["start"]
+    np.testing.assert_equal(pooled.profiles["start"], whole.profiles["start"])
+    for ours, theirs in zip(pooled.profiles["steps"], whole.profiles["steps"], strict=True):
+        np.testing.assert_equal(ours, [np.nan, np.nan, theirs[-1]])
+    assert pooled.leads["steps"].own.estimate == pytest.approx(whole.profiles["steps"].own[-1])
+    ours, theirs = (np.stack(each.table.first_steps) for each in (pooled, whole))
+    theirs[:, :2][theirs[:, :2] > 0] = -1
+    assert (ours == theirs).all()
+    assert "only at the start" in jaxgeom.write_report(folder).read_text(encoding="utf-8")
+
+
 def test_a_run_without_answers_is_refused(make_run, tmp_path):
     with pytest.raises(jaxgeom.JaxgeomError, match="has an answer to look for"):
         jaxgeom.lens(make_run(tmp_path / "run", np.ones((2, 3, 4))))

@@ -53,6 +53,17 @@ def test_the_same_call_loads_nothing_and_another_precision_is_refused(run, tiny_
             jaxgeom.collect(tiny_model, run.path, **OPTIONS | {"quantize": other}, edits=[EDIT])
 
 
+def test_collecting_again_keeps_a_larger_drift_and_enlarges_a_smaller(run, tiny_model, tmp_path):
+    folder = shutil.copytree(run.path, tmp_path / "copy", ignore=shutil.ignore_patterns("results"))
+    assert jaxgeom.drift(str(folder), chains=8).chains == 8
+    saved = (folder / "results" / "drift.json").read_bytes()
+    jaxgeom.collect(tiny_model, folder, **OPTIONS, edits=[EDIT], drift_chains=4)
+    assert (folder / "results" / "drift.json").read_bytes() == saved
+    jaxgeom.collect(tiny_model, folder, **OPTIONS, edits=[EDIT], drift_chains=9)
+    (earlier,) = (folder / "earlier").iterdir()
+    assert (Drift.read(folder).chains, Drift.read(earlier).chains) == (9, 8)
+
+
 def test_a_replay_that_fails_leaves_the_run_and_says_what_to_do(
     run, tiny_model, tmp_path, monkeypatch, caplog
 ):

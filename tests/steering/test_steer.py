@@ -90,9 +90,9 @@ def test_it_resumes_and_a_stored_layer_gives_the_same_direction(
         if len(list((tmp_path / "out/steering/steering").iterdir())) == 5:
             raise KeyboardInterrupt
 
-    def watched(engine, requests, on_step):
+    def watched(engine, requests):
         asked.append(len(requests))
-        return generate(engine, requests, on_step)
+        return generate(engine, requests)
 
     monkeypatch.setattr(Engine, "generate", watched)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -1,4 +1,4 @@
-"""What `measure_drift` finds."""
+"""What `drift` finds."""
 
 import math
 from collections.abc import Mapping

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, get_args
 
 from jaxgeom.errors import require, require_positive
@@ -24,11 +23,6 @@ class ForkOptions:
       limit: Fork only the first so many chains.
       delimiter: The text that forces an answer, in place of the run's own.
       answer_tokens: The longest forced reply, in place of the task's own limit.
-      dtype: float32 or bfloat16, in place of the run's own.
-      model: Where the run's model is now, if it has moved. Any other model is refused.
-      mesh: The devices' layout, such as 1x8; by default, the one that holds most forks.
-      batch_size: Decode at most this many forks at once; by default, as many as fit.
-      device_memory: The most GB that weights, cache and temporaries take on each device.
     """
 
     unit: StepUnit = "line"
@@ -38,11 +32,6 @@ class ForkOptions:
     limit: int | None = None
     delimiter: str | None = None
     answer_tokens: int | None = None
-    dtype: str | None = None
-    model: str | Path | None = None
-    mesh: str | None = None
-    batch_size: int | None = None
-    device_memory: float | None = None
 
     def __post_init__(self) -> None:
         require(self.unit in UNITS, "unit", self.unit, f"give {' or '.join(UNITS)}")

@@ -12,6 +12,7 @@ from jaxgeom.statistics.own_answer import others_answers, own_answer_test
 from jaxgeom.statistics.verdict import Verdict, decide_family
 
 LEAD = "lens.lead"
+UNREAD = -2  # in place of a leader, where the run stored no state for that step and layer
 
 
 class Seen(NamedTuple):
@@ -68,11 +69,15 @@ def judge_leads(
     answers, prompts = np.array([c.answer for c in chains]), np.array([c.prompt for c in chains])
     leads, tests = {}, {}
     for where, rows in {"start": slice(1), "steps": slice(1, None)}.items():
-        counts = np.array([np.bincount(c.leaders[rows].ravel(), minlength=rivals) for c in chains])
+        counts = np.array([_counts(chain.leaders[rows], rivals) for chain in chains])
         have = counts.any(1)
         read = counts[have] / counts[have].sum(1, keepdims=True), answers[have], prompts[have]
         leads[where], tests[where] = _paired(*read), own_answer_test(LEAD, *read)
     return leads, decide_family(LEAD, tests)
+
+
+def _counts(leaders: np.ndarray, rivals: int) -> np.ndarray:
+    return np.bincount(leaders[leaders != UNREAD], minlength=rivals)
 
 
 def _paired(scores: np.ndarray, answers: np.ndarray, prompts: np.ndarray) -> Paired:
@@ -83,7 +88,9 @@ def _paired(scores: np.ndarray, answers: np.ndarray, prompts: np.ndarray) -> Pai
 
 def _profile(cells: Sequence[np.ndarray], answers: np.ndarray, others: np.ndarray) -> Profile:
     rates = [
-        ((leaders == answer).mean(0), np.append(shares, 0)[leaders].mean(0))
+        np.where(
+            leaders == UNREAD, np.nan, [leaders == answer, np.append(shares, 0)[leaders]]
+        ).mean(1)
         for leaders, answer, shares in zip(cells, answers, others, strict=True)
         if len(leaders)
     ]
@@ -92,8 +99,8 @@ def _profile(cells: Sequence[np.ndarray], answers: np.ndarray, others: np.ndarra
 
 def _first_shares(chain: Seen, rivals: int) -> np.ndarray:
     """For each rival, the share of the chain before it first leads; 1 if it never does."""
-    shares = np.ones(rivals)
-    np.minimum.at(shares, chain.leaders, (chain.kept / max(chain.tokens, 1))[:, None])
+    shares, read = np.ones(rivals), np.nonzero(chain.leaders != UNREAD)
+    np.minimum.at(shares, chain.leaders[read], chain.kept[read[0]] / max(chain.tokens, 1))
     return shares
 
 

@@ -43,6 +43,7 @@ class Lens(Result):
         of them; and how often it is the likeliest of all tokens where it is "written".
       written: how many chains have layers at the token that writes their answer.
       answer_layer: in those, the median layer from which on it is the likeliest of all tokens.
+      pooled: whether the inner layers were pooled over whole chains, and so read at h_0 alone.
     """
 
     stage = "lens"
@@ -57,13 +58,20 @@ class Lens(Result):
     profiles: dict[str, Profile]
     written: int
     answer_layer: float
+    pooled: bool = False
+
+    def cases(self, where: str) -> str:
+        """What a share of `leads` is a share of."""
+        return (
+            "cases" if len(self.layers) == 1 or (self.pooled and where != "start") else "the layers"
+        )
 
     def headlines(self) -> list[str]:
         return [
             f"{self.chains:,} chains at {len(self.layers)} layer(s), by {self.unit}",
             *(
-                f"{where}: the answer leads in {own.estimate:.0%} of the layers, and another "
-                f"chain's in {others.estimate:.0%}"
+                f"{where}: the answer leads in {own.estimate:.0%} of {self.cases(where)}, and "
+                f"another chain's in {others.estimate:.0%}"
                 for where, (own, others) in self.leads.items()
                 if others.n
             ),

@@ -20,6 +20,7 @@ from jaxgeom.errors import JaxgeomError, notices
 from jaxgeom.pipeline.collection.job import Job
 from jaxgeom.pipeline.collection.progress import CollectionProgress
 from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom.pipeline.model_options import ModelOptions
 from jaxgeom.store.files import require_folder_renames, require_space
 from jaxgeom.store.manifest import begun_with
 from jaxgeom.store.records import plain
@@ -76,8 +77,12 @@ def fill_run(
                 from jaxgeom.pipeline.drift.measure import replay_sample  # and so the analysis
 
                 with _warning_only(out):
-                    where = settings.model, settings.mesh, settings.device_memory
-                    save_drift = replay_sample(out, settings.drift_chains, held, *where)
+                    running = ModelOptions(
+                        settings.model, mesh=settings.mesh, device_memory=settings.device_memory
+                    )
+                    save_drift = replay_sample(
+                        out, settings.drift_chains, held, running, at_least=True
+                    )
         if save_drift:  # No host waits for this.
             with _warning_only(out):
                 save_drift()

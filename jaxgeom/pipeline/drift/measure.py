@@ -15,10 +15,12 @@ from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.engine import Completion, Request, hosts
 from jaxgeom.engine.placement import load_placed, replay_placement
 from jaxgeom.errors import JaxgeomError, notices, require
+from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.job import candidates_for
 from jaxgeom.pipeline.collection.progress import ReplayProgress
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.pipeline.collection.setup import Setup
+from jaxgeom.pipeline.model_options import ModelOptions
 from jaxgeom.store.files import writing_to
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import claim, saved_origin
@@ -26,13 +28,9 @@ from jaxgeom.store.run import Run
 from jaxgeom.store.shard import narrow
 
 
-def measure_drift(
-    run: str | Path | Run,
-    *,
-    chains: int = Collection.drift_chains,
-    model: str | Path | None = None,
-    mesh: str | None = None,
-    device_memory: float | None = None,
+@takes(ModelOptions, without=("dtype", "batch_size"))
+def drift(
+    run: str | Path | Run, running: ModelOptions, *, chains: int = Collection.drift_chains
 ) -> Drift:
     """Say how far a run's quantisation moved each measure, and save that for its report.
 
@@ -40,50 +38,49 @@ def measure_drift(
     gives what rounding alone moves. Exact weights that do not fit are read a layer at a time.
 
     Args:
-      run: a run or its folder.
-      chains: how many to replay with the exact weights, each of another prompt.
-      model: the run's model, if it has moved.
-      mesh: the devices' layout, such as 1x8.
-      device_memory: the most GB to use of each device.
+      run: A run, or its folder.
+      chains: How many to replay with the exact weights, each of another prompt.
+      {ModelOptions}
 
     Returns:
       The `Drift`.
 
     Example:
-      print(jaxgeom.measure_drift("runs/int8", chains=128))
+      print(jaxgeom.drift("runs/int8", chains=128))
     """
     require(chains > 0, "chains", chains, "give a number above 0")
     use_compilation_cache()
     with ExitStack() as held:
-        replay_sample(Path(run), chains, held, model, mesh, device_memory)()
+        replay_sample(Path(run), chains, held, running)()
     return Drift.read(run)
 
 
 def replay_sample(
-    folder: Path,
-    count: int,
-    held: ExitStack,
-    model: str | Path | None,
-    mesh: str | None,
-    device_memory: float | None,
+    folder: Path, count: int, held: ExitStack, running: ModelOptions, at_least: bool = False
 ) -> Callable[[], None]:
-    """The part that every host takes in. The result does the rest, within `held`, on the first."""
+    """The part that every host takes in. The result does the rest, within `held`, on the first.
+
+    `at_least` keeps to the size of a larger sample that was asked for before.
+    """
     with hosts.all_or_none():
         run = Run(folder)
+        saved = saved_origin(folder, "drift", run)
+        if at_least and saved:
+            count = max(count, saved.options.get("chains", 0))
         origin = Origin((Input.of(run),), {"chains": count})
         sample = _sample(run, count)
         if hosts.is_first():
             held.enter_context(claim(folder, ["drift"], origin))
     hosts.require_same(origin.inputs[0].content_crc32)
-    if hosts.from_each([saved_origin(folder, "drift", run) == origin])[0, 0]:
+    if hosts.from_each([saved == origin])[0, 0]:
         return lambda: None
 
     with hosts.all_or_none():
-        setup = Setup.of(run, model, quantize=None, mesh=mesh, device_memory=device_memory)
+        setup = Setup.of(run, **running.given(), quantize=None)
         candidates = candidates_for(setup.settings, setup.config, run.about.dtype, streamed=True)
         requests = [_request(setup, index) for index in sample]
     tuning = setup.engine(candidates[0]).tuning
-    placed, streams = replay_placement(candidates, requests, tuning, device_memory)
+    placed, streams = replay_placement(candidates, requests, tuning, running.device_memory)
     with hosts.all_or_none():
         engine = setup.engine(load_placed(setup.checkpoint, placed, streams))
     if not hosts.is_first():
@@ -133,8 +130,8 @@ class _Exact:
         whole, identity = Trajectories.from_run(self.run), self.run.manifest["identity"]
         own, logprobs = whole.select(sample), [each for _, each in self.chains.values()]
         exact = replace(own, read=read, columns={**own.columns, "mean_logprob": logprobs})
-        drift = drift_between(whole, sample, exact, identity.get("quantize"), identity["dtype"])
-        drift.save(self.run.path, self.origin)
+        found = drift_between(whole, sample, exact, identity.get("quantize"), identity["dtype"])
+        found.save(self.run.path, self.origin)
 
 
 def _sample(run: Run, count: int) -> list[int]:

@@ -13,6 +13,7 @@ from jaxgeom.engine import Completion, Request
 from jaxgeom.engine.requests import common_length
 from jaxgeom.pipeline.collection.setup import Setup
 from jaxgeom.store.chain import ChainRecord
+from jaxgeom.store.origin import checksum_of
 from jaxgeom.store.regrading import example_of
 from jaxgeom.tasks.forced import ForcedReplies, answer_ids, forcings
 from jaxgeom_models.edits import Edit
@@ -39,14 +40,20 @@ class ForkedChain:
         self.example = example_of(setup.task, self.record)
         self.replies = ForcedReplies(setup.tokenizer, setup.task, self.example)
 
+    @property
+    def key(self) -> tuple[int, int, int]:
+        """What its records are saved under. Other steps, tokens or a new gold find none."""
+        content = [self.kept, self.record.gold, self.prompt.tolist(), self.tokens.tolist()]
+        return self.record.example, self.record.sample, checksum_of(content)
+
     @cached_property
     def forcings(self) -> list[list[int]]:
         return list(
             forcings(self.setup.tokenizer, self.setup.task, self.tokens.tolist(), self.kept)
         )
 
-    def forcing(self, fork: int) -> Request:
-        """The greedy answer, and then the gold from the same cache."""
+    def forcing(self, fork: int, draw: int = 0) -> Request:
+        """The greedy answer, which every draw shares, and then the gold from the same cache."""
         prompt, most = self._prompt(fork, self.forcings[fork]), self.setup.task.max_answer_tokens
         reserve = max(len(self._gold) - most, 0)
         return Request(
@@ -59,7 +66,7 @@ class ForkedChain:
             last_state=False,
         )
 
-    def forced(self, done: Completion) -> Record:
+    def forced(self, fork: int, done: Completion) -> Record:
         """A fork whose states overflow has no answer and no probabilities."""
         scored = done.follow_up or done
         if "non_finite" in (done.stop_reason, scored.stop_reason):
@@ -79,9 +86,9 @@ class ForkedChain:
         return self._assess(self.tokens.tolist())
 
     @property
-    def open_forks(self) -> range:
-        """Those after which anything is left to chance. After the last, only a forced answer is."""
-        return range(len(self.kept) - (self.own.unreadable != "none"))
+    def open_forks(self) -> int:
+        """How many leave anything to chance. After the last, only a forced answer is left."""
+        return len(self.kept) - (self.own.unreadable != "none")
 
     def continuation(self, fork: int, draw: int) -> Request:
         """To the run's limit, with an answer forced as in a collection if it gives none."""

@@ -1,104 +1,88 @@
-"""Decoding the forks that are not saved yet. Each chain is saved as soon as it is done."""
+"""The two passes over a run's forks: forced answers, and continuations."""
 
-import hashlib
-import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from jaxgeom import __version__
-from jaxgeom.engine import Completion, Engine, Request
-from jaxgeom.pipeline.counting import Counting
+from jaxgeom.analysis.forks.options import ForkOptions
+from jaxgeom.engine import Completion, Request
+from jaxgeom.engine.engine import check_request
+from jaxgeom.errors import JaxgeomError, option
+from jaxgeom.pipeline.collection.setup import Setup
 from jaxgeom.pipeline.forks.chain import ForkedChain
-from jaxgeom.store.files import write_json
-from jaxgeom.store.integrity import sealed, unsealed
+from jaxgeom.pipeline.passes import Key, Passes
+from jaxgeom.store.journal import Journal
+from jaxgeom.store.origin import checksum_of
 
-FOLDER = "forks"
-# A request holds its whole prefix, so those of a large run would not fit in memory at once.
-_TOKENS_AT_ONCE = 2**26
+Records = dict[int, list[list[Any]]]
+"""By a chain's index, what was kept of each draw at each of its forks."""
 
 
-@dataclass
-class Pass:
-    """Some requests at each fork of some chains: the forced answers, or the continuations.
+@dataclass(frozen=True)
+class _Draws(Sequence[Request]):
+    """A chain's requests, `draws` at each of its first `forks`, made when they are asked for.
 
-    Attributes:
-      things: what the progress bar calls the requests.
-      settings: all that the records depend on, beside a chain's tokens and forks.
-      forks: those of a chain to decode from, and `draws` times from each.
-      request: for a chain, a fork and a draw.
-      record: what is kept of a completion, given its chain and fork.
+    With its longest prefix first, a chain is computed once for all of its forks.
     """
 
-    things: str
-    folder: Path
-    settings: Mapping[str, Any]
-    chains: Sequence[ForkedChain]
-    forks: Callable[[ForkedChain], range]
+    chain: ForkedChain
+    forks: int
     draws: int
-    request: Callable[[ForkedChain, int, int], Request]
-    record: Callable[[ForkedChain, int, Completion], Any]
+    request: Callable[[int, int], Request]
+    keep: Callable[[int, Completion], Any]
 
-    def __post_init__(self) -> None:
-        saved = {chain.index: self._read(chain) for chain in self.chains}
-        self.records: dict[int, list[list[Any]]] = {i: x for i, x in saved.items() if x is not None}
-        self.missing = [chain for chain in self.chains if chain.index not in self.records]
+    def __len__(self) -> int:
+        return self.forks * self.draws
 
-    def longest(self) -> list[Request]:
-        """The last fork's request of each chain that is still to be done."""
-        return [self.request(chain, self.forks(chain)[-1], 0) for chain in self.missing]
+    def __getitem__(self, place: Any) -> Any:
+        return self.request(self.fork_at(place), place % self.draws)
 
-    def decode(self, engine: Engine) -> None:
-        total, left = (sum(map(self._size, each)) for each in (self.chains, self.missing))
-        with Counting(self.things, total, total - left) as progress:
-            for chains in self._batches():
-                # With its longest prefix first, a chain is computed once for all of its forks.
-                places = [
-                    (chain, fork, draw)
-                    for chain in chains
-                    for fork in reversed(self.forks(chain))
-                    for draw in range(self.draws)
-                ]
-                under_way: dict[int, dict[tuple[int, int], Any]] = {}
-                for done in engine.generate([self.request(*place) for place in places]):
-                    chain, fork, draw = places[done.index]
-                    records = under_way.setdefault(chain.index, {})
-                    records[fork, draw] = self.record(chain, fork, done)
-                    if len(records) == self._size(chain):
-                        self._write(chain, under_way.pop(chain.index))
-                    progress.add()
+    def fork_at(self, place: int) -> int:
+        return range(self.forks)[-1 - place // self.draws]
 
-    def _size(self, chain: ForkedChain) -> int:
-        return len(self.forks(chain)) * self.draws
 
-    def _batches(self) -> Iterator[list[ForkedChain]]:
-        batch, tokens = list[ForkedChain](), 0
-        for chain in self.missing:
-            batch.append(chain)
-            tokens += self._size(chain) * (len(chain.prompt) + len(chain.tokens))
-            if tokens >= _TOKENS_AT_ONCE or chain is self.missing[-1]:
-                yield batch
-                batch, tokens = [], 0
+def decode_forks(
+    setup: Setup, chains: Sequence[ForkedChain], options: ForkOptions, temperature: float
+) -> tuple[Records, Records]:
+    """The forced answers and the continuations. Only those that are not saved are decoded."""
+    forced = [_Draws(c, len(c.kept), 1, c.forcing, c.forced) for c in chains]
+    sampled = [
+        _Draws(c, c.open_forks, options.samples, c.continuation, c.continued)
+        for c in chains[: options.resampled_chains if options.samples else 0]
+    ]
+    longest = [_longest(setup, each) for each in (*forced, *sampled) if each]
+    # Other options get a journal of their own, so none is refused or mixed in.
+    identity, task = setup.run.manifest["identity"], setup.task
+    made_of = [__version__, identity, task.delimiter, task.max_answer_tokens, setup.settings.dtype]
+    journal = Journal(setup.run.path / "forks" / f"jaxgeom_{checksum_of(made_of)}")
+    run = partial(_run, Passes(setup, journal, longest))
+    name = f"{options.samples} continuations at temperature {float(temperature)}"
+    return run("forced answers", forced, 0.0), run(name, sampled, temperature)
 
-    def _path(self, chain: ForkedChain) -> Path:
-        """Named by its content's inputs, so other options find none and leave it as it is."""
-        inputs = [__version__, self.settings, chain.kept, chain.record.gold, len(chain.prompt)]
-        digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode())
-        digest.update(chain.prompt.tobytes() + chain.tokens.tobytes())
-        name = f"jaxgeom_{chain.record.example}.{chain.record.sample}.{digest.hexdigest()[:16]}"
-        return self.folder / FOLDER / f"{name}.json"
 
-    def _read(self, chain: ForkedChain) -> list[list[Any]] | None:
-        """None if the file is absent or damaged, and so has to be made again."""
-        if not self.draws or not self.forks(chain):
-            return []
-        try:
-            return unsealed(json.loads(self._path(chain).read_bytes()))["forks"]
-        except (FileNotFoundError, KeyError, ValueError):
-            return None
+def _run(passes: Passes, name: str, chains: Sequence[_Draws], temperature: float) -> Records:
+    groups: Mapping[Key, _Draws] = {each.chain.key: each for each in chains}
 
-    def _write(self, chain: ForkedChain, records: Mapping[tuple[int, int], Any]) -> None:
-        forks = [[records[fork, draw] for draw in range(self.draws)] for fork in self.forks(chain)]
-        write_json(self._path(chain), sealed({"forks": forks}))
-        self.records[chain.index] = forks
+    def keep(key: Key, place: int, done: Completion) -> Any:
+        return groups[key].keep(groups[key].fork_at(place), done)
+
+    kept = passes.run(name, groups, keep, temperature=temperature)
+    return {
+        each.chain.index: [
+            kept[key][start : start + each.draws] for start in range(0, len(each), each.draws)[::-1]
+        ]
+        for key, each in groups.items()
+    }
+
+
+def _longest(setup: Setup, draws: _Draws) -> Request:
+    request, name = draws[0], f"The chain with id {draws.chain.record.name}"
+    if (over := request.positions - setup.config.context) > 0:
+        raise JaxgeomError(
+            f"{name} and a forced answer are {over:,} tokens past the model's context; "
+            f"lower {option('answer_tokens')}, or fork a run of shorter chains."
+        )
+    check_request(setup.config, request, name)
+    return request

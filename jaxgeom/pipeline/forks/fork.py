@@ -10,26 +10,24 @@ from jaxgeom.analysis.forks.result import Forks
 from jaxgeom.analysis.forks.summary import summarise_forks
 from jaxgeom.chains.views import run_step_ends
 from jaxgeom.compilation import use_compilation_cache
-from jaxgeom.engine.engine import check_request
-from jaxgeom.errors import JaxgeomError, notices, option
+from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.options import takes
 from jaxgeom.pipeline.collection.setup import Setup
 from jaxgeom.pipeline.forks.chain import ForkedChain
-from jaxgeom.pipeline.forks.decoding import Pass
+from jaxgeom.pipeline.forks.decoding import decode_forks
 from jaxgeom.pipeline.forks.rows import TYPES, add_samples, forced_rows
 from jaxgeom.pipeline.forks.states import operator_tokens, states_at_forks
+from jaxgeom.pipeline.model_options import ModelOptions
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import claim
+from jaxgeom.store.records import plain
 from jaxgeom.store.run import Run
 from jaxgeom.tasks import TASKS
 
-_OF_THE_MODEL = ("delimiter", "dtype", "mesh", "batch_size", "device_memory")
-_OF_EACH_FORK = ("delimiter", "answer_tokens", "dtype")
-_OF_THE_RESULT = ("unit", "samples", "resampled_chains", "temperature", "limit", *_OF_EACH_FORK)
 
-
+@takes(ModelOptions)
 @takes(ForkOptions)
-def fork(run: str | Path | Run, options: ForkOptions) -> Forks:
+def fork(run: str | Path | Run, options: ForkOptions, running: ModelOptions) -> Forks:
     """Force the answer after every step of each chain, and save results/forks.parquet.
 
     The same call resumes, and one that adds `samples` keeps the answers that were forced before.
@@ -37,6 +35,7 @@ def fork(run: str | Path | Run, options: ForkOptions) -> Forks:
     Args:
       run: A collected or replayed run, or its folder.
       {ForkOptions}
+      {ModelOptions}
 
     Returns:
       When answers are settled, what an early exit saves, and which steps matter. Its `table` has a
@@ -53,21 +52,21 @@ def fork(run: str | Path | Run, options: ForkOptions) -> Forks:
     wanted = run.records[: options.limit]
     finite = [index for index, record in enumerate(wanted) if record.stop_reason != "non_finite"]
     _require_answers(run, options, finite)
-    changes = {name: x for name in _OF_THE_MODEL if (x := getattr(options, name)) is not None}
-    setup = Setup.of(run, options.model, **changes)
+    changes = {} if options.delimiter is None else {"delimiter": options.delimiter}
+    setup = Setup.of(run, **running.given(), **changes)
     if most := options.answer_tokens:
         setup = replace(setup, task=replace(setup.task, max_answer_tokens=most))
     step_ends = run_step_ends(run, options.unit)
     chains = [ForkedChain(setup, index, step_ends(index)) for index in finite]
     temperature = options.temperature or run.about.temperature or SAMPLING_TEMPERATURE
-    origin = Origin((Input.of(run),), {name: getattr(options, name) for name in _OF_THE_RESULT})
+    origin = Origin((Input.of(run),), plain(options) | {"dtype": running.dtype})
     with claim(run.path, [Forks.stage], origin):
-        forced, sampled = _passes(run, chains, options, temperature)
-        _decode(setup, [(forced, 0.0), (sampled, temperature)])
+        forced, sampled = decode_forks(setup, chains, options, temperature)
+        gc.collect()  # The probe needs the memory of the weights and the cache.
         rows = []
         for chain in chains:
-            own = forced_rows(chain, [draws[0] for draws in forced.records[chain.index]])
-            add_samples(own, chain, sampled.records.get(chain.index, ()))
+            own = forced_rows(chain, [draws[0] for draws in forced[chain.index]])
+            add_samples(own, chain, sampled.get(chain.index, ()))
             rows += own
         at_forks = states_at_forks(run, chains, options.unit)
         table = pd.DataFrame(rows).assign(**at_forks.measures)
@@ -103,56 +102,3 @@ def _require_answers(run: Run, options: ForkOptions, finite: Sequence[int]) -> N
         )
     if not finite:
         raise JaxgeomError(f"{run.path} has no finite chain to fork; collect some first.")
-
-
-def _passes(
-    run: Run, chains: Sequence[ForkedChain], options: ForkOptions, temperature: float
-) -> tuple[Pass, Pass]:
-    settings = run.manifest["identity"] | {
-        name: given for name in _OF_EACH_FORK if (given := getattr(options, name))
-    }
-    forced = Pass(
-        "forced answers",
-        run.path,
-        settings,
-        chains,
-        lambda chain: range(len(chain.kept)),
-        1,
-        lambda chain, fork, _: chain.forcing(fork),
-        lambda chain, _, done: chain.forced(done),
-    )
-    sampled = Pass(
-        "continuations",
-        run.path,
-        settings | {"continuations": options.samples, "temperature": temperature},
-        chains[: options.resampled_chains],
-        lambda chain: chain.open_forks,
-        options.samples,
-        ForkedChain.continuation,
-        ForkedChain.continued,
-    )
-    return forced, sampled
-
-
-def _decode(setup: Setup, passes: Sequence[tuple[Pass, float]]) -> None:
-    """Each pass at its temperature. If all is saved, the weights are not loaded."""
-    longest = []
-    for each, _ in passes:
-        for chain, request in zip(each.missing, each.longest(), strict=True):
-            name = f"The chain with id {chain.record.name}"
-            if (over := request.positions - setup.config.context) > 0:
-                raise JaxgeomError(
-                    f"{name} and a forced answer are {over:,} tokens past the model's context; "
-                    f"lower {option('answer_tokens')}, or fork a run of shorter chains."
-                )
-            check_request(setup.config, request, name)
-            longest.append(request)
-    if not longest:
-        return
-    notices.info(f"Forking with {setup.checkpoint.name} ({setup.settings.dtype})")
-    decoder = setup.load(longest)
-    for each, temperature in passes:
-        if each.missing:
-            each.decode(setup.engine(decoder, temperature=temperature))
-    del decoder
-    gc.collect()  # The probe needs the memory of the weights and the cache.

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxgeom import tasks
-from jaxgeom.analysis.lens.leads import Seen, summarise_lens
+from jaxgeom.analysis.lens.leads import UNREAD, Seen, summarise_lens
 from jaxgeom.analysis.lens.options import LensOptions
 from jaxgeom.analysis.lens.result import Lens
 from jaxgeom.chains.views import RunView, require_stored
@@ -32,7 +32,7 @@ def lens(run: str | Path | Run, options: LensOptions) -> Lens:
     """Find at which layer and step each chain's answer first leads, and save results/lens.json.
 
     Args:
-      run: A run, or its folder. If it kept no inner layers, its final states alone are read.
+      run: A run, or its folder. Of inner layers that it pooled over whole chains, h_0 is read.
       {LensOptions}
 
     Returns:
@@ -48,7 +48,7 @@ def lens(run: str | Path | Run, options: LensOptions) -> Lens:
     run = Run(run)
     _require_answers(run)
     view, stored = View(unit=options.unit), run.manifest["identity"].get("layers") or []
-    for layer in stored:
+    for layer in () if _pools_whole_chains(run) else stored:
         require_stored(run, View(layer, view.unit).of(run.manifest))
     setup = Setup.of(run, options.model)
     layers = [*(each for each in stored if each < setup.config.layers), setup.config.layers]
@@ -77,10 +77,21 @@ def lens(run: str | Path | Run, options: LensOptions) -> Lens:
         table = table.assign(answer_token=list(answers.values()), answer_share=shares)
         excluded = len(run) - len(chains)
         result = summarise_lens(
-            chains, table, layers, len(rivals), unit=view.unit, excluded=excluded
+            chains,
+            table,
+            layers,
+            len(rivals),
+            unit=view.unit,
+            excluded=excluded,
+            pooled=_pools_whole_chains(run) and len(layers) > 1,
         )
         result.save(run.path, origin)
     return result
+
+
+def _pools_whole_chains(run: Run) -> bool:
+    identity = run.manifest["identity"]
+    return bool(identity.get("pool_layers") and not identity.get("pool_by"))
 
 
 def _require_answers(run: Run) -> None:
@@ -123,13 +134,19 @@ def _read(
     chain, ends = run[index], steps.ends(index)
     stated = stated_at(setup, chain.record, chain.tokens)
     before = ends <= (len(chain.tokens) if stated is None else stated)
-    rows, writing = steps.rows(index, chain.states, "token")[:, None], None
+    rows, writing, unread = steps.rows(index, chain.states, "token")[:, None], None, 0
     if inner := sum(layer < setup.config.layers for layer in identity.get("layers") or ()):
         kept, unit = run.layer_states(index)[:, :inner], identity.get("pool_by", "token")
-        pooled = steps.rows(index, kept.reshape(len(kept), -1), unit)
+        if _pools_whole_chains(
+            run
+        ):  # A chain's mean holds the answer itself, so it is no evidence.
+            pooled, unit, unread = np.repeat(kept[:1], len(rows), axis=0), "chain", inner
+        else:
+            pooled = steps.rows(index, kept.reshape(len(kept), -1), unit)
         rows = np.concatenate([pooled.reshape(len(rows), inner, -1), rows], axis=1)
         if unit == "token" and stated is not None and chain.tokens[stated] == token:
             writing = np.concatenate([kept[stated], chain.states[stated, None]], dtype=np.float32)
     leaders = head.leaders(rows[before])
+    leaders[1:, :unread] = UNREAD
     seen = Seen(places[token], chain.record.prompt_hash, leaders, ends[before], len(chain.tokens))
     return seen, head.share(chain.states, places[token]), writing

@@ -47,8 +47,7 @@ def answer_again(
             for put in [Replace(layer, len(prompt) - 1, each[row])]
         ]
 
-    def graded(request: Request, done: Completion) -> dict[str, Any]:
-        key = request.stream
+    def graded(key: Key, _: int, done: Completion) -> dict[str, Any]:
         record, reply, place = run.records[indices[key]], replies[key], places[key]
         example, written = example_of(task, record), setup.written(done.tokens)
         grade = grade_anew(tokenizer, task, example, reply[:place], written)
@@ -91,5 +90,5 @@ def _replies(setup: Setup, passes: Passes, indices: Mapping[Key, int]) -> dict[K
             given = prompt + replies[key]
             own = setup.edits.placed(key[0], len(prompt), len(given) + limit)
             forcing[key] = [Request(given, limit, key, edits=own, stop=setup.stop)]
-    forced = passes.run("forcing", forcing, lambda _, done: done.tokens)
+    forced = passes.run("forcing", forcing, lambda key, place, done: done.tokens)
     return replies | {key: replies[key] + tokens for key, (tokens,) in forced.items()}

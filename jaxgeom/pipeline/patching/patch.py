@@ -84,7 +84,7 @@ def patch(
         # Other operators or options get a journal of their own, so none is refused or mixed in.
         made_of = [origin.options, operators, origin.inputs[0].grades_crc32, origin.version]
         journal = folder / Patching.stage / f"{checksum_of(made_of):08x}"
-        passes = Passes(setup, Journal(journal, run.manifest["identity"]))
+        passes = Passes(setup, Journal(journal))
         table = answer_again(setup, passes, tested, layer, {name: states[name] for name in STATES})
         _require_prompts(run, table["prompt_hash"].tolist() if len(table) else [])
         result = replace(summarise_patching(table, kind, layer), view=seen.view)

@@ -11,7 +11,7 @@ from jaxgeom.engine import Completion, Request
 from jaxgeom.engine.capture import Capture
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.pipeline.collection.setup import Setup
-from jaxgeom.pipeline.passes import Passes
+from jaxgeom.pipeline.passes import Key, Passes
 
 
 def given_vector(given: str | Path | ArrayLike, width: int) -> np.ndarray:
@@ -51,11 +51,11 @@ def mean_states(setup: Setup, passes: Passes, chains: np.ndarray, layer: int) ->
         place = identity["layers"].index(layer)
         return np.array([run.layer_states(index)[1:, place].mean(0, float) for index in chains])
 
-    def packed(_: Request, done: Completion) -> str:
+    def packed(key: Key, place: int, done: Completion) -> str:
         state = np.full(run.width, np.nan) if done.layers is None else done.layers[1, 0]
         return b64encode(state.astype("<f4").tobytes()).decode()
 
-    groups = {}
+    groups: dict[Key, list[Request]] = {}
     for index in chains:
         (prompt, reply), record = run.tokens(index), run.records[index]
         key, edits = (record.example, record.sample), setup.edits(record.example)

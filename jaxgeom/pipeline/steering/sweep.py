@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -32,11 +31,13 @@ def sweep(
 
     arms = [(number, each) for number in range(len(directions)) for each in options.strengths]
     pushes = [[], *(added(strength * directions[number], options) for number, strength in arms)]
-    groups = {
+    groups: dict[Key, list[Request]] = {
         request.stream: [replace(request, edits=[*request.edits, *push]) for push in pushes]
         for request in plain
     }
-    chains = passes.run("steering", groups, partial(_measured, workload))
+    chains = passes.run(
+        "steering", groups, lambda key, place, done: _measured(workload, groups[key][place], done)
+    )
     fluency = _fluency(passes, plain, chains)
     table = pd.DataFrame(
         {"direction": number, "strength": strength, **chain}
@@ -73,7 +74,7 @@ def _fluency(
     """The mean log-probability of each distinct text, as the model reads it without steering."""
     # Sorted, neighbours share most of their tokens, and those are read once.
     texts = {key: sorted({tuple(c["tokens"]) for c in own} - {()}) for key, own in chains.items()}
-    groups = {
+    groups: dict[Key, list[Request]] = {
         each.stream: [
             Request(each.prompt, len(text), each.stream, edits=each.edits, reply=text)
             for text in texts[each.stream]
@@ -81,7 +82,7 @@ def _fluency(
         for each in plain
     }
 
-    def mean_logprob(_: Request, done: Completion) -> float | None:
+    def mean_logprob(key: Key, place: int, done: Completion) -> float | None:
         return None if done.stop_reason == "non_finite" else float(done.logprobs.mean())
 
     read = passes.run("fluency", groups, mean_logprob, replay=True)

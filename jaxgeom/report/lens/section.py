@@ -28,11 +28,10 @@ def about(result: Lens) -> str:
 
 
 def findings(result: Lens) -> list[Finding]:
-    cases = "cases" if len(result.layers) == 1 else "the layers"
     found = [
         Finding(
-            f"{_PLACES[where]}, a chain's answer leads in {own.estimate:.0%} of {cases}, against "
-            f"{others.estimate:.0%} for another chain's.",
+            f"{_PLACES[where]}, a chain's answer leads in {own.estimate:.0%} of "
+            f"{result.cases(where)}, against {others.estimate:.0%} for another chain's.",
             Strength.of(result.verdicts[where]),
             "leads",
         )
@@ -62,6 +61,8 @@ def tables(result: Lens) -> Blocks:
     blocks: Blocks = [Table(caption, ["", "Own answer", "Another's", "Verdict"], rows, "leads")]
     if len(result.layers) == 1:
         blocks.append(Text("The run kept no inner layers, so only its final states were read."))
+    if result.pooled:
+        blocks.append(Text("The run pooled its inner layers, so they were read only at the start."))
     if result.excluded:
         blocks.append(Text(f"Left out for having no answer: {result.excluded:,} chains.", True))
     return [*blocks, _by_layer(result)]
