@@ -26,7 +26,8 @@ def screen(run: str | Path | Run, *, hold: str | Sequence[str] = (), seed: int =
 
     Every per-chain measure is taken at each layer and unit that the run can give. The best measure
     of geometry, the best of energy and the best linear probe are chosen on one half of the prompts,
-    and tested on the other. Length, log-probability and how a chain ended are held fixed.
+    and tested on the other. Length, log-probability and how a chain ended are held fixed,
+    and then also the form of a reply's last line.
 
     Args:
       run: a run, or its folder, in which 40 prompts or more have both a right and a wrong reply.
@@ -39,20 +40,23 @@ def screen(run: str | Path | Run, *, hold: str | Sequence[str] = (), seed: int =
 
     Example:
       found = jaxgeom.screen("runs/marked", hold=["writer"])
-      print(found.choices["geometry"].beyond.effect, found.choices["probe"].beyond.effect)
+      print(found.choices["geometry"].verdict.effect, found.choices["probe"].verdict.effect)
     """
     run = run if isinstance(run, Run) else Run(run)
     held = sorted({hold} if isinstance(hold, str) else set(hold))
     correct = np.array([record.correct for record in run.records], float)
     prompts = [record.prompt_hash for record in run.records]
-    design = Design.of(correct, prompts, _controls(run, held), seed)
+    texts = [record.text for record in run.records]
+    design = Design.of(correct, prompts, _controls(run, held), seed, texts)
     if run.is_slice:
         return _screened(run, design)
     origin = Origin((Input.of(run),), {"hold": held, "seed": seed})
     with claim(run.path, ["screening"], origin):
         if saved_origin(run.path, "screening") == origin:
             with suppress(DamagedFile):
-                return Screening.read(run.path)
+                saved = Screening.read(run.path)
+                if not any(each.verdict.outdated for each in saved.choices.values()):
+                    return saved
         (result := _screened(run, design)).save(run.path, origin)
     return result
 

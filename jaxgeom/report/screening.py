@@ -7,7 +7,7 @@ from jaxgeom.report.blocks import PALETTE, Blocks, Plot, Table, Text, footnote, 
 from jaxgeom.report.dots import CONTROL_COLOUR
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
-from jaxgeom.report.wording import ends, interval, number
+from jaxgeom.report.wording import ends, interval, listed, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,40 +21,63 @@ def about(result: Screening) -> str:
     return (
         "This asks whether a number computed from a reply's hidden states tells a right reply from "
         "a wrong one to the same prompt. An AUROC is the share of such pairs in which the right "
-        f"one scores higher, so 0.5 is chance. The controls are {_listed(result)}."
+        f"one scores higher, so 0.5 is chance. The controls are {listed(result.controls)}; a score "
+        "that passes them is tested again with the form of the reply's last line held fixed too."
     )
 
 
 def findings(result: Screening) -> list[Finding]:
     found = [_finding(kind, each) for kind, each in result.choices.items()]
     sentence = (
-        f"Without any hidden state, {_listed(result)} pick the right one of two replies "
+        f"The controls alone, without any hidden state, pick the right one of two replies "
         f"{result.baseline.estimate:.1%} of the time"
     )
-    if not (tested := [each for each in result.choices.values() if each.gain.tested]):
+    tested = [x for x in result.choices.values() if x.gain.tested and not _is_undone(x)]
+    if not tested:
         return [*found, Finding(f"{sentence}.", Strength.UNTESTED, "controls")]
     best = max(tested, key=lambda each: (each.gain.found, each.combined.estimate))
-    sentence += f"; with a chosen score, {best.combined.estimate:.1%}"
-    sentence += "." if best.gain.found else " at best, which may be chance."
-    return [*found, Finding(sentence, Strength.of(best.gain), "gains")]
+    opening = f"No chosen score was seen to add to the controls. {sentence}; with the best score,"
+    if best.gain.found:
+        change = "adds to" if best.gain.direction > 0 else "takes from"
+        opening = f"A chosen score {change} the controls. {sentence}; with it,"
+    return [
+        *found,
+        Finding(f"{opening} {best.combined.estimate:.1%}.", Strength.of(best.gain), "gains"),
+    ]
+
+
+def _is_undone(choice: Choice) -> bool:
+    """A gain means nothing if the form of the last line may be all that the score knows."""
+    return choice.gain.direction > 0 and not choice.beyond_form.found
 
 
 def _finding(kind: str, choice: Choice) -> Finding:
-    verdict, lead = choice.beyond, f"The best of {choice.tried:,} {_SUBJECTS[kind]}"
-    if verdict.effect is None:
-        said = f"could not be tested, as {verdict.reason}"
-    elif verdict.found:
-        said = f"is {verdict.brief(words=_DIRECTIONS)} beyond the controls"
-    else:
-        said = "was not found to tell right from wrong beyond the controls"
-    if verdict.effect:
-        said += f": its held-out AUROC is {verdict.effect.estimate:.2f}, where chance is 0.50"
-    return Finding(f"{lead}, {choice.candidate}, {said}.", Strength.of(verdict), "chosen")
+    first, verdict = choice.beyond, choice.verdict
+    lead = f"The best of {choice.tried:,} {_SUBJECTS[kind]}, {choice.candidate},"
+    if verdict.outdated:
+        sentence = (
+            f"{lead} was not tested against the last line's form; run `jaxgeom screen` again."
+        )
+        return Finding(sentence, Strength.UNTESTED, "chosen")
+    if not (first.effect and verdict.effect):
+        sentence = f"{lead} could not be tested, as {verdict.reason}."
+        return Finding(sentence, Strength.of(verdict), "chosen")
+    said = "was not seen to tell right from wrong"
+    if verdict.found:
+        said = f"is {verdict.brief(words=_DIRECTIONS)}"
+    elif choice.reads_the_form:
+        said = "seems to read only the form of the last line"
+    figures = f"{first.effect.estimate:.2f} with the controls held fixed"
+    if first.found:
+        figures += f" and {verdict.effect.estimate:.2f} with the last line's form too"
+    sentence = f"{lead} {said}: its AUROC is {figures}, against 0.5 by chance."
+    return Finding(sentence, Strength.of(verdict, explained=choice.reads_the_form), "chosen")
 
 
-def _listed(result: Screening) -> str:
-    *others, last = result.controls
-    return f"{', '.join(others)} and {last}" if others else last
+def _judged(choice: Choice) -> str:
+    if choice.reads_the_form:
+        return "explained by the last line's form"
+    return choice.verdict.brief(".3f", _DIRECTIONS)
 
 
 def tables(result: Screening) -> Blocks:
@@ -62,11 +85,11 @@ def tables(result: Screening) -> Blocks:
     chosen = Table(
         f"Chosen on {first:,} prompts and tested on {second:,} others. Intervals are 95%, and "
         "those with a verdict allow for the number of rows.",
-        ("Score", "AUROC alone", "Controls held fixed", "Verdict"),
+        ("Score", "AUROC alone", "Controls held fixed", "Last line's form too", "Verdict"),
         [
             [
                 *(str(each.candidate), number(each.alone.estimate, ".3f")),
-                *(interval(each.beyond.effect), each.beyond.brief(".3f", _DIRECTIONS)),
+                *(interval(each.beyond.effect), interval(each.beyond_form.effect), _judged(each)),
             ]
             for each in result.choices.values()
         ],
@@ -79,7 +102,9 @@ def tables(result: Screening) -> Blocks:
             [
                 *(KINDS[kind], number(result.baseline.estimate, ".3f")),
                 *(number(each.combined.estimate, ".3f"), interval(each.gain.effect, "+.3f")),
-                each.gain.brief(".3f"),
+                "the last line's form may explain it"
+                if _is_undone(each)
+                else each.gain.brief(".3f"),
             ]
             for kind, each in result.choices.items()
         ],
@@ -92,7 +117,9 @@ def tables(result: Screening) -> Blocks:
         f"Of {result.graded:,} graded chains, {result.chains:,} answer a prompt that has both a "
         "right and a wrong reply, and only those count. To hold the controls fixed, what they "
         "predict of a score is taken off it, and each pair counts by the chance that they would "
-        "order it wrongly. A measure that fewer than half of the pairs differ in is not tried.",
+        "order it wrongly. The form of the last line is its length, and its shape once words and "
+        "digits are taken out, so that `A: 12` and `A: 1.5` differ. A measure that fewer than half "
+        "of the pairs differ in is not tried.",
         detail=True,
     )
     return [chosen, gains, controls, method]

@@ -21,6 +21,7 @@ QUESTIONS = {
     #
     # Screening
     "screening.beyond": "The chosen score's AUROC within prompts, with the controls held fixed",
+    "screening.form": "The same with the form of a reply's last line held fixed too",
     "screening.gain": "The AUROC of the controls with the chosen score against theirs alone",
     #
     # Comparison
@@ -58,7 +59,6 @@ QUESTIONS = {
     "forks.reasoning": "The accuracy of whole chains against that of answers with no reasoning",
     "forks.exit": "The accuracy of the early exit against that of whole chains",
     "forks.step": "Whether any step of a chain changes its sampled answers more than sampling does",
-    "forks.change": "The mean change of sampled answers at a step against that from sampling alone",
     "forks.geometry": "Any measure of a step against its change of the answer, at a fixed position",
     "forks.reading": "How often any reader gives a chain's own answer against another chain's",
     "lens.lead": "How often a chain's own answer leads against another chain's",

@@ -18,6 +18,7 @@ from jaxgeom.analysis.screening.result import Candidate
 from jaxgeom.cli.app import run_app
 from jaxgeom.report.screening import SECTION
 from jaxgeom.statistics.pairs import Pairs
+from tests.calibration.cases.screening import by_form
 
 
 def marked(prompts=200, seed=0):
@@ -63,6 +64,16 @@ def test_a_writers_style_predicts_the_grade_until_the_writer_is_held_fixed():
 
     assert verdict({"length": controls["length"]}).direction == 1
     assert verdict(controls).tested and not verdict(controls).found
+
+
+@pytest.mark.parametrize(("shift", "strength"), [(0, "explained by its control"), (0.6, "found")])
+def test_a_score_that_only_reads_the_last_lines_form_is_no_finding(shift, strength):
+    result = by_form(np.random.default_rng(0), 400, shift)
+    choice, (headline, gain) = result.choices["energy"], SECTION.findings(result)
+    assert choice.beyond.found and choice.gain.found
+    assert headline.strength == strength and choice.verdict.found == bool(shift)
+    assert (gain.strength == "found") == ("not detected" not in repr(result)) == bool(shift)
+    assert f"{choice.beyond_form.effect.estimate:.2f} with the last line's" in headline.sentence
 
 
 def test_the_second_halfs_grades_decide_no_choice_and_no_fit():

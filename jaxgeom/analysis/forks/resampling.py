@@ -10,17 +10,9 @@ from scipy import special
 from jaxgeom.analysis.forks.grid import Grid
 from jaxgeom.analysis.forks.result import Resampling
 from jaxgeom.statistics.intervals import LEVEL, Interval, mean_interval
-from jaxgeom.statistics.permutations import sign_flip_test
-from jaxgeom.statistics.verdict import (
-    FEWEST_PROMPTS,
-    Evidence,
-    Verdict,
-    decide,
-    decide_family,
-    too_little_data,
-)
+from jaxgeom.statistics.verdict import Evidence, Verdict, decide_family
 
-STEP, CHANGE = "forks.step", "forks.change"
+STEP = "forks.step"
 _SHUFFLES = 20_000  # enough for a p-value that a chain of hundreds of steps can use
 
 
@@ -58,14 +50,9 @@ def _by_chance(totals: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def measure_resampling(grid: Grid, samples: int, temperature: float) -> Resampling:
+    """The mean change gets no test: answers that vary at first must change in order to settle."""
     change, noise, prompts = grid["change"], grid["noise"], grid.prompts[grid.chain]
     tested, matters = np.isfinite(change), grid["matters"] == 1
-    verdict = too_little_data(CHANGE, f"it needs {FEWEST_PROMPTS} prompts with samples")
-    if len(np.unique(prompts[tested])) >= FEWEST_PROMPTS:
-        test = sign_flip_test(change - noise, prompts)
-        # No step can change answers by less than sampling does, so only an excess is evidence.
-        p = test.p if test.effect.estimate > 0 else 1.0
-        verdict = decide(CHANGE, Evidence(test.effect, p, rounding=1e-9))
     return Resampling(
         samples,
         temperature,
@@ -75,5 +62,4 @@ def measure_resampling(grid: Grid, samples: int, temperature: float) -> Resampli
         int(matters.sum()),
         mean_interval(change, prompts),
         mean_interval(noise, prompts),
-        verdict,
     )

@@ -55,7 +55,6 @@ class Resampling(NamedTuple):
     steps_that_matter: int
     change: Interval
     noise: Interval
-    verdict: Verdict
 
 
 class Mark(NamedTuple):

@@ -75,7 +75,9 @@ def _tested(
     gains = {key: sign_flip_test(second.won(*fit) - baseline) for key, fit in fits.items()}
     beyond = decide_family("screening.beyond", relations)
     gain = decide_family("screening.gain", gains)
+    alike = design.pairs(~design.is_first, with_form=True)
+    form = decide_family("screening.form", {k: alike.balanced_test(x) for k, x in scores.items()})
     return {
-        key: (second.auroc(values), beyond[key], second.auroc(*fits[key]), gain[key])
+        key: (second.auroc(values), beyond[key], second.auroc(*fits[key]), gain[key], form[key])
         for key, values in scores.items()
     }

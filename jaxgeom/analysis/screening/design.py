@@ -1,6 +1,7 @@
 """The chains that can be set against each other, their two halves, and what is held fixed."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,6 +17,7 @@ from jaxgeom.statistics.pairs import Pairs
 FEWEST_PROMPTS = 40
 """With both grades. Each half has to carry a fit of the controls."""
 MOST_CLASSES = 20
+_USUAL = 0.1  # the share of the replies that makes a shape of the last line a class of its own
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Design:
       prompts: numbered from 0 in a random order, which their names and the seed alone decide.
       controls: by name, the [chains k] terms that stand for it.
       terms: all of those, and their products.
+      terms_with_form: the same with the form of a reply's last line among the controls.
     """
 
     rows: np.ndarray
@@ -33,6 +36,7 @@ class Design:
     prompts: np.ndarray
     controls: dict[str, np.ndarray]
     terms: np.ndarray
+    terms_with_form: np.ndarray
 
     @classmethod
     def of(
@@ -41,6 +45,7 @@ class Design:
         prompts: Sequence[Any] | np.ndarray,
         controls: Mapping[str, pd.DataFrame],
         seed: int = 0,
+        texts: Sequence[str] = (),
     ) -> Self:
         """`correct` is 1, 0 or NaN. A control's columns hold amounts, or else classes."""
         keys = np.array([hashlib.sha256(f"{seed} {p}".encode()).hexdigest() for p in prompts])
@@ -52,7 +57,9 @@ class Design:
                 f"{option('samples')} and a {option('temperature')}."
             )
         rows = np.flatnonzero(np.isin(keys, mixed) & np.isfinite(correct))
-        terms = _terms({name: columns.iloc[rows] for name, columns in controls.items()})
+        held = {name: columns.iloc[rows] for name, columns in controls.items()}
+        form = {"form": last_line_form([texts[row] for row in rows])} if texts else {}
+        terms = *_terms(held), _terms(held | form)[1]
         return cls(rows, correct[rows], np.searchsorted(mixed, keys[rows]), *terms)
 
     @property
@@ -60,12 +67,25 @@ class Design:
         """Whether a chain is in the half that everything is chosen and fitted on."""
         return self.prompts < (self.prompts.max() + 1) // 2
 
-    def pairs(self, chains: np.ndarray) -> Pairs:
-        return Pairs(np.flatnonzero(chains), self.correct, self.prompts, self.terms)
+    def pairs(self, chains: np.ndarray, *, with_form: bool = False) -> Pairs:
+        terms = self.terms_with_form if with_form else self.terms
+        return Pairs(np.flatnonzero(chains), self.correct, self.prompts, terms)
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         """[chains k] less the mean of each chain's prompt."""
         return values - pd.DataFrame(values).groupby(self.prompts).transform("mean").to_numpy()
+
+
+def last_line_form(texts: Sequence[str]) -> pd.DataFrame:
+    """Each last line's length, and its shape with the words and the digits taken out.
+
+    >>> last_line_form(["So\\nA: 12"] * 10 + ["So\\nA: 1.5"]).tail(2).to_numpy().tolist()
+    [[5, 'a: 0'], [6, '']]
+    """
+    lines = [text.rstrip().rpartition("\n")[2] for text in texts]
+    shapes = pd.Series([re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", line)) for line in lines])
+    is_usual = shapes.map(shapes.value_counts(normalize=True)) >= _USUAL
+    return pd.DataFrame({"length": map(len, lines), "shape": shapes.where(is_usual, "")})
 
 
 def normal_scores(values: np.ndarray) -> np.ndarray:

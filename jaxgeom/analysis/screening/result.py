@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jaxgeom.result import Result
 from jaxgeom.statistics.intervals import Interval
-from jaxgeom.statistics.verdict import Verdict
+from jaxgeom.statistics.verdict import NO_VERDICT, Verdict
 from jaxgeom.store.view import Unit, View
 
 KINDS = {"geometry": "Geometry", "energy": "Energy", "probe": "Linear probe"}
@@ -38,6 +38,8 @@ class Choice:
       beyond: the same with the controls held fixed, against 0.5.
       combined: the AUROC of it and the controls together, as fitted on the first half.
       gain: that minus the AUROC of the controls alone.
+      beyond_form: `beyond`, with the form of a reply's last line held fixed too. A score that
+        only reads whether the answer is well formed passes `beyond`, and fails here.
     """
 
     candidate: Candidate
@@ -47,6 +49,20 @@ class Choice:
     beyond: Verdict
     combined: Interval
     gain: Verdict
+    beyond_form: Verdict = NO_VERDICT
+
+    @property
+    def verdict(self) -> Verdict:
+        """The one to go by: what `beyond` finds must also be found in `beyond_form`."""
+        return self.beyond_form if self.beyond.found else self.beyond
+
+    @property
+    def reads_the_form(self) -> bool:
+        """Whether it is found only until the form is held fixed, which takes most of its lead."""
+        before, after = self.beyond.effect, self.beyond_form.effect
+        if not (self.beyond.found and before and after) or self.beyond_form.found:
+            return False
+        return (after.estimate - 0.5) / (before.estimate - 0.5) < 0.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +81,7 @@ class Screening(Result):
 
     Example:
       found = jaxgeom.Screening.read("runs/marked").choices["geometry"]
-      print(found.candidate, found.beyond.effect, found.beyond.brief())
+      print(found.candidate, found.verdict.effect, found.verdict.brief())
     """
 
     stage = "screening"
@@ -83,7 +99,7 @@ class Screening(Result):
             f"chosen on {first:,} prompts and tested on {second:,}, where the controls alone have "
             f"an AUROC of {self.baseline:.2f}",
             *(
-                f"{each.candidate}: {each.beyond.effect or each.alone:.2f}, {each.beyond.outcome}"
+                f"{each.candidate}: {each.verdict.effect or each.alone:.2f}, {each.verdict.outcome}"
                 for each in self.choices.values()
             ),
         ]

@@ -68,7 +68,7 @@ def _on_resampling(found: Resampling) -> Finding:
         f"A step changes {found.change.estimate:.0%} of the sampled answers, against "
         f"{found.noise.estimate:.0%} from sampling alone; {found.steps_that_matter:,} of "
         f"{found.steps:,} steps stand out by themselves.",
-        Strength.of(found.verdict),
+        Strength.UNTESTED,
         "resampling",
     )
 
@@ -175,7 +175,6 @@ def _resampling(found: Resampling) -> Table:
         [
             ["Mean change, %", _percent(found.change)],
             ["From sampling alone, %", _percent(found.noise)],
-            ["Change against sampling alone", found.verdict.brief(".2f")],
             ["Steps", number(found.steps, ",")],
             ["Steps that matter", number(found.steps_that_matter, ",")],
             ["Chains", number(found.chains, ",")],

@@ -9,7 +9,7 @@ from jaxgeom.analysis.forks.exits import EXIT, REASONING, measure_exits
 from jaxgeom.analysis.forks.grid import Grid
 from jaxgeom.analysis.forks.marks import GEOMETRY, measure_marks
 from jaxgeom.analysis.forks.reading import READING, held_out_tokens, measure_reading
-from jaxgeom.analysis.forks.resampling import CHANGE, STEP, judge_steps, measure_resampling
+from jaxgeom.analysis.forks.resampling import STEP, judge_steps
 from jaxgeom.analysis.lens.leads import LEAD, Seen, judge_leads
 from tests.calibration.labelled import Design
 from tests.calibration.suite import Case
@@ -67,20 +67,6 @@ def _draws(rng, forks, samples, turn=0.0):
 
 def _steps(forks, samples, rng, turn=0.0):
     return [verdict for *_, verdict in judge_steps(_draws(rng, forks, samples, turn))]
-
-
-def _change(design, samples, rng, turn=0.0):
-    table, chain, _ = _forks(design, rng)
-    steps = [
-        (change, noise, verdict.found) if verdict else (np.nan,) * 3
-        for count in np.bincount(chain)
-        for change, noise, verdict in [
-            (0, 0, None),
-            *judge_steps(_draws(rng, count, samples, turn)),
-        ]
-    ]
-    table[["change", "noise", "matters"]] = np.array(steps, float)
-    return [measure_resampling(Grid(table), samples, 1.0).verdict]
 
 
 def _marks(design, rng, effect=0.0):
@@ -146,10 +132,6 @@ CASES = [
         Case(f"{forks} forks, {samples} samples", partial(_steps, forks, samples), (STEP,))
         for forks, samples in [(2, 32), (9, 8), (21, 16)]
     ),
-    *(
-        Case(f"{_size(x)}, {samples} samples", partial(_change, x, samples), (CHANGE,))
-        for x, samples in [(Design(12, 6), 8), (Design(32, 16, 4), 4)]
-    ),
     *(Case(f"only position counts; {x}", partial(_marks, x), (GEOMETRY,)) for x in SETTINGS),
     *(
         Case(f"readers; {_size(x)}", partial(_reading, x), (READING,), real=x.states == "real")
@@ -165,11 +147,6 @@ CASES = [
         "one of 8 steps turns 90% of 16 samples",
         partial(_steps, 9, 16, turn=0.9),
         planted={STEP: +1},
-    ),
-    Case(
-        "one step of each of 24 chains turns 90% of 8 samples",
-        partial(_change, Design(24, 12), 8, turn=0.9),
-        planted={CHANGE: +1},
     ),
     Case(
         "longer steps change the answer; 128 chains",

@@ -12,7 +12,7 @@ from jaxgeom.analysis.screening.result import Candidate
 from tests.calibration import data
 from tests.calibration.suite import Case
 
-QUESTIONS = ("screening.beyond", "screening.gain")
+QUESTIONS = ("screening.beyond", "screening.gain", "screening.form")
 WIDTH = 12
 
 
@@ -73,7 +73,25 @@ def drawn(rng, prompts, replies=4, shift=0.0, real=False):
 
 def judged(rng, **setting):
     choices = screen_scores(*drawn(rng, **setting)).choices.values()
-    return [verdict for each in choices for verdict in (each.beyond, each.gain)]
+    return [verdict for each in choices for verdict in (each.beyond, each.gain, each.beyond_form)]
+
+
+def by_form(rng, prompts, shift=0.0):
+    """Wrong replies more often end in a fraction. A score reads that, and `shift` of the grade."""
+    keys = np.arange(4 * prompts) // 4
+    correct = (rng.random(len(keys)) < 0.5) * 1.0
+    is_odd = rng.random(len(keys)) < np.where(correct, 0.02, 0.4)
+    numbers = rng.integers(1, 300, len(keys))
+    texts = [f"So.\nA: {n}{'.25' * odd}" for n, odd in zip(numbers, is_odd.tolist(), strict=True)]
+    controls = {"length": pd.DataFrame({"tokens": rng.integers(20, 200, len(keys))})}
+    design = Design.of(correct, keys, controls, texts=texts)
+    score = rng.normal(size=len(keys)) - 3 * is_odd + shift * correct
+    scores = {Candidate("energy", None, "line", "odd", "Odd"): score[design.rows]}
+    return screen_scores(design, scores, len(keys))
+
+
+def judged_by_form(rng, **setting):
+    return [by_form(rng, **setting).choices["energy"].beyond_form]
 
 
 CASES = [
@@ -90,5 +108,15 @@ CASES = [
         "400 prompts × 4 replies, right ones higher by 1.4 SD within a prompt",
         partial(judged, prompts=400, shift=1.0),
         planted=dict.fromkeys(QUESTIONS, 1),
+    ),
+    Case(
+        "400 prompts × 4 replies, a score that reads the last line's form",
+        partial(judged_by_form, prompts=400),
+        ("screening.form",),
+    ),
+    Case(
+        "the same, and right replies higher by 0.6 SD",
+        partial(judged_by_form, prompts=400, shift=0.6),
+        planted={"screening.form": 1},
     ),
 ]
