@@ -52,17 +52,18 @@ def write_result(
 ) -> None:
     """Save a stage. `payload` may hold records and arrays; NaN and infinity are saved as null.
 
-    A different result that was there is kept in earlier/.
+    A result that was there is kept in earlier/, unless the new one holds all of it.
     """
     path, table = result_path(folder, stage), result_path(folder, stage, ".parquet")
     refuse_foreign(filter(is_foreign, [path] if per_example is None else [path, table]))
     record = {"format_version": FORMAT_VERSION, **plain(payload)}
+    content = b""
     if per_example is not None:
         marked = per_example.copy(deep=False)
         marked.attrs = {MARK: True}
         content = marked.to_parquet(index=False)
         record[_TABLE_CHECKSUM] = zlib.crc32(content)
-    _keep_if_different(Path(folder), stage, record)
+    _keep_if_different(Path(folder), stage, record, content)
     if origin:
         record[_ORIGIN] = origin.saved_in(Path(folder))
     # A full disk leaves the earlier pair, and a crash at worst a stage that has not run.
@@ -76,7 +77,7 @@ def write_result(
             table.unlink(missing_ok=True)
 
 
-def _keep_if_different(folder: Path, name: str, record: Mapping[str, Any]) -> None:
+def _keep_if_different(folder: Path, name: str, record: Mapping[str, Any], table: bytes) -> None:
     # A stage with weights keeps its earlier result itself, before they are replaced.
     if name not in STAGES or STAGES[name].derived or STAGES[name].checkpoints:
         return
@@ -85,7 +86,22 @@ def _keep_if_different(folder: Path, name: str, record: Mapping[str, Any]) -> No
         saved.pop(_ORIGIN, None)
         if saved == record:
             return
+        if saved.pop(_TABLE_CHECKSUM, None) and table and _holds(record, saved):
+            import pandas as pd
+
+            before, now = read_per_example(folder, name), pd.read_parquet(io.BytesIO(table))
+            if now.filter(list(before)).equals(before):
+                return
     keep_earlier(folder, name)
+
+
+def _holds(new: Any, old: Any) -> bool:
+    """Whether `new` differs from `old` only by further entries and names."""
+    if isinstance(new, Mapping) and isinstance(old, Mapping):
+        return all(key in new and _holds(new[key], old[key]) for key in old)
+    if isinstance(new, list) and isinstance(old, list):
+        return new == old or all(isinstance(each, str) and each in new for each in old)
+    return bool(new == old)
 
 
 def read_result(folder: str | Path, stage: str) -> dict[str, Any]:

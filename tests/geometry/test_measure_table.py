@@ -72,6 +72,17 @@ def test_a_row_and_a_users_function_reach_every_result(run):
     assert Geometry.read(run.path) == found and len(repr(found).splitlines()) < 6
 
 
+def test_adding_a_measure_replaces_nothing_and_changing_one_does(run, walks, caplog):
+    jaxgeom.analyze(run)
+    for measures in {"reach": reach}, {"states seen": len}:
+        result = jaxgeom.analyze(run, measures=measures)
+    for table in result.table, pd.read_parquet(run.path / "results/geometry.parquet"):
+        assert table["states seen"].tolist() == [*map(len, walks)] and "reach" in table
+    assert "earlier" not in caplog.text and not (run.path / "earlier").exists()
+    jaxgeom.analyze(run, measures={"reach": len})
+    assert Geometry.read(next(run.path.glob("earlier/*"))).table["reach"].equals(table["reach"])
+
+
 def test_later_calls_keep_the_users_columns_or_say_where_they_are(run, walks, make_run, caplog):
     first = jaxgeom.analyze(run, measures={"reach": reach})
     jaxgeom.analyze(run.path, measures={"states seen": len}, controls=False)
