@@ -8,6 +8,7 @@ from typing import Any
 import jaxgeom
 from jaxgeom.analysis.topology.options import GuideOptions, TopologyOptions
 from jaxgeom.cli.terminal import show
+from jaxgeom.cli.verbosity import say
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.pipeline.collection.settings import Collection
 from jaxgeom.stages import RUN_STAGES
@@ -46,7 +47,7 @@ def geometry_experiment(collection: Collection, out: Path) -> None:
     with claim(out, stages):
         jaxgeom.analyze(out)
         report = jaxgeom.write_report(out)  # Training can take long; this is worth reading.
-        print(f"Training the operators. The geometry is already in {report}", flush=True)
+        say(f"Training the operators. The geometry is already in {report}")
         jaxgeom.train_operators(out)
         show(out, "drift", "operators", "layers", "geometry", "correctness")
 

@@ -10,7 +10,7 @@ from typer import Argument, Context, Option
 import jaxgeom
 from jaxgeom.analysis.energy.options import EnergyOptions
 from jaxgeom.cli.options import given_options, with_options
-from jaxgeom.cli.terminal import show
+from jaxgeom.cli.terminal import print_rows, show
 from jaxgeom.cli.views import LayerFlag, PartFlag, UnitFlag, show_view
 from jaxgeom.recipe import FINE_TUNING, Recipe
 from jaxgeom.store.view import chosen_view
@@ -61,11 +61,13 @@ def rank(
     from jaxgeom.store.records import plain
 
     options = given_options(context, EnergyOptions)
+    lines = []
     for row in plain(jaxgeom.rank(source, classifier=classifier, **options)):
         if not classifier:
             del row["validity"]
         chain = row.pop("chain")
-        print(json.dumps(row | chain))
+        lines.append(json.dumps(row | chain))
+    print_rows(lines)
 
 
 @with_options(EnergyOptions, without=("variant", "pooling", "goal"))

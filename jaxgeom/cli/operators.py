@@ -8,13 +8,13 @@ from typer import Argument, Context, Option
 import jaxgeom
 from jaxgeom.analysis.operators.options import Options, PredictOptions
 from jaxgeom.cli.options import given_options, with_options
+from jaxgeom.cli.terminal import print_rows
 from jaxgeom.cli.views import LayerFlag, PartFlag, UnitFlag, show_view
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.recipe import Recipe
 from jaxgeom.store.view import DEFAULT, chosen_view
 
 KINDS = "linear, mlp, deeponet, turbo, spectral_kan, ridge or ridge_velocity"
-SHOWN_ANSWERS = 20
 
 
 @with_options(Recipe, without=("warmup", "clip_norm"))
@@ -87,5 +87,4 @@ def predict(
     if out:
         write_answers(out, frame.to_json(orient="records", lines=True, force_ascii=False).encode())
     shown = frame.drop(columns="token").dropna(axis=1, how="all")
-    print(shown.to_string(index=False, max_rows=SHOWN_ANSWERS if out else None))
-    print(predictions)
+    print_rows(shown.to_string(index=False).split("\n"), str(predictions), is_saved=bool(out))

@@ -35,8 +35,8 @@ def steer(
     options = given_options(context, SteerOptions) | given_options(context, ModelOptions)
     take_memory_as_needed(options.get("device_memory"))
     jaxgeom.steer(run, out, vector=vector, **options)
-    show(out, "steering")
-    print(f"For `jaxgeom collect --edits`: {out / 'steering' / 'strength*.safetensors'}")
+    edits = out / "steering" / "strength*.safetensors"
+    show(out, "steering", then=f"For `jaxgeom collect --edits`: {edits}")
 
 
 @with_options(ModelOptions)

@@ -57,5 +57,4 @@ def guide(
     from jaxgeom.pipeline.topology.guided import guided_study
 
     guided_study(settings, out, guiding)
-    show(out, "guided")
-    print(f"Texts: {out / 'results' / 'guided.parquet'}")
+    show(out, "guided", then=f"Texts: {out / 'results' / 'guided.parquet'}")

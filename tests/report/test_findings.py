@@ -1,8 +1,11 @@
 """What a page and a command open with."""
 
 import re
+import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -12,7 +15,10 @@ from experiments import run as experiments
 from jaxgeom.analysis.comparison.result import Difference, Pair
 from jaxgeom.cli import verbosity
 from jaxgeom.cli.app import app
-from jaxgeom.cli.terminal import print_results
+from jaxgeom.cli.endings import plain_endings
+from jaxgeom.cli.terminal import print_results, print_rows, show
+from jaxgeom.errors import notices
+from jaxgeom.pipeline import counting
 from jaxgeom.report.blocks import Table
 from jaxgeom.report.comparison.findings import account
 from jaxgeom.report.page import Report
@@ -37,7 +43,7 @@ def test_a_folder_opens_with_a_few_plain_findings_on_one_screen(folder, capsys, 
     monkeypatch.setenv("COLUMNS", "80")
     print_results(folder, *STAGES)
     summary = capsys.readouterr().out
-    assert len(summary.splitlines()) <= 26 and found[0][1].sentence in " ".join(summary.split())
+    assert len(summary.splitlines()) <= 28 and found[0][1].sentence in " ".join(summary.split())
     print_results(folder, *STAGES, details=True)
     everything = capsys.readouterr().out
     assert len(everything) > len(summary) and not re.search(r"[ \[(]-0\.0+[%,\] ]", everything)
@@ -57,12 +63,54 @@ def test_details_last_for_one_command(traced_run):
     assert ["Prompts cut to fit" in each for each in outputs] == [True, False]
 
 
-def test_progress_gives_way_and_warnings_do_not(monkeypatch):
-    monkeypatch.setattr(verbosity, "_QUIET_SECONDS", float("inf"))
-    output = verbosity.Output()
-    room = output.room
-    assert sum(output.admits("Training", is_progress=True) for _ in range(20)) == 4
-    assert output.admits("Careful", is_progress=False) and output.room == room - 5
+def wrapped(text):
+    return sum(-(-len(line) // 80) or 1 for line in text.splitlines())
+
+
+@pytest.mark.parametrize("stages", [(), tuple(STAGES)], ids=["collect", "analyze"])
+def test_a_job_of_two_days_fits_one_screen_and_still_tells_its_progress(
+    stages, tmp_path, monkeypatch, capsys
+):
+    folder, now = shutil.copytree(STORE / "every_stage/run", tmp_path / "run"), [0.0]
+    clock = SimpleNamespace(monotonic=lambda: now[0])
+    for module in counting, verbosity:
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(Report, "write", lambda *_: None)
+    monkeypatch.setenv("COLUMNS", "80")
+
+    @verbosity.with_details
+    def job():
+        notices.info("Loading " + "a long name " * 10)
+        with counting.Counting("chains", 1440) as bar:
+            for _ in range(1440):
+                now[0] += 120
+                bar.add()
+        notices.warning("Careful")
+        show(folder, *stages, then="Texts: " + "x" * 100)
+
+    with plain_endings():
+        job()
+    out, err = capsys.readouterr()
+    told = [int(count) for count in re.findall(r"(\d+)/1,440 chains", err)]
+    assert wrapped(out + err) <= 30 and "Careful" in err and "* [" in out
+    assert told[0] == 1 and told[-1] > 300
+    with plain_endings():
+        job(details=True)
+    assert capsys.readouterr().err.count("/1,440") == 1440
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "is_saved"), [(False, False), (False, True), (True, False)]
+)
+def test_rows_are_whole_only_for_a_pipe(is_terminal, is_saved, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    print_rows(rows := [f"{n} " * 60 for n in range(100)], "Two\nlines", is_saved=is_saved)
+    out = capsys.readouterr().out
+    if is_terminal or is_saved:
+        assert 20 < wrapped(out) <= 30 and "--details" in out and out.endswith("Two\nlines\n")
+    else:
+        assert out.splitlines() == [*rows, "Two", "lines"]
 
 
 def change(value, reach, marks=""):

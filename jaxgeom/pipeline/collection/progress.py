@@ -4,26 +4,23 @@ import time
 from collections.abc import Sequence
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import TextColumn
 
 from jaxgeom.engine import Completion, Request
+from jaxgeom.errors import notices
+from jaxgeom.pipeline.counting import Bar
 
-_LOG_SECONDS = 60  # between lines, where the output is a file and a bar cannot be redrawn
 
-
-class CollectionProgress(Progress):
+class CollectionProgress(Bar):
     """Work is counted in tokens read or generated; a chain that stops early gives the rest back."""
 
     def __init__(self, requests: Sequence[Request], already_done: int) -> None:
-        super().__init__(
-            BarColumn(20), TextColumn("{task.description}"), console=Console(stderr=True)
-        )
+        super().__init__(TextColumn("{task.description}"))
         self._requests, self._already_done = requests, already_done
         self._to_read = sum({r.stream[0]: len(r.prompt) for r in requests}.values())
         self._expected = requests[0].expected_positions() - len(requests[0].prompt)
         self._read = self._generated = self._finished = self._finished_tokens = 0
-        self._started = self._logged = time.monotonic()
+        self._started = time.monotonic()
         self._bar = self.add_task("Compiling", total=1)
 
     def on_step(self, read: int, generated: int) -> None:
@@ -35,20 +32,20 @@ class CollectionProgress(Progress):
         self._finished += 1
         self._finished_tokens += len(completion.tokens)
         self._show()
+        if self._finished == len(self._requests):
+            seconds = time.monotonic() - self._started
+            taken = timedelta(seconds=round(seconds))
+            notices.info(f"{self._finished:,} chains took {taken}, at {self._rate(seconds)}")
 
     def _show(self) -> None:
         count, now = len(self._requests), time.monotonic()
         seconds, done = now - self._started, self._read + self._generated
         total = self._total() if self._finished < count else done
         left = timedelta(seconds=round(seconds * (total - done) / max(done, 1)))
-        line = (
-            f"{self._already_done + self._finished:,}/{self._already_done + count:,} chains, "
-            f"{self._rate(seconds)}, {left} left"
-        )
+        chains = f"{self._already_done + self._finished:,}/{self._already_done + count:,} chains"
+        line = f"{chains}, {self._rate(seconds)}, {left} left"
         self.update(self._bar, completed=done / max(total, 1), description=line)
-        if not self.console.is_terminal and now - self._logged > _LOG_SECONDS:
-            self._logged = now
-            self.console.print(line)
+        self.tell(line)
 
     def _rate(self, seconds: float) -> str:
         return f"{self._generated / seconds:,.0f} tokens/s (+{self._read / seconds:,.0f} read)"
