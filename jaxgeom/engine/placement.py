@@ -10,9 +10,10 @@ import jax
 from rich.filesize import decimal
 
 from jaxgeom.engine import hosts
+from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.engine import Engine
 from jaxgeom.engine.memory import bytes_per_device, free_beside_weights
-from jaxgeom.engine.replay import require_wave_room, wave_room
+from jaxgeom.engine.replay import wave_room
 from jaxgeom.engine.requests import Request
 from jaxgeom.engine.tuning import Tuning
 from jaxgeom.errors import JaxgeomError, option
@@ -117,16 +118,18 @@ def replay_placement(
     requests: Sequence[Request],
     tuning: Tuning,
     cap_gb: float | None = None,
+    capture: Capture | None = None,
 ) -> tuple[Decoder, bool]:
     """The mesh, and whether to stream. With room enough, resident and less split is better."""
     choices = [(decoder, streams) for streams in (False, True) for decoder in candidates]
     lengths = [request.positions for request in requests]
     longest = max(lengths)
-    enough = 2 * max(min(sum(lengths), _ENOUGH_CHUNKS * tuning.chunks[-1]), longest)
+    enough = max(min(sum(lengths), _ENOUGH_CHUNKS * tuning.chunks[-1]), longest)
     with hosts.all_or_none():
-        rooms = [min(wave_room(d, tuning, longest, cap_gb, s), enough) for d, s in choices]
-        require_wave_room(candidates[0], longest, max(rooms))
-    return choices[hosts.from_each([rooms.index(max(rooms))])[0, 0]]
+        rooms = [wave_room(d, tuning, longest, cap_gb, s, capture) for d, s in choices]
+        best = max(rooms, key=lambda room: min(room.tokens, enough))
+        best.require(longest)
+    return choices[hosts.from_each([rooms.index(best)])[0, 0]]
 
 
 def load_best_placed(

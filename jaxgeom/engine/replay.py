@@ -103,24 +103,32 @@ class Replayer:
         outer = _read(self._decoder.embedding_and_head)
         waiting = deque[Any](range(len(self._requests)))
         while waiting:
-            texts, chunks = self._plan_wave(waiting, most)
-            states, layers = self._read_wave(texts, chunks, outer, on_step)
-            replies = np.concatenate([text.request.reply for text in texts]).astype(np.int32)
-            scores = self._score(outer, np.concatenate([own[:-1] for own in states]), replies)
-            parts = np.split(scores, np.cumsum([len(own) - 1 for own in states])[:-1], axis=1)
-            yield from map(partial(_completion, stop_tokens), texts, states, parts, layers)
+            yield from self._wave(*self._plan_wave(waiting, most), outer, stop_tokens, on_step)
+
+    def _wave(
+        self,
+        texts: list[_Text],
+        chunks: list[_Chunk],
+        outer: steps.Weights,
+        stop_tokens: frozenset[int],
+        on_step: OnStep,
+    ) -> Iterator[Completion]:
+        """A function of its own, so that a wave's states are dropped before the next is read."""
+        states, layers = self._read_wave(texts, chunks, outer, on_step)
+        replies = np.concatenate([text.request.reply for text in texts]).astype(np.int32)
+        scores = self._score(outer, np.concatenate([own[:-1] for own in states]), replies)
+        parts = np.split(scores, np.cumsum([len(own) - 1 for own in states])[:-1], axis=1)
+        yield from map(partial(_completion, stop_tokens), texts, states, parts, layers)
 
     def _tokens_per_wave(self, cap_gb: float | None) -> int:
-        decoder, width = self._decoder, self._decoder.config.width
+        decoder, tuning, capture = self._decoder, self._tuning, self._capture
         longest = max(request.positions for request in self._requests)
-        room = wave_room(decoder, self._tuning, longest, cap_gb, self._streams)
+        room = wave_room(decoder, tuning, longest, cap_gb, self._streams, capture)
         with hosts.all_or_none():
-            require_wave_room(decoder, longest, room)
-        kept = 0 if self._capture and self._capture.pools else len(self._captured)
-        kept += min(self._group, len(self._captured))  # A group's arrive whole, even to be pooled.
-        on_host = int(free_host_bytes() * RECORDING_SHARE) // (4 * width * (3 + kept))
-        # Half is left for temporaries.
-        each = min(_CHUNKS_PER_WAVE * self._tuning.chunks[-1], room // 2)
+            room.require(longest)
+        per_token = 4 * decoder.config.width * _copies_on_host(capture, self._group)
+        on_host = int(free_host_bytes() * RECORDING_SHARE) // per_token
+        each = min(_CHUNKS_PER_WAVE * tuning.chunks[-1], room.tokens)
         return int(hosts.from_each([min(each * self._replicas, on_host)]).min())
 
     def _begin(self, index: int) -> _Text:
@@ -220,25 +228,61 @@ class Replayer:
         return np.concatenate(scores, axis=1)[:, : len(tokens)]
 
 
+class Room(NamedTuple):
+    """The bytes that a device has for a wave, and what each token takes of them."""
+
+    free: int
+    per_token: int
+
+    @property
+    def tokens(self) -> int:
+        return self.free // self.per_token
+
+    def require(self, longest: int) -> None:
+        if self.tokens < longest:
+            raise JaxgeomError(
+                f"Replaying a text of {longest:,} tokens needs "
+                f"{(longest * self.per_token - self.free) / 1e9:.3g} GB more on each device than "
+                f"is free; shorten it, or use more devices or a higher {option('device_memory')}."
+            )
+
+
 def wave_room(
-    decoder: Decoder, tuning: Tuning, longest: int, cap_gb: float | None, streams: bool
-) -> int:
-    """How many tokens' states fit on a device, beside the weights and cache that are in use."""
+    decoder: Decoder,
+    tuning: Tuning,
+    longest: int,
+    cap_gb: float | None,
+    streams: bool,
+    capture: Capture | None,
+) -> Room:
+    """Beside the weights and cache that are in use, and the temporaries of a step."""
+    config, group = decoder.config, 1 if streams else tuning.layers_per_call
     loaded = isinstance(jax.tree.leaves(decoder)[0], jax.Array)
     free = free_beside_weights(decoder, cap_gb, loaded)
     if streams:  # One layer is at work, and one is being read.
         free += sum(map(bytes_per_device, list(decoder.layers)[2:]))
-    cache = _cache_size(tuning, PAGE + longest)[1] * page_bytes(decoder) // decoder.config.layers
-    return (free - cache * (1 if streams else tuning.layers_per_call)) // (4 * decoder.config.width)
+    cache = _cache_size(tuning, PAGE + longest)[1] * page_bytes(decoder) // config.layers
+    # The second copy stands for a token's rotation and layout, and for the padding of a chunk.
+    copies = 2
+    if decoder.mesh.local_devices[0].platform == "cpu":  # Its memory is the host's.
+        copies += _copies_on_host(capture, group)
+    return Room(free - group * cache - _temporaries(decoder, tuning), 4 * config.width * copies)
 
 
-def require_wave_room(decoder: Decoder, longest: int, room: int) -> None:
-    if room < longest:
-        raise JaxgeomError(
-            f"Replaying a text of {longest:,} tokens needs "
-            f"{4 * decoder.config.width * (longest - room) / 1e9:.3g} GB more on each device than "
-            f"is free; shorten it, or use more devices or a higher {option('device_memory')}."
-        )
+def _copies_on_host(capture: Capture | None, group: int) -> int:
+    """Of each token's state: gathered, cut into texts and joined for scoring; and its layers."""
+    if not capture:
+        return 3
+    kept = len(capture.numbers)
+    # A group's arrive whole, even to be pooled.
+    return 3 + (0 if capture.pools else kept) + min(group, kept)
+
+
+def _temporaries(decoder: Decoder, tuning: Tuning) -> int:
+    """A chunk's activations and a batch of logits. Twice, as memory is given back a step late."""
+    config, split = decoder.config, decoder.mesh.shape["model"]
+    activations = 2 * tuning.chunks[-1] * (config.mlp_width // split + config.width)
+    return 2 * 4 * (activations + tuning.rows[-1] * config.vocab // split)
 
 
 def _cache_size(tuning: Tuning, slots: int) -> tuple[int, int]:

@@ -1,6 +1,8 @@
+import tracemalloc
 import weakref
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
@@ -73,6 +75,38 @@ def test_layers_are_pooled_alike_when_written_and_replayed(decoder, step_ends):
 def test_a_text_that_cannot_fit_is_refused(decoder):
     with pytest.raises(JaxgeomError, match="device_memory"):
         next(Engine(decoder, device_memory=1e-4).replay(REQUESTS))
+
+
+@pytest.mark.slow
+def test_a_replay_stays_under_its_cap(make_model, monkeypatch):
+    """By XLA's count of each program's temporaries, JAX's of its arrays and NumPy's of its own."""
+    model = make_model(vocab_size=4096, intermediate_size=512, num_hidden_layers=4)
+    cap, temporaries, arrays = 24e6, {}, []
+
+    def watched(step):
+        def call(*arguments):
+            if not tracemalloc.is_tracing():
+                sizes = step.lower(*arguments).compile().memory_analysis()
+                temporaries[step] = max(temporaries.get(step, 0), sizes.temp_size_in_bytes)
+            arrays.append(sum(each.nbytes for each in jax.live_arrays() if id(each) not in others))
+            return step(*arguments)
+
+        return call
+
+    layers = watched(replay.steps.layers_program(False))
+    monkeypatch.setattr(replay.steps, "layers_program", lambda _: layers)
+    monkeypatch.setattr(replay.steps, "score_tokens", watched(replay.steps.score_tokens))
+    others = {id(each): each for each in jax.live_arrays()}
+    engine = Engine(Decoder.load(model, on_demand=True), layers="all", device_memory=cap / 1e9)
+    requests = [Request([1], 250, reply=RNG.integers(0, 320, 250)) for _ in range(40)]
+    list(engine.replay(requests[:3]))
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in engine.replay(requests)) == len(requests)
+        on_host = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert cap / 2 < max(arrays) + sum(temporaries.values()) + on_host < cap
 
 
 def test_the_devices_hold_only_one_finished_chunk_of_a_wave(decoder, monkeypatch):

@@ -24,7 +24,7 @@ WAYS = {
     "one device": {"mesh": "1x1"},
     "eight replicas": {"mesh": "8x1"},
     "two replicas of four": {"mesh": "2x4"},
-    "streamed over eight": {"mesh": "1x8", "device_memory": 0.0013},
+    "streamed over eight": {"mesh": "1x8", "device_memory": 0.01},
 }
 
 

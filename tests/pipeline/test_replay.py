@@ -178,7 +178,7 @@ def test_a_text_that_overflows_spoils_no_other(whole, make_model, tmp_path):
 
 def test_weights_past_the_device_are_streamed_to_the_same_states(make_model, tmp_path, caplog):
     deep = make_model(num_hidden_layers=48, num_attention_heads=2, num_key_value_heads=1)
-    cap = {"device_memory": (deep / "model.safetensors").stat().st_size / 3e9}
+    cap = {"device_memory": (deep / "model.safetensors").stat().st_size * 0.8e-9}
     with pytest.raises(JaxgeomError, match="needs"):
         jaxgeom.collect(deep, tmp_path / "refused", data=["Why?"], **cap)
     with caplog.at_level(logging.INFO, "jaxgeom"):

@@ -56,8 +56,8 @@ def replay_run(settings: Collection, out: Path, texts: Replay) -> Run:
 
 
 def _read(job: Job, requests: list[Request], writer: RunWriter | None) -> None:
-    tuning, cap = job.engine(job.candidates[0]).tuning, job.workload.settings.device_memory
-    placed, streams = replay_placement(job.candidates, requests, tuning, cap)
+    engine, cap = job.engine(job.candidates[0]), job.workload.settings.device_memory
+    placed, streams = replay_placement(job.candidates, requests, engine.tuning, cap, engine.capture)
     with hosts.all_or_none():
         if streams and writer:
             notices.info(
