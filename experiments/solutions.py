@@ -1,11 +1,12 @@
 """GSM8K's test questions, each with four models' marked solutions (Cobbe et al. 2021, MIT)."""
 
-import json
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.store.downloads import download
+from jaxgeom.tasks.rows import json_records
 
 NAME = "example_model_solutions.jsonl"
 URL = (
@@ -20,37 +21,28 @@ def download_solutions(folder: Path) -> Path:
 
 def solution_rows(path: Path, questions: int | None = None) -> list[dict[str, Any]]:
     """A row to replay for each solution of the first `questions`, labelled with its `writer`."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except (OSError, ValueError) as error:
-        raise JaxgeomError(f"{path} cannot be read ({error}); give a copy of {URL}.") from error
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    records = ((place, dict(pairs)) for place, pairs in json_records(path))
     rows = []
-    for number, line in filled[:questions]:
-        if not (found := _rows_of(number, line)):
-            raise JaxgeomError(
-                f"Line {number} of {path} is not a `question` with each writer's `solution` and "
-                f"`is_correct`, as in {NAME}; for rows of other kinds, run `jaxgeom replay` and "
-                "then `jaxgeom screen`."
-            )
-        rows += found
-    return rows
-
-
-def _rows_of(number: int, line: str) -> list[dict[str, Any]]:
-    try:
-        record = json.loads(line)
-        return [
-            {"id": f"{number}-{writer}", "prompt": record["question"], "writer": writer}
-            | {"reply": each["solution"], "correct": each["is_correct"]}
+    for number, (place, record) in enumerate(islice(records, questions), 1):
+        own = [
+            {"id": f"{number}-{writer}", "prompt": record.get("question"), "writer": writer}
+            | {"reply": each.get("solution"), "correct": each.get("is_correct")}
             for writer, each in record.items()
             if isinstance(each, dict)
         ]
-    except (ValueError, KeyError, AttributeError):
-        return []
+        if not own or any(value in (None, "") for row in own for value in row.values()):
+            raise JaxgeomError(
+                f"{path}, {place}: this is not a `question` with each writer's `solution` and "
+                f"`is_correct`, as in {NAME}; for rows of other kinds, run `jaxgeom replay` and "
+                "then `jaxgeom screen`."
+            )
+        rows += own
+    if not rows:
+        raise JaxgeomError(f"{path} has no rows; give a copy of {URL}.")
+    return rows
 
 
 def _require_whole(path: Path) -> None:
     grades = [row["correct"] for row in solution_rows(path)]
-    if (len(grades), sum(grades)) != (SOLUTIONS, CORRECT):
+    if (len(grades), grades.count(True)) != (SOLUTIONS, CORRECT):
         raise JaxgeomError(f"it does not hold {SOLUTIONS:,} solutions, {CORRECT:,} of them right")

@@ -147,7 +147,8 @@ def arrays_in(
 
 
 def _npy(path: Path) -> StoredArray:
-    shape = open_memmap(path, "r").shape
+    if not (shape := open_memmap(path, "r").shape):
+        raise ValueError("it holds a single number")
     return StoredArray(path, path.stem, shape, lambda a, b: np.array(open_memmap(path, "r")[a:b]))
 
 

@@ -58,14 +58,11 @@ def load(path: str | Path) -> Any:
             *numbers, vectors = map(file.get_tensor, ("prompt", *Edit._fields))
         lists: dict[int, list[Edit]] = {}
         for prompt, *fields in zip(*(each.tolist() for each in numbers), vectors, strict=True):
-            if fields[0] not in (ADD, REMOVE, REPLACE):
+            if fields[0] not in (ADD, REMOVE, REPLACE) or float in map(type, fields):
                 raise ValueError
             lists.setdefault(prompt, []).append(Edit(*fields))
-        if isinstance(prompts, list):
-            return {id: lists.get(place, []) for place, id in enumerate(prompts)}
-        if prompts is None:
-            return lists.get(_ALL_PROMPTS, [])
-        return [lists.get(place, []) for place in range(prompts)]
+        count = len(prompts) if isinstance(prompts, list) else prompts
+        places = [_ALL_PROMPTS] if prompts is None else range(count)
     except OSError as error:
         raise JaxgeomError(f"Cannot read the edits in {path}; check the path.") from error
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -73,6 +70,15 @@ def load(path: str | Path) -> Any:
             f"{path} is damaged or holds no edits; write it with `jaxgeom.edits.save(path, "
             "[jaxgeom.edits.Add(layer, vector)])`."
         ) from error
+    if stray := [place for place in lists if place not in places]:
+        raise JaxgeomError(
+            f"{path} has an edit whose `prompt` is {stray[0]}, which its metadata's `prompts` does "
+            "not allow; use -1 with null, or places from 0 with the number of lists or their ids."
+        )
+    own = [lists.get(place, []) for place in places]
+    if isinstance(prompts, list):
+        return dict(zip(prompts, own, strict=True))
+    return own[0] if prompts is None else own
 
 
 def as_bytes(edits: Edits) -> bytes:

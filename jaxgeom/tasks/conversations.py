@@ -62,6 +62,8 @@ def _turn(row: Row, column: str, number: int, message: dict[str, Any]) -> Turn:
         raise row.error(f"{name} has none of the roles {', '.join(_ROLES)}; write {_FORM}")
     parts = content if isinstance(content, list) else [{"text": content}]
     texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    if content is None and not message.get("tool_calls"):
+        raise row.error(f"{name} has no 'content'; add its text, or remove the message")
     if None in texts or message.get("tool_calls"):
         raise row.error(f"{name} is not just text; write all that it says as its 'content'")
     text = "".join(row.as_text(column, each) for each in texts)

@@ -9,9 +9,9 @@ from typing import Any
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.tasks.cells import Record, Unreadable
 from jaxgeom.tasks.columns import HEADER_WITHIN_ROWS, Columns, column_key
+from jaxgeom.tasks.numerals import DECIMAL_COMMA, GROUPED_OR_DECIMAL
 
 _NO_SEPARATOR = "\ud800"  # which no decoded text holds
-_LOCAL_NUMBER = re.compile(r"-?(\d[\d.]*,\d+|[1-9]\d{0,2}(\.\d{3})+)")
 _QUOTED_CELL = re.compile(r'"([^"]|"")*"?\n?')
 _MARKDOWN = re.compile(r"```|~~~|\|.*\|\s*$")
 
@@ -44,7 +44,7 @@ def delimited_records(source: str, text: str, columns: Columns) -> Iterator[Reco
                         "joined; remove it, or save the rows as JSONL if it is one of them."
                     )
                 pairs = zip(header, cells, strict=False)
-                yield f"line {line}", map(_unless_local, pairs) if ";" in layout.values() else pairs
+                yield f"line {line}", [_unless_local(*pair, layout["delimiter"]) for pair in pairs]
             line = start + 1 + reader.line_num
     except csv.Error as error:
         cause = re.sub(r"^'.'", "a separator", str(error))
@@ -100,12 +100,14 @@ def _split(lines: Sequence[str], start: int, columns: Columns) -> tuple[list[str
     return min(readings, key=lambda row: (len(columns.missing(row[0])), -len(row[0])))
 
 
-def _unless_local(pair: tuple[str, str]) -> tuple[str, Any]:
-    """Spreadsheets write semicolons where the comma is the decimal mark and the point groups."""
-    name, value = pair
-    if column_key(name) != "answer" or not _LOCAL_NUMBER.fullmatch(value.strip()):
-        return pair
-    return name, Unreadable(
-        f"is {value!r}, which among semicolons can be read in two ways; write numbers as 1500 or "
-        "1.5, or save the file with commas or tabs between its columns"
-    )
+def _unless_local(name: str, value: str, separator: str) -> tuple[str, Any]:
+    """Where the comma is the decimal mark, spreadsheets write semicolons, or tabs as elsewhere."""
+    if separator not in ";\t" or column_key(name) != "answer":
+        return name, value
+    if DECIMAL_COMMA.fullmatch(value.strip()):
+        remedy = "write a number as 1.5, and a list as '1, 5'"
+    elif separator == ";" and GROUPED_OR_DECIMAL.fullmatch(value.strip()):
+        remedy = "write a number as 1500 or 1.5, or save the file with commas between its columns"
+    else:
+        return name, value
+    return name, Unreadable(f"is {value!r}, which can be read in two ways; {remedy}")

@@ -5,11 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from jaxgeom.errors import notices
 from jaxgeom.tasks.cells import Row
+from jaxgeom.tasks.numerals import DECIMAL_COMMA, GROUPED_OR_DECIMAL, without_separators
 from jaxgeom.tasks.task import Label
 
 # No leading zero, and no more digits than a float holds exactly: those are names.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d{1,2})?", re.ASCII)
+_ACCOUNTANTS_MINUS = re.compile(r"\(\d[\d.,]*\)|\d[\d.,]*-")
 # How pandas, R and spreadsheets write a gap. Among words, "NA" may be a word.
 _GAP = re.compile(r"nan|n/?a|null|none|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 
@@ -20,20 +23,37 @@ def read_labels(rows: Sequence[Row]) -> list[dict[str, Label]]:
     for row in rows:
         for name, text in row.others.items():
             written[name].add(text)
-    values = {name: _values(texts) for name, texts in written.items()}
+    doubts = [DECIMAL_COMMA, _ACCOUNTANTS_MINUS]
+    if any(DECIMAL_COMMA.fullmatch(text) for texts in written.values() for text in texts):
+        doubts.append(GROUPED_OR_DECIMAL)
+    values = {name: _values(name, texts, doubts) for name, texts in written.items()}
     return [
         {name: values[name][text] for name, text in row.others.items() if text in values[name]}
         for row in rows
     ]
 
 
-def _values(texts: Collection[str]) -> dict[str, Label]:
+def _values(name: str, texts: Collection[str], doubts: list[re.Pattern[str]]) -> dict[str, Label]:
+    """`doubts` are the spellings that may mean another number, or none."""
+    as_text: dict[str, Label] = {text: text for text in texts}
     filled = [text for text in texts if not _GAP.fullmatch(text)]
     if filled and all(text.lower() in ("true", "false") for text in filled):
         return {text: text.lower() == "true" for text in filled}
-    if filled and all(map(_NUMBER.fullmatch, filled)):
-        numbers = {text: json.loads(text) for text in filled}
-        if len(set(numbers.values())) == len(numbers):  # 3.10 is not 3.1.
-            whole = all(number == int(number) and abs(number) < 1e15 for number in numbers.values())
-            return {text: int(x) if whole else float(x) for text, x in numbers.items()}
-    return {text: text for text in texts}
+    unclear = {text for text in filled if any(doubt.fullmatch(text) for doubt in doubts)}
+    if not all(text in unclear or _NUMBER.fullmatch(_plain(text)) for text in filled):
+        return as_text
+    if unclear:
+        notices.warning(
+            f"The column {name!r} is kept as text, since {min(unclear)!r} can be read in two "
+            "ways; if it holds numbers, write them as 1500 or -1.5."
+        )
+        return as_text
+    numbers = {text: json.loads(_plain(text)) for text in filled}
+    if not numbers or len(set(numbers.values())) < len(numbers):  # 3.10 is not 3.1.
+        return as_text
+    whole = all(number == int(number) and abs(number) < 1e15 for number in numbers.values())
+    return {text: int(x) if whole else float(x) for text, x in numbers.items()}
+
+
+def _plain(text: str) -> str:
+    return without_separators(text).replace("−", "-")

@@ -4,6 +4,9 @@ import re
 
 _THOUSANDS = r"(?:,(?:\\! ?)?|\{,\}|\\[, ]|[ \u00a0\u2009\u202f'’])"
 UNSIGNED = rf"(?=\.?\d)(?:\d{{1,3}}(?:{_THOUSANDS}\d{{3}}(?!\d))++|\d*+)(?:\.\d++)?"
+# Where the comma is the decimal mark, the point groups thousands.
+DECIMAL_COMMA = re.compile(r"[-−]?(?![1-9]\d{0,2},\d{3}$)\d[\d.\u00a0\u202f]*,\d+")
+GROUPED_OR_DECIMAL = re.compile(r"[-−]?[1-9]\d{0,2}(,\d{3}|(\.\d{3})+)")
 
 
 def plain_number(text: str) -> str | None:

@@ -21,6 +21,7 @@ Data = str | Path | Iterable[Any]
 
 MAX_BYTES = 2**30  # once unzipped; the rows take several times that in memory
 _NON_SPACE = re.compile(r"\S")
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # which pandas saves once rows are filtered
 
 
 def read_rows(data: Data, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
@@ -59,7 +60,7 @@ def source_name(data: Data) -> str:
 def _file_records(path: Path, columns: Columns) -> Iterator[Record]:
     match Path(path.name.lower().removesuffix(".gz")).suffix:
         case ".jsonl" | ".ndjson" | ".json":
-            return _json_records(path)
+            return json_records(path)
         case ".csv" | ".tsv":
             return delimited_records(str(path), _decoded(path)[0], columns)
         case ".txt":
@@ -102,7 +103,7 @@ def _decoded(path: Path) -> tuple[str, str]:
         raise JaxgeomError(f"{path}, line {line}: this is not UTF-8; save it as UTF-8.") from None
 
 
-def _json_records(path: Path) -> Iterator[Record]:
+def json_records(path: Path) -> Iterator[Record]:
     """Objects one after another or in an array: both are saved under both extensions."""
     text, _ = _decoded(path)
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
@@ -130,7 +131,13 @@ def _parquet_records(path: Path) -> Iterator[Record]:
     import pyarrow.parquet
 
     try:
-        rows = pyarrow.parquet.ParquetFile(io.BytesIO(_content(path))).read().to_pylist()
+        table = pyarrow.parquet.ParquetFile(io.BytesIO(_content(path))).read()
+        for index, field in enumerate(table.schema):
+            if field.type == pyarrow.float32():  # Its 0.1 would otherwise be 0.10000000149011612.
+                table = table.set_column(index, field.name, table[index].cast("string").cast("f8"))
+        rows = table.drop_columns(
+            list(filter(_UNNAMED_INDEX.match, table.schema.names))
+        ).to_pylist()
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError):
         raise JaxgeomError(f"{path} is empty, cut short or not Parquet; save it again.") from None
     for number, row in enumerate(rows, 1):

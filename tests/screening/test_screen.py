@@ -142,8 +142,12 @@ def test_the_solutions_become_rows_and_other_files_are_refused(tmp_path):
     rows = solutions.solution_rows(path, 2)
     assert [row["id"] for row in rows] == ["1-small", "1-large", "2-small", "2-large"]
     assert rows[3]["prompt"] == "What is 1 + 1?" and rows[2]["correct"] != rows[3]["correct"]
+    lines, saved = path.read_text().splitlines(), tmp_path / "saved.json"
+    for text in "\r\n\r\n".join(lines), json.dumps(list(map(json.loads, lines)), indent=2):
+        saved.write_text(text, "utf-8-sig")
+        assert solutions.solution_rows(saved, 2) == rows
     path.write_text(path.read_text() + '\n{"prompt": "a", "reply": "b"}\n')
-    with pytest.raises(JaxgeomError, match=r"Line 5 of .* `jaxgeom replay`"):
+    with pytest.raises(JaxgeomError, match=r"solutions.jsonl, line 5: .* `jaxgeom replay`"):
         solutions.solution_rows(path)
 
 

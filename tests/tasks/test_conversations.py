@@ -199,6 +199,34 @@ def test_a_gap_among_numbers_and_spaces_around_a_label_change_nothing():
     assert labels == [{"score": 1.5, "by": "a"}, {"by": "a"}, {"by": "NA"}]
 
 
+def labels_of(**columns):
+    examples = load_examples("prompts", pd.DataFrame({"prompt": "?", **columns})).examples
+    return {name: [example.labels[name] for example in examples] for name in columns}
+
+
+def test_labels_may_have_thousands_separators_and_a_typographic_minus(caplog):
+    read = labels_of(a=["1,234.5", "−1.5"], b=["1,200", "15\xa0000"], c=["1.200", "2"])
+    assert read == {"a": [1234.5, -1.5], "b": [1200, 15000], "c": [1.2, 2]} and not caplog.text
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [{"a": ["0,25", "3"], "b": ["1.200", "85"], "c": ["1,200", "85"]}, {"a": ["(1.5)", "2"]}],
+)
+def test_labels_that_may_be_other_numbers_stay_text_and_are_named(columns, caplog):
+    assert labels_of(**columns, n=["0.5", "7"]) == columns | {"n": [0.5, 7]}
+    for name, (unclear, _) in columns.items():
+        assert f"{name!r} is kept as text, since {unclear!r}" in caplog.text
+
+
+def test_parquet_gives_a_float32_as_it_was_typed_and_no_unnamed_index(tmp_path):
+    frame = pd.DataFrame({"prompt": "?", "answer": [0.1, None, 0.3], "p": 0.7}, index=[9, 3, 4])
+    frame.astype({"answer": "float32", "p": "float32"}).to_parquet(tmp_path / "a.parquet")
+    examples = load_examples("prompts", tmp_path / "a.parquet").examples
+    assert [each.gold for each in examples] == ["0.1", None, "0.3"]
+    assert [each.labels for each in examples] == [{"p": 0.7}] * 3
+
+
 def test_a_stop_text_is_seen_at_the_token_that_completes_it(tokenizer):
     texts, draw = ["\n\nQ:", "é😀", " answer."], random.Random(0)
     stop, words = StopTexts(tokenizer, texts), ["\n", "\nQ", ":", "é", "😀", " answer", ".", " a"]

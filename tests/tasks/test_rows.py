@@ -203,6 +203,7 @@ REFUSED = [
     ("table.csv", "| id | prompt |\n|---|:---|\n| 1 | x |\n", "line 1: this is Markdown"),
     ("points.csv", "prompt;answer\nx;0.125\ny;7.200\n", "line 3: .*'7.200', .* in two"),
     ("decimal.csv", "prompt;answer\nx;1,5\n", "line 2: .*'1,5', .* in two"),
+    ("decimal.tsv", "prompt\tanswer\nx\t1,250\ny\t1250,5\n", "line 3: .*'1250,5', .* in two"),
     ("sheet.xls", "x", "is not a row file"),
     ("sheet.xlsx", "x", "not a workbook"),
 ]

@@ -24,6 +24,9 @@ def given_vector(given: str | Path | ArrayLike, width: int) -> np.ndarray:
                 f"{name} holds {len(arrays)} arrays; save one alone, or name it 'vector'."
             )
         values = (arrays.get("vector") or next(iter(arrays.values())))[:]
+        if values.dtype.name in ("int16", "uint16") or values.dtype.kind == "c":
+            hint = ", which may be the bits of bfloat16" * (values.dtype.kind != "c")
+            raise JaxgeomError(f"{name} holds {values.dtype.name}{hint}; save it as float32.")
     try:
         with np.errstate(over="ignore"):
             vector = np.squeeze(np.asarray(values, np.float32))
