@@ -10,8 +10,9 @@ Returned = TypeVar("Returned")
 
 
 def entries(record: type) -> dict[str, str]:
-    """What the dataclass's docstring says of each field, under "Attributes:"."""
-    return dict(re.findall(r"^  (\w+): (.*(?:\n    .*)*)", inspect.getdoc(record) or "", re.M))
+    """What the dataclass's docstring, or a base's, says of each field under "Attributes:"."""
+    text = "\n".join(inspect.getdoc(each) or "" for each in reversed(record.__mro__))
+    return dict(re.findall(r"^  (\w+): (.*(?:\n    .*)*)", text, re.M))
 
 
 def takes(

@@ -81,6 +81,18 @@ class Steps:
         return twice[len(once) :].encode()
 
 
+def mean_by_step(rows: np.ndarray, ends: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
+    """The float32 means of the steps that end at these counts of rows.
+
+    Rows that are means themselves have the `sizes` of what they are means of.
+    """
+    # Slices add up whole rows at a time, which `reduceat` along the first axis does not.
+    rows, steps = np.asarray(rows, np.float32), [slice(*x) for x in pairwise([0, *ends.tolist()])]
+    if sizes is None:
+        return np.array([rows[step].sum(0) / (step.stop - step.start) for step in steps])
+    return np.array([np.average(rows[x], 0, sizes[x].astype(np.float32)) for x in steps])
+
+
 def step_ends(pieces: Sequence[bytes], unit: str) -> np.ndarray:
     """The counts of tokens at which steps end, given each token's bytes.
 

@@ -8,7 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from jaxgeom.chains.steps import ENDS, IS_THINKING, Steps, marked_ends
+from jaxgeom.chains.steps import ENDS, IS_THINKING, Steps, marked_ends, mean_by_step
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.store.chain import Anchor
 from jaxgeom.store.run import Run
@@ -72,9 +72,10 @@ class RunView:
             return np.ascontiguousarray(states[rows])
         ends = self._all_ends(index)
         if stored == "token":
-            return _pooled(states, ends)[rows]
+            return mean_by_step(states, ends + 1)[rows]
         finer = np.append(0, marked_ends(self._marks(index), stored))
-        return _pooled(states, np.searchsorted(finer, ends), np.diff(finer, prepend=-1))[rows]
+        sizes = np.diff(finer, prepend=-1)
+        return mean_by_step(states, np.searchsorted(finer, ends) + 1, sizes)[rows]
 
     def anchors(self, name: Anchor) -> np.ndarray:
         """As `Run.anchors`. "before_answer" is the last row before an unforced answer."""
@@ -109,17 +110,6 @@ class RunView:
 
     def _thinks(self) -> bool:
         return any((self._marks(index) & IS_THINKING).any() for index in range(len(self.run)))
-
-
-def _pooled(states: np.ndarray, last: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
-    """The means of the runs of states that end at `last`, where each state stands for `sizes`."""
-    # Slices add up whole rows at a time, which `reduceat` along the first axis does not.
-    bounds, states = np.append(0, last + 1), states.astype(np.float32)
-    if sizes is not None:
-        states *= sizes[:, None]
-    sums = np.array([states[start:stop].sum(0) for start, stop in pairwise(bounds.tolist())])
-    counts = np.diff(bounds) if sizes is None else np.add.reduceat(sizes, bounds[:-1])
-    return sums / counts[:, None].astype(np.float32)
 
 
 def run_step_ends(run: Run, unit: Unit) -> Callable[[int], np.ndarray]:

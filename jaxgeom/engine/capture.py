@@ -40,7 +40,3 @@ class Capture(NamedTuple):
     @property
     def pools(self) -> bool:
         return self.pooled or self.step_ends is not None
-
-
-def mean_by_step(rows: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    return np.array([step.mean(axis=0) for step in np.split(rows, ends)[:-1]])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgeom.engine.attention import Attention
-from jaxgeom.errors import require_positive
+from jaxgeom.rewriting import Rewriting
 
 
 class Draft(NamedTuple):
@@ -20,7 +20,13 @@ class Draft(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Guide:
+class _Judges:
+    rewrite_if: Callable[[Draft], bool]
+    score: Callable[[Draft, Draft], float]
+
+
+@dataclass(frozen=True)
+class Guide(Rewriting, _Judges):  # The last base's fields come first.
     """Every `interval` tokens, `rewrite_if(draft)` may have the last `window` written again.
 
     Give it to a `Request`. A draft is the chain so far, with `tokens`, `states`, `logprobs` and,
@@ -41,16 +47,6 @@ class Guide:
       >>> unsure.interval
       32
     """
-
-    rewrite_if: Callable[[Draft], bool]
-    score: Callable[[Draft, Draft], float]
-    interval: int = 32
-    window: int = 32
-    beam_width: int = 4
-    max_rewrites: int = 2
-
-    def __post_init__(self) -> None:
-        require_positive(self, "interval", "window", "beam_width", "max_rewrites")
 
 
 class Rewrite(NamedTuple):

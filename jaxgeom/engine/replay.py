@@ -18,9 +18,10 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxgeom.chains.steps import mean_by_step
 from jaxgeom.engine import hosts, steps
 from jaxgeom.engine.batching import OnStep, admit_waiting
-from jaxgeom.engine.capture import Capture, mean_by_step
+from jaxgeom.engine.capture import Capture
 from jaxgeom.engine.edits import tabulate
 from jaxgeom.engine.fusion import for_prefill
 from jaxgeom.engine.layout import lay_out

@@ -8,7 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxgeom.engine.capture import Capture, mean_by_step
+from jaxgeom.chains.steps import mean_by_step
+from jaxgeom.engine.capture import Capture
 from jaxgeom.store.files import require_space, writing_to
 
 _POOLED_EVERY = 128  # tokens

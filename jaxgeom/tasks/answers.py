@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxgeom.tasks import thinking
 from jaxgeom.tasks.grading import Commitment, commitments
+from jaxgeom.tasks.joining import ids_after
 from jaxgeom.tasks.kinds import kind_of
 from jaxgeom.tasks.statements import Found, end_of, statements
 from jaxgeom.tasks.task import Example, Task
@@ -57,8 +58,8 @@ def forcing_tokens(tokenizer: Any, task: Task, tokens: Iterable[int]) -> list[in
     """
     if task.delimiter is None:
         return []
-    text = reply_text(tokenizer, tokens)
-    return tokenizer.encode(_forcing(task.delimiter, text), add_special_tokens=False)
+    forcing = _forcing(task.delimiter, reply_text(tokenizer, tokens))
+    return ids_after(partial(tokenizer.encode, add_special_tokens=False), forcing)
 
 
 def forcing_reserve(task: Task, encode: Callable[[str], Sized]) -> int:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.tasks.control_tokens import any_of, control_tokens, with_stand_ins
+from jaxgeom.tasks.joining import ids_after
 from jaxgeom.tasks.task import Example, Turn
 from jaxgeom.tasks.templates import before_reply, is_raw, opens_thinking, prompt_text, require_roles
 from jaxgeom.tasks.thinking import OPENS
@@ -96,13 +97,8 @@ def reply_tokens(tokenizer: Any, reply: str, end_of_turn: int | None) -> NDArray
         reply = reply.removesuffix(tokenizer.convert_ids_to_tokens(end))
     encoder, (ending, space) = _encoders(tokenizer)(reply), before_reply(tokenizer)
     reply = space + reply.removeprefix(space)
-    # SentencePiece puts a space before a text, so the reply is encoded after the prompt's end, or
-    # after something else where it would merge with the last token of that.
-    for before in (encoder.swap(ending) or "\n", "\n", ""):
-        head, whole = (each.ids for each in encoder.tokenize([before, before + reply]))
-        if whole[: len(head)] == head:
-            break
-    return np.array(whole[len(head) :] + [end] * (end is not None), np.int32)
+    ids = ids_after(lambda text: encoder.tokenize([text])[0].ids, reply, encoder.swap(ending))
+    return np.array(ids + [end] * (end is not None), np.int32)
 
 
 @lru_cache(maxsize=2)

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from jaxgeom.tasks import thinking
 from jaxgeom.tasks.answers import decode, forcing_tokens
 from jaxgeom.tasks.grading import assess, commitments
+from jaxgeom.tasks.joining import ids_after
 from jaxgeom.tasks.kinds import kind_of
 from jaxgeom.tasks.statements import statements
 from jaxgeom.tasks.task import Example, Task
@@ -33,12 +35,8 @@ def forcings(
 
 def answer_ids(tokenizer: Any, task: Task, answer: str) -> list[int]:
     """The tokens of a space and this answer, as they follow the delimiter."""
-    mark = task.delimiter or ":"
-    before, both, alone = (
-        tokenizer.encode(text, add_special_tokens=False)
-        for text in (mark, f"{mark} {answer}", f" {answer}")
-    )
-    return both[len(before) :] if both[: len(before)] == before else alone
+    encode = partial(tokenizer.encode, add_special_tokens=False)
+    return ids_after(encode, f" {answer}", task.delimiter or ":")
 
 
 class ForcedReplies:
@@ -50,6 +48,8 @@ class ForcedReplies:
     def __init__(self, tokenizer: Any, task: Task, example: Example) -> None:
         self._tokenizer, self._task, self._example = tokenizer, task, example
         self._kind, self.gold = kind_of(task, example)
+        self._anchor = tokenizer.encode(":", add_special_tokens=False)
+        self._skipped = len(decode(tokenizer, self._anchor))
         self._answers: dict[tuple[int, ...], str | None] = {}
         self._spellings: dict[str, str] = {}
 
@@ -89,4 +89,6 @@ class ForcedReplies:
         return None if self.gold is None else bool(answer and self._kind.same(self.gold, answer))
 
     def _text(self, tokens: Sequence[int]) -> str:
-        return f"{self._task.delimiter}{decode(self._tokenizer, tokens)}"
+        """Decoded by itself, a reply could lose its first space."""
+        reply = decode(self._tokenizer, [*self._anchor, *tokens])[self._skipped :]
+        return f"{self._task.delimiter}{reply}"

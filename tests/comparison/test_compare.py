@@ -316,6 +316,23 @@ def test_unlike_precisions_are_flagged(make_run, tmp_path):
     assert {pair.differences[name].marks for name in ("coherence", "d_mle", "silhouette")} == {"Q"}
 
 
+@pytest.mark.parametrize(
+    ("identity", "said"),
+    [
+        ({"fp8_products": True}, "fp8_products is not set in one and true in the other."),
+        ({"edits": "1f", "a_later_setting": 2}, "a_later_setting is not set in one and 2 in the"),
+        ({"seed": 1, "layers": [0], "pool_layers": False, "labels_hash": "1f"}, None),
+    ],
+)
+def test_any_other_setting_that_moves_states_is_flagged(make_run, tmp_path, identity, said):
+    walks = np.random.default_rng(0).normal(size=(N, 65, WIDTH)).cumsum(1)
+    runs = [make_run(tmp_path / name, walks, each) for name, each in (("a", {}), ("b", identity))]
+    (pair,) = jaxgeom.compare(runs).pairs
+    assert [said in flag.sentence for flag in pair.flags] == [True] * bool(said)
+    marks = {pair.differences[name].marks for name in ("coherence", "d_mle", "silhouette")}
+    assert marks == {"S" if said else ""}
+
+
 def test_the_interval_of_a_median_is_that_of_resampling_one_by_one():
     pairs = np.random.default_rng(0).integers(20, size=(2, 30)).astype(float)
     groups = np.arange(30) // 4

@@ -18,7 +18,7 @@ from jaxgeom.statistics.questions import QUESTIONS
 from jaxgeom.statistics.verdict import FEWEST_PROMPTS, Evidence, Verdict
 
 # The start states precede decoding, so nothing that happens later can move their measures.
-_DIMENSION_FLAGS = {"d_mle": "PUWQ", "d95_global": "PUWQ", "gl_ratio": "".join(FLAGS)}
+_DIMENSION_FLAGS = {"d_mle": "PUWQS", "d95_global": "PUWQS", "gl_ratio": "".join(FLAGS)}
 # What float32 leaves of a measure, as a share of its size.
 _ROUNDING = 1e-5
 
@@ -59,7 +59,7 @@ def of_starts(matching: Matching) -> dict[str, Difference]:
         a, b = first.whole[name], second.whole[name]
         both = np.stack([first.halves[name], second.halves[name]])
         test: Evidence | Verdict | None = None
-        levels = Difference(a, b, b - a, n, marks=_DIMENSION_FLAGS.get(name, "PUQ"))
+        levels = Difference(a, b, b - a, n, marks=_DIMENSION_FLAGS.get(name, "PUQS"))
         if are_same:
             reason = "both sides have the same start states"
             test = verdicts.not_applicable(f"comparison.{name}", reason)
@@ -77,7 +77,7 @@ def _of_chains(name: str, row: ChainMeasure, matching: Matching, fixed: str = ""
     """Alignment is to the direction of just these chains."""
     matching = matching.where(np.isfinite(matching.values(row.name)).all(0))
     values, seed = matching.values(row.name).astype(float), matching.sides[0].options.seed
-    marks = "PUTCRDQ" + "LW" * row.grows_with_length + "W" * row.in_state_units
+    marks = "PUTCRDQS" + "LW" * row.grows_with_length + "W" * row.in_state_units
     levels = Difference(title=row.title, marks="".join(mark for mark in marks if mark not in fixed))
     if values.shape[1] < (2 if row.of == "ends" else 1):
         return _judged(name, levels)

@@ -1,6 +1,6 @@
 """What else differs between two conditions, and could pass for a difference of geometry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from jaxgeom.analysis.comparison.result import Flag
 
 SHARE_GAP = 0.05
 LENGTH_RATIO = 1.1
+_LONGEST_VALUE = 40  # characters; a system message may be pages long
 
 
 def flags(matching: Matching) -> Iterator[Flag]:
@@ -34,9 +35,24 @@ def flags(matching: Matching) -> Iterator[Flag]:
             f"The precision is {first.precision} in one and {second.precision} in the other"
         )
         yield Flag("Q", f"{precisions}, which moves the states.")
+    if first.settings is not None and second.settings is not None:
+        yield from _settings(first.settings, second.settings)
     if (a := first.geometry.width) != (b := second.geometry.width):
         widths = f"The states are {a:,} and {b:,} wide"
         yield Flag("W", f"{widths}, and a wider one has room for more dimensions.")
+
+
+def _settings(first: Mapping[str, str], second: Mapping[str, str]) -> Iterator[Flag]:
+    def shown(value: str | None) -> str:
+        value = value or "not set"
+        return value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}…"
+
+    if changes := [
+        f"{name} is {shown(first.get(name))} in one and {shown(second.get(name))} in the other"
+        for name in sorted({*first, *second})
+        if first.get(name) != second.get(name)
+    ]:
+        yield Flag("S", f"The settings differ: {'; '.join(changes)}.")
 
 
 def _prompts(matching: Matching) -> Iterator[Flag]:

@@ -34,6 +34,7 @@ FLAGS = {
     "D": "the decoding differs",
     "W": "the widths differ",
     "Q": "the precisions differ",
+    "S": "other settings differ",
 }
 LEARNABILITY_MEASURES = ("compactness", "alignment", "silhouette", "d_mle", "gl_ratio", "coherence")
 _OUTDATED = (
@@ -85,6 +86,8 @@ class Condition:
     max_new_tokens: int | None = None
     decoding: str | None = None
     precision: str | None = None
+    settings: Mapping[str, str] | None = None
+    """Those of its run that move the states and have no flag of their own, as JSON."""
     forced_share: float | None = None
     """Of the graded chains: those that gave no answer until the delimiter was appended."""
     unanswered_share: float | None = None

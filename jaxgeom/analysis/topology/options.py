@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxgeom.errors import JaxgeomError, option, require, require_positive
+from jaxgeom.errors import JaxgeomError, option, require
+from jaxgeom.rewriting import Rewriting
 
 MAX_TOKENS = 1536
 THRESHOLD = 0.05
@@ -47,16 +48,12 @@ class TopologyOptions:
 
 
 @dataclass(frozen=True)
-class GuideOptions:
+class GuideOptions(Rewriting):
     """The choices that Algorithm 1 leaves open, and those of its evaluation.
 
     Attributes:
       tau: Rewrite where the persistence gained per token is below this; by default, calibrated.
       rewrite_share: The share of held-out chains that τ is set to rewrite.
-      interval: Tokens between checks.
-      window: Tokens that a rewrite replaces.
-      beam_width: Candidates for each rewrite.
-      max_rewrites: The most rewrites in one chain.
       threshold: The weight at which an edge enters the layer filtration.
       heads: Average only these heads' attention; by default, all.
       max_tokens: Refuse a longer text, whose H2 can take hours.
@@ -66,10 +63,6 @@ class GuideOptions:
 
     tau: float | None = None
     rewrite_share: float = 0.5
-    interval: int = 32
-    window: int = 32
-    beam_width: int = 4
-    max_rewrites: int = 2
     threshold: float = THRESHOLD
     heads: Sequence[int] | None = None
     max_tokens: int = MAX_TOKENS
@@ -78,7 +71,7 @@ class GuideOptions:
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
-        require_positive(self, "interval", "window", "beam_width", "max_rewrites")
+        super().__post_init__()
         tau, share = self.tau, self.rewrite_share
         require(0 <= (tau or 0) < float("inf"), "tau", tau, "give 0 (never rewrite) or more")
         require(0 < share < 1, "rewrite_share", share, "give one inside 0 to 1")

@@ -14,7 +14,7 @@ from jaxgeom.engine.engine import check_request
 from jaxgeom.engine.memory import bytes_per_device, free_beside_weights, page_bytes
 from jaxgeom.engine.placement import best_placement, candidate_decoders, ways_to_fit
 from jaxgeom.engine.programs import programs
-from jaxgeom.engine.tuning import ACCELERATOR
+from jaxgeom.engine.tuning import tuning_for
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.pipeline.collection.filling import stored_bytes
 from jaxgeom.pipeline.collection.job import engine_for
@@ -23,7 +23,7 @@ from jaxgeom.report.blocks import Table, Text
 from jaxgeom.tasks import forcing_reserve
 from jaxgeom.tasks.loading import find_task, load_examples
 from jaxgeom_models.attention.backend import Backend
-from jaxgeom_models.attention.fused import Fused
+from jaxgeom_models.attention.cpu import Cpu
 from jaxgeom_models.checkpoint import Checkpoint
 from jaxgeom_models.decoder import Decoder, default_dtype
 from jaxgeom_models.decoder_config import KNOWN_MODELS, DecoderConfig
@@ -75,9 +75,13 @@ def dry_run(settings: Collection, out: Path) -> DryRun:
             return int(card * CARD_SHARE) - bytes_per_device(decoder)
         return free_beside_weights(decoder)
 
-    new_engine = partial(engine_for, settings, tuning=ACCELERATOR if simulated else None)
+    # Simulated devices are of this machine's kind, and GPUs if it has only a CPU.
+    platform = "gpu" if on_cpu and simulated else jax.default_backend()
+    tuning = tuning_for(platform, str(candidates[0].activation_dtype))
+    new_engine = partial(engine_for, settings, tuning=tuning)
     decoder = best_placement(candidates, requests, free, new_engine)
-    target = f"{card / 1e9:g} GB cards (simulated)" if simulated else here[0].device_kind
+    kind = "TPU chips" if platform == "tpu" else "cards"
+    target = f"{card / 1e9:g} GB {kind} (simulated)" if simulated else here[0].device_kind
     rows = [
         ("Model", f"{name} ({config.layers} layers, {decoder.precision})"),
         ("Devices", f"{decoder.mesh.size} × {target}"),
@@ -143,7 +147,7 @@ def _size_steps(
         # float32 it makes none, and the activations are if anything too large.
         decoder = Decoder.abstract(decoder.config, decoder.mesh, "float32")
     tuning = engine.tuning
-    if isinstance(tuning.attention, Fused):  # A run uses it only after a trial on the card.
+    if not isinstance(tuning.attention, Cpu):  # A run uses a kernel only after a trial of it.
         tuning = replace(tuning, attention=Backend())
     compiled_as = Engine(decoder, **engine.sampling._asdict(), tuning=tuning)
     for program in programs(compiled_as, plan).values():

@@ -1,5 +1,6 @@
 """Whatever can be compared, read into one form. Nothing is written, so runs may be read-only."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -34,6 +35,21 @@ from jaxgeom.store.view import DEFAULT, View, refuse_a_view
 from jaxgeom_models.precision import precision_name
 
 Source = str | Path | Run | Trajectories | Geometry
+# A difference in any other key of two runs' identities is flagged, so no new setting is missed.
+_NOT_SETTINGS = {
+    *("model", "revision", "model_digest", "first_rows_digest"),  # what is compared
+    *("replayed", "replayed_hash", "written_by", "seed"),
+    *("task", "examples", "data_hash", "prompt_hash", "max_prompt_tokens", "too_long"),  # flag P
+    *("max_new_tokens", "samples", "temperature", "top_k", "top_p", "dtype", "quantize"),  # T, D, Q
+    *(
+        "delimiter",
+        "execute_code",
+        "labels_hash",
+        "layers",
+        "pool_layers",
+        "pool_by",
+    ),  # move no state
+}
 
 
 @dataclass(frozen=True)
@@ -224,6 +240,11 @@ def _of_run(condition: Condition, run: Run, view: View) -> Condition:
         max_new_tokens=about.max_new_tokens if decoded else None,
         decoding=(sampled if about.temperature else "greedy") if decoded else None,
         precision=precision_name(about.dtype, about.quantize),
+        settings={
+            name: json.dumps(x, ensure_ascii=False, sort_keys=True)
+            for name, x in identity.items()
+            if name not in _NOT_SETTINGS
+        },
         forced_share=fmean(record.answer_forced for record in graded) if graded else None,
         unanswered_share=fmean(record.answer is None for record in graded) if graded else None,
         operators=None if run.is_slice else _operators(run, view.folder(run.path)) or None,

@@ -31,6 +31,7 @@ _CONFOUNDS = {
     "L": "length",
     "D": "decoding",
     "Q": "precision",
+    "S": "other settings",
     "W": "the states' width",
 }
 # A control that keeps less than these shares of a difference has removed it, or much of it.
