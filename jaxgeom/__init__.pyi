@@ -7,8 +7,10 @@ from .analysis.crossing.result import Crossing as Crossing
 from .analysis.drift.result import Drift as Drift
 from .analysis.energy.embedding import EmbeddedChains as EmbeddedChains
 from .analysis.energy.measure import measure_energy as measure_energy
+from .analysis.forks.result import Forks as Forks
 from .analysis.geometry.measure import measure_geometry as measure_geometry
 from .analysis.geometry.result import Geometry as Geometry
+from .analysis.lens.result import Lens as Lens
 from .analysis.patching.result import Patching as Patching
 from .analysis.screening.result import Screening as Screening
 from .analysis.steering.result import Steering as Steering

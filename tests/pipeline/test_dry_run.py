@@ -2,8 +2,14 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import jax
 import pytest
+
+from jaxgeom.pipeline.collection import dry_run as planning
+from jaxgeom.pipeline.collection.settings import Collection
+from jaxgeom_models.attention.backend import Backend
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +49,24 @@ def test_each_of_sixteen_small_chips_holds_one_key_value_head(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     one_head = 7512 * 80 * 2 * 128 * 2 / 1e9
     assert int(plan["Batch size"]) == float(plan["Cache per device"]) // one_head == 16
+
+
+@pytest.mark.parametrize(
+    ("here", "kind"), [("tpu", "TPU chips"), ("gpu", "cards"), ("cpu", "cards")]
+)
+def test_simulated_devices_are_tuned_as_the_machines_own(
+    tiny_model, tmp_path, monkeypatch, here, kind
+):
+    started, compiled = SimpleNamespace(update=lambda *_: None), []
+    host = SimpleNamespace(default_backend=lambda: here, devices=jax.devices, config=started)
+    monkeypatch.setattr(planning, "jax", host)
+    monkeypatch.setattr(
+        planning, "programs", lambda engine, _: compiled.append(engine.tuning) or {}
+    )
+    settings = Collection(tiny_model, "synthetic", limit=4, device_memory=16)
+    assert f"16 GB {kind}" in str(planning.dry_run(settings, tmp_path).blocks)
+    (tuning,) = compiled
+    assert (tuning.fixed_decoding, tuning.attention) == (here != "tpu", Backend())
 
 
 @pytest.mark.parametrize(("mesh", "cause"), [("1x1", "weights alone"), ("1x2", "longest chain")])

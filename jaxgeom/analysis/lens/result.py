@@ -44,6 +44,10 @@ class Lens(Result):
       written: how many chains have layers at the token that writes their answer.
       answer_layer: in those, the median layer from which on it is the likeliest of all tokens.
       pooled: whether the inner layers were pooled over whole chains, and so read at h_0 alone.
+
+    Example:
+      lens = jaxgeom.Lens.read("runs/deep")
+      print(lens.leads["start"], lens.table[["id", "first_step", "first_layer"]])
     """
 
     stage = "lens"
