@@ -4,7 +4,10 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from functools import wraps
+from numbers import Real
 from typing import Any, TypeVar
+
+from jaxgeom.errors import require
 
 Returned = TypeVar("Returned")
 
@@ -36,8 +39,13 @@ def takes(
 
         @wraps(function)
         def called(*arguments: Any, **named: Any) -> Returned:
-            given = spelled.bind(*arguments, **named).arguments
-            chosen = {each.name: given.pop(each.name, each.default) for each in fields}
+            try:
+                given = spelled.bind(*arguments, **named).arguments
+            except TypeError as error:
+                raise TypeError(f"{function.__name__}(): {error}") from None
+            chosen = {
+                each.name: _typed(each, given.pop(each.name, each.default)) for each in fields
+            }
             return function(**given, **{own[at].name: record(**chosen)})
 
         text = inspect.getdoc(function) or ""
@@ -46,3 +54,16 @@ def takes(
         return called
 
     return decorate
+
+
+def _typed(field: inspect.Parameter, value: Any) -> Any:
+    """NumPy's numbers become Python's, which can be saved. What is no number is refused as one."""
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if value is not None and field.annotation in (int, int | None):
+        is_whole = isinstance(value, Real) and value % 1 == 0
+        require(is_whole, field.name, repr(value), "give a whole number")
+        return int(value)
+    if value is not None and field.annotation in (float, float | None):
+        require(isinstance(value, Real), field.name, repr(value), "give a number")
+    return value

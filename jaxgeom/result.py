@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from jaxgeom.errors import DamagedFile
 from jaxgeom.stages import STAGES
 from jaxgeom.store import results
 from jaxgeom.store.origin import Origin
@@ -48,6 +49,12 @@ class Result:
           geometry = jaxgeom.Geometry.read("runs/demo")
         """
         folder = Path(folder)
+        if not results.result_path(folder, cls.stage).exists():
+            stage = STAGES[cls.stage]
+            raise DamagedFile(
+                f"{folder} has no result of {stage.subject}; run `jaxgeom {stage.command}` first, "
+                "or give the folder that it wrote to."
+            )
         saved, table = results.read_result(folder, cls.stage), None
         if results.has_table(folder, cls.stage):
             table = results.read_per_example(folder, cls.stage)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxgeom.engine import Completion, Request
 from jaxgeom.engine.engine import check_request
@@ -13,8 +13,9 @@ from jaxgeom.store.journal import Journal
 from jaxgeom.store.records import plain
 from jaxgeom_models.decoder import Decoder
 
-Key = tuple[int, ...]
-"""A group's example and sample, and any checksum of what else its requests depend on."""
+Key = tuple[int, int]
+"""A group's example and sample. A checksum of what else its requests depend on may follow."""
+AnyKey = TypeVar("AnyKey", bound=tuple[int, ...])
 # A request holds its whole prefix, so the forks of a large run would not fit in memory at once.
 _TOKENS_AT_ONCE = 2**26
 
@@ -32,12 +33,12 @@ class Passes:
     def run(
         self,
         name: str,
-        groups: Mapping[Key, Sequence[Request]],
-        keep: Callable[[Key, int, Completion], Any],
+        groups: Mapping[AnyKey, Sequence[Request]],
+        keep: Callable[[AnyKey, int, Completion], Any],
         *,
         replay: bool = False,
         **engine_options: Any,
-    ) -> dict[Key, list[Any]]:
+    ) -> dict[AnyKey, list[Any]]:
         """What `keep` makes of the completion at each place of each group, in JSON's types.
 
         All groups share batches. A group may make its requests only when it is asked for them.
@@ -50,7 +51,7 @@ class Passes:
             return kept
         total, left = (sum(map(len, each.values())) for each in (groups, missing))
         notices.info(f"{name}: {left:,} chains to {'read' if replay else 'decode'}")
-        engine, under_way = None, defaultdict[Key, dict[int, Any]](dict)
+        engine, under_way = None, defaultdict[AnyKey, dict[int, Any]](dict)
         with Counting("chains", total, total - left) as progress:
             for batch in _batches(missing):
                 places, requests = list(batch), list(batch.values())
@@ -73,9 +74,11 @@ class Passes:
         return self._decoder
 
 
-def _batches(groups: Mapping[Key, Sequence[Request]]) -> Iterator[dict[tuple[Key, int], Request]]:
+def _batches(
+    groups: Mapping[AnyKey, Sequence[Request]],
+) -> Iterator[dict[tuple[AnyKey, int], Request]]:
     """Whole groups at a time, with each request under its key and place."""
-    batch, tokens = dict[tuple[Key, int], Request](), 0
+    batch, tokens = dict[tuple[AnyKey, int], Request](), 0
     for key, group in groups.items():
         for place, request in enumerate(group):
             batch[key, place] = request

@@ -43,7 +43,7 @@ def screen(run: str | Path | Run, *, hold: str | Sequence[str] = (), seed: int =
       print(found.choices["geometry"].verdict.effect, found.choices["probe"].verdict.effect)
     """
     run = run if isinstance(run, Run) else Run(run)
-    held = sorted({hold} if isinstance(hold, str) else set(hold))
+    held = sorted({hold} if isinstance(hold, str) else set(hold or ()))
     correct = np.array([record.correct for record in run.records], float)
     prompts = [record.prompt_hash for record in run.records]
     texts = [record.text for record in run.records]

@@ -146,14 +146,6 @@ class Report:
         return path
 
 
-def sections_of(
-    folder: Path, stages: Iterable[str]
-) -> tuple[dict[str, tuple[Section, Any]], str | None]:
-    """The run and those of the stages that are current, read; and a note on all the stale ones."""
-    report = Report(folder)
-    return {k: (x.section, x.result) for k, x in report.shown(stages).items()}, report.left_out
-
-
 def _page_of(folder: Path) -> Path:
     return next((folder / n for n in _PAGES if not is_foreign(folder / n)), folder / _PAGES[0])
 

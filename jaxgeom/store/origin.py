@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from jaxgeom import __version__
 from jaxgeom.store.manifest import MANIFEST
+from jaxgeom.store.records import plain
 from jaxgeom.store.run import Run
 from jaxgeom.store.view import View
 
@@ -63,7 +64,7 @@ class Origin:
 
     def saved_in(self, folder: Path) -> dict[str, Any]:
         """Places are relative to the folder, so that both can move."""
-        record = asdict(self)
+        record = asdict(self) | {"options": plain(self.options)}
         for each in record["inputs"]:
             each["place"] = each["place"] and os.path.relpath(each["place"], folder.resolve())
         return record

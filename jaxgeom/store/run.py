@@ -72,6 +72,11 @@ class Run:
     is_slice = False
 
     def __init__(self, path: "str | Path | Run") -> None:
+        if not hasattr(path, "__fspath__") and not isinstance(path, str):
+            raise JaxgeomError(
+                f"This needs a run, and was given {type(path).__name__}; give the folder that "
+                "`collect` or `replay` wrote."
+            )
         self.path = path = Path(path)
         self.manifest = read_manifest(path)
         self._shards = [Shard(shard) for shard in shard_paths(path)]

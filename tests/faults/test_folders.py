@@ -30,6 +30,7 @@ from jaxgeom.store.provenance import Standing
 from jaxgeom.store.results import has_result, read_per_example, read_result, write_result
 from jaxgeom.store.writer import sole_writer
 from tests.energy.conftest import WORDS, make_bert, planted_chains, tiny_bert  # noqa: F401
+from tests.sections import sections_of
 
 STATES = np.random.default_rng(0).normal(size=(48, 16, 24)).cumsum(1)
 CORRECT = np.arange(48) % 2 == 0
@@ -245,7 +246,7 @@ def test_leaving_out_the_controls_loses_nothing(collect, monkeypatch):
         read_result(kept, "geometry")["controls"] and read_result(kept, "correctness") == verdicts
     )
     assert list(Standing(run.path, run).stale) == ["correctness"]
-    assert list(page.sections_of(kept, page.STAGES)[0]) == ["geometry", "correctness"]
+    assert list(sections_of(kept, page.STAGES)[0]) == ["geometry", "correctness"]
 
 
 @pytest.mark.slow
@@ -273,7 +274,7 @@ def test_results_from_before_a_run_grew_are_named_and_left_out(collect, tmp_path
     assert scored_stages(out) == {"baseline", "geometry"}
     named = "grown to 48 chains. Out of date: the energy on 16 (`jaxgeom energy`), the topology on"
     assert named in caplog.text
-    modules, note = page.sections_of(out, page.STAGES)
+    modules, note = sections_of(out, page.STAGES)
     assert named in note and not {"energy", "topology"} & set(modules) and "geometry" in modules
 
     save_values(run, "energy", "energy_published", out)

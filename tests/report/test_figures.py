@@ -11,9 +11,9 @@ from matplotlib.transforms import Affine2D, Bbox
 
 from jaxgeom.report.blocks import figure_style, new_figure
 from jaxgeom.report.exports import DPI
-from jaxgeom.report.page import sections_of
 from jaxgeom.report.ticks import space_ticks
 from jaxgeom.stages import STAGES
+from tests.sections import sections_of
 
 STORE = Path(__file__).parents[1] / "store"
 SAVED = sorted(path.parent for path in STORE.glob("every_stage/*/results"))

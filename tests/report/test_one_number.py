@@ -11,9 +11,9 @@ import pytest
 from jaxgeom.analysis.comparison.result import Difference
 from jaxgeom.analysis.geometry.result import Control, Measure
 from jaxgeom.report.blocks import Number, Table
-from jaxgeom.report.page import sections_of
 from jaxgeom.stages import STAGES
 from jaxgeom.statistics.intervals import Interval
+from tests.sections import sections_of
 
 STORE = Path(__file__).parents[1] / "store"
 SAVED = sorted(path.parent for path in STORE.glob("*/*/results"))

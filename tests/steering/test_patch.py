@@ -12,7 +12,7 @@ from jaxgeom import JaxgeomError, Patching, Recipe, tasks
 from jaxgeom.cli.app import app
 from jaxgeom.models import Checkpoint, Decoder
 from jaxgeom.pipeline.patching.answers import grade_anew
-from jaxgeom.report.page import sections_of
+from tests.sections import sections_of
 
 QUICK = {"kinds": ["ridge"], "seeds": 1, "recipe": Recipe(epochs=1)}
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import jaxgeom
-from jaxgeom.report.page import sections_of
 from jaxgeom.stages import STAGES
+from tests.sections import sections_of
 
 STORED = Path(__file__).parent / "every_stage"
 FOLDERS = ["run", "chains", "guided", "study"]

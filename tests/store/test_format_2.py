@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import jaxgeom
-from jaxgeom.report.page import sections_of
 from jaxgeom.stages import STAGES
 from jaxgeom.store.writer import RunWriter
+from tests.sections import sections_of
 
 STORED = Path(__file__).parent / "format_2"
 

@@ -84,6 +84,10 @@ class Forks(Result):
       operator: the one that was used, if the run has any.
       marks: whether the geometry marks the steps that change the answer.
       resampling: what the sampled continuations showed, if there were any.
+
+    Example:
+      forks = jaxgeom.Forks.read("runs/demo")
+      print(forks.exits.ways["rule"].saved, forks.table[["id", "kept", "answer"]])
     """
 
     stage = "forks"

@@ -41,7 +41,9 @@ def two_groups(chains: DataFrame, by: str, group: str | None = None) -> Groups:
             f"The column {by!r} has {held}, and a direction needs two groups; choose another "
             f"with {option('by')}, or collect more chains."
         )
-    shown = ", ".join(f"{each!s:.30}" for each in values[:8]) + ", …" * (len(values) > 8)
+    shown = ", ".join(" ".join(f"{each!s:.30}".split()) for each in values[:8]) + ", …" * (
+        len(values) > 8
+    )
     if group is None and len(values) > 2:
         if not is_number:
             raise JaxgeomError(

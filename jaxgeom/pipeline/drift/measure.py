@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -48,10 +49,11 @@ def drift(
     Example:
       print(jaxgeom.drift("runs/int8", chains=128))
     """
-    require(chains > 0, "chains", chains, "give a number above 0")
+    is_count = isinstance(chains, Integral) and chains > 0
+    require(is_count, "chains", repr(chains), "give a whole number above 0")
     use_compilation_cache()
     with ExitStack() as held:
-        replay_sample(Path(run), chains, held, running)()
+        replay_sample(Run(run).path, int(chains), held, running)()
     return Drift.read(run)
 
 

@@ -1,6 +1,6 @@
 """The two passes over a run's forks: forced answers, and continuations."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from jaxgeom.engine.engine import check_request
 from jaxgeom.errors import JaxgeomError, option
 from jaxgeom.pipeline.collection.setup import Setup
 from jaxgeom.pipeline.forks.chain import ForkedChain
-from jaxgeom.pipeline.passes import Key, Passes
+from jaxgeom.pipeline.passes import Passes
 from jaxgeom.store.journal import Journal
 from jaxgeom.store.origin import checksum_of
 
@@ -63,9 +63,9 @@ def decode_forks(
 
 
 def _run(passes: Passes, name: str, chains: Sequence[_Draws], temperature: float) -> Records:
-    groups: Mapping[Key, _Draws] = {each.chain.key: each for each in chains}
+    groups = {each.chain.key: each for each in chains}
 
-    def keep(key: Key, place: int, done: Completion) -> Any:
+    def keep(key: tuple[int, int, int], place: int, done: Completion) -> Any:
         return groups[key].keep(groups[key].fork_at(place), done)
 
     kept = passes.run(name, groups, keep, temperature=temperature)

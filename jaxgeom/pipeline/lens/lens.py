@@ -101,6 +101,8 @@ def _require_answers(run: Run) -> None:
             f"The answers of {run.path} are programs, which no one token stands for; use a run of "
             "a task with short answers."
         )
+    if not len(run):
+        raise JaxgeomError(f"{run.path} holds no chains yet; collect some first.")
     if not any(record.answer for record in run.records):
         raise JaxgeomError(
             f"No chain of {run.path} has an answer to look for; make the run with an answer column "

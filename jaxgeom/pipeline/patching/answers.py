@@ -47,7 +47,7 @@ def answer_again(
             for put in [Replace(layer, len(prompt) - 1, each[row])]
         ]
 
-    def graded(key: Key, _: int, done: Completion) -> dict[str, Any]:
+    def graded(key: Key, state: int, done: Completion) -> dict[str, Any]:
         record, reply, place = run.records[indices[key]], replies[key], places[key]
         example, written = example_of(task, record), setup.written(done.tokens)
         grade = grade_anew(tokenizer, task, example, reply[:place], written)

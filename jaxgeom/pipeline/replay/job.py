@@ -24,7 +24,11 @@ from jaxgeom.tasks import load_examples
 def source_run(data: Any) -> Run | None:
     if isinstance(data, Run):
         return data
-    return Run(Path(data)) if isinstance(data, str | PathLike) and Path(data).is_dir() else None
+    if not isinstance(data, str | PathLike):
+        return None
+    if not (path := Path(data)).exists():
+        raise JaxgeomError(f"{path} does not exist; give a run folder or a file of rows.")
+    return Run(path) if path.is_dir() else None
 
 
 def prepare_replay(settings: Collection, texts: Replay, earlier: Mapping[str, Any]) -> Job:

@@ -58,7 +58,7 @@ def mean_states(setup: Setup, passes: Passes, chains: np.ndarray, layer: int) ->
         state = np.full(run.width, np.nan) if done.layers is None else done.layers[1, 0]
         return b64encode(state.astype("<f4").tobytes()).decode()
 
-    groups: dict[Key, list[Request]] = {}
+    groups = {}
     for index in chains:
         (prompt, reply), record = run.tokens(index), run.records[index]
         key, edits = (record.example, record.sample), setup.edits(record.example)

@@ -31,7 +31,7 @@ def sweep(
 
     arms = [(number, each) for number in range(len(directions)) for each in options.strengths]
     pushes = [[], *(added(strength * directions[number], options) for number, strength in arms)]
-    groups: dict[Key, list[Request]] = {
+    groups = {
         request.stream: [replace(request, edits=[*request.edits, *push]) for push in pushes]
         for request in plain
     }
@@ -74,7 +74,7 @@ def _fluency(
     """The mean log-probability of each distinct text, as the model reads it without steering."""
     # Sorted, neighbours share most of their tokens, and those are read once.
     texts = {key: sorted({tuple(c["tokens"]) for c in own} - {()}) for key, own in chains.items()}
-    groups: dict[Key, list[Request]] = {
+    groups = {
         each.stream: [
             Request(each.prompt, len(text), each.stream, edits=each.edits, reply=text)
             for text in texts[each.stream]
