@@ -92,9 +92,12 @@ def figure_files(figure: "Figure", vector: str) -> tuple[dict[str, bytes], list[
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from PIL import Image
 
+    from jaxgeom.report.ticks import remember_ticks
+
     picture, drawing, canvas = io.BytesIO(), io.BytesIO(), FigureCanvasAgg(figure)
     # Laid out once: savefig would do it for each format, and draw twice to do so.
     figure.set_dpi(DPI)
+    remember_ticks(figure)
     canvas.draw()
     figure.set_layout_engine(None)
     pixels = np.array(canvas.buffer_rgba())
@@ -111,7 +114,7 @@ def _cuts(figure: "Figure", pixels: np.ndarray) -> list[float]:
     """As shares of the width: blank columns between panels that each have their own axis."""
     if any(len(axes.get_shared_y_axes().get_siblings(axes)) > 1 for axes in figure.axes):
         return []
-    blank = np.flatnonzero(pixels.min((0, 2)) == 255)
+    blank = np.flatnonzero(pixels.min(0).min(1) == 255)
     runs = [x for x in np.split(blank, 1 + np.flatnonzero(np.diff(blank) > 1)) if len(x) > 8]
     middles, spans = (
         [x.mean() for x in runs],

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxgeom.analysis.correctness import Correctness, Predictor
 from jaxgeom.report.blocks import PALETTE, Plot, footnote, new_figure, shortened
 from jaxgeom.report.wording import ends
@@ -69,12 +71,12 @@ def _scored(result: Correctness) -> dict[str, Predictor]:
 
 def _panel(axes: "Axes", measures: list[Predictor | None]) -> None:
     for field, (label, offset, look) in _SERIES.items():
-        for place, measure in enumerate(measures):
-            estimate, low, high = ends(getattr(measure, field, None))
-            axes.plot([low, high], [place + offset] * 2, color=look["color"], linewidth=1)
-            starred = field == "shown" and measure and measure.verdict.found
-            style = look | ({"marker": "*", "ms": 10} if starred else {"ms": 4})
-            axes.plot(estimate, place + offset, **style)
+        estimate, low, high = np.transpose([ends(getattr(x, field, None)) for x in measures])
+        places = np.arange(len(measures)) + offset
+        axes.hlines(places, low, high, color=look["color"], linewidth=1)
+        starred = np.array([field == "shown" and bool(x and x.verdict.found) for x in measures])
+        for rows, style in (~starred, {"ms": 4}), (starred, {"marker": "*", "ms": 10}):
+            axes.plot(estimate[rows], places[rows], linestyle="", **look | style)
         axes.plot([], [], label=label, ms=4, linewidth=1, **look)
     axes.axvline(0.5, color="#555555", linestyle="--", linewidth=0.8, zorder=0)
     axes.set(xlabel="AUROC", xlim=(-0.03, 1.03), xticks=(0, 0.25, 0.5, 0.75, 1))

@@ -126,8 +126,9 @@ def _misclassified(chains: pd.DataFrame, wrong: pd.DataFrame) -> Plot:
         rows = wrong[wrong.label == valid]
         axes.set(title=f"{title}: {len(rows):,} of {(chains.label == valid).sum():,}", xlabel="PC1")
         for _, colour, shown in by_class(rows, max(3, round(60 / (chains.steps.mean() - 1)))):
-            for path in _paths(shown):
-                axes.plot(*path[:, :2].T, "o-", color=colour, lw=0.8, ms=3.5, markevery=[0])
+            paths = _paths(shown)
+            axes.plot(*_joined(paths)[:, :2].T, color=colour, lw=0.8)
+            axes.plot(*np.transpose([path[0, :2] for path in paths]), "o", color=colour, ms=3.5)
     panels[0].set(ylabel="PC2")
     caption = (
         "A sample of the chains that the paper's rule, valid if the action changes by less than "
