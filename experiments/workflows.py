@@ -49,7 +49,7 @@ def geometry_experiment(collection: Collection, out: Path) -> None:
         report = jaxgeom.write_report(out)  # Training can take long; this is worth reading.
         say(f"Training the operators. The geometry is already in {report}")
         jaxgeom.train_operators(out)
-        show(out, "drift", "operators", "layers", "geometry", "correctness")
+        show(out, "geometry", "drift", "correctness", "layers", "operators")
 
 
 def obqa_experiment(collection: Collection, out: Path) -> None:
@@ -100,7 +100,7 @@ def topology_experiment(collection: Collection, out: Path) -> None:
     with DiagramRecorder(out, TopologyOptions()) as recorder:
         run = collect_run(collection, out, recorder)
     measure_topology(run, model=collection.model, device_memory=collection.device_memory)
-    show(out, "drift", "topology", "correctness")
+    show(out, "topology", "drift", "correctness")
 
 
 def guided_experiment(collection: Collection, out: Path) -> None:

@@ -46,4 +46,4 @@ def analyze(
         seed=seed,
         **vars(view),
     )
-    show_view(geometry.results_folder(source, out, view), "layers", "geometry", "correctness")
+    show_view(geometry.results_folder(source, out, view), "geometry", "correctness", "layers")

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")
+NARROW = 4.2
+"""Inches: the widest figure that a phone shows whole."""
 _SIGN_OF_ZERO = re.compile(r"(?<![\w.])[-−](?=0(\.0+)?(?![.,]?\w))")
 
 
@@ -84,6 +86,11 @@ class Table:
     def cells(self) -> list[list[str]]:
         return [[format_cell(cell) for cell in row] for row in self.rows]
 
+    @property
+    def is_grid(self) -> bool:
+        """Many rows of bare numbers, which a phone scrolls, as their cards would fill screens."""
+        return len(self.rows) > 12 and all(len(cell) < 9 for row in self.cells() for cell in row)
+
 
 Blocks = list[Text | Table]
 
@@ -95,6 +102,8 @@ class Plot:
     figure: "Figure"
     detail: bool = False
     """Whether the page folds it away."""
+    leads: bool = False
+    """Whether it stands before the section's tables."""
 
 
 def format_cell(value: object) -> str:

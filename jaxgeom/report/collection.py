@@ -85,7 +85,7 @@ def describe(run: Run) -> str:
     chains = f"{len(run):,} of " * (len(run) < planned) + counted(max(planned, len(run)), "chain")
     return (
         f"{Path(about.model).name} {'read' if about.replayed else 'wrote'} {chains} of reasoning "
-        f"on {about.task_title}{': ' + listed(parts) if parts else ''}."
+        f"on {about.task_title.replace('Your ', 'your ')}{': ' + listed(parts) if parts else ''}."
         + " Its states were edited as it ran." * ("edits" in run.manifest["identity"])
         + f" It was quantised to {about.quantize}." * bool(about.quantize)
     )

@@ -1,12 +1,23 @@
 """The crossing stage: each difference between two models, as the text's part and the model's."""
 
 from jaxgeom.analysis.crossing.result import Crossed, Crossing, Split
-from jaxgeom.analysis.geometry.table import MEASURES
-from jaxgeom.report.blocks import PALETTE, Blocks, Plot, Table, Text, new_figure, shortened
+from jaxgeom.analysis.geometry.table import MEANINGS, MEASURES
+from jaxgeom.report.blocks import (
+    NARROW,
+    PALETTE,
+    Blocks,
+    Plot,
+    Table,
+    Term,
+    Text,
+    new_figure,
+    shortened,
+)
 from jaxgeom.report.dots import CONTROL_COLOUR
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
-from jaxgeom.report.wording import ends, interval, number
+from jaxgeom.report.wording import ends, interval, number, verdict_cell
+from jaxgeom.statistics.verdict import Verdict
 
 _LEADING = [name for name, row in MEASURES.items() if row.of_paper]
 _PARTS = {"text": "The text's part", "model": "The model's part"}
@@ -34,8 +45,10 @@ def _finding(name: str, result: Crossing) -> Finding | None:
     spec, (text, model) = _spec(name), (ends(getattr(split, part).effect)[0] for part in _PARTS)
     texts, models = (sum(getattr(each, part).found for _, each in tested) for part in _PARTS)
     sentence = (
-        f"{split.title} changes by {split.difference:+{spec}} on {_name(pair, result)}: "
-        f"{text:+{spec}} through the text and {model:+{spec}} through the model"
+        f"{split.title} differs by {split.difference:+{spec}} between the models on "
+        f"{_name(pair, result)}. Of that, {text:+{spec}} comes from the text that is written"
+        f"{', its length included,' * (name == 'd95_local')} and {model:+{spec}} from the model "
+        "that reads it"
         f"{', whose width differs too' * ('W' in split.marks)}. The text's part was found in "
         f"{texts} of {len(tested)} comparisons, and the model's in {models}."
     )
@@ -66,11 +79,14 @@ def tables(result: Crossing) -> Blocks:
     every.sort(key=lambda each: order.index(each[1]))
 
     def parts(caption: str, name: str, leading: bool) -> Table:
-        rows = [_parts(*each) for each in every if (each[1] in _LEADING) == leading]
-        columns = ("Text's part", "Verdict on the text", "Model's part", "Verdict on the model")
-        return Table(
-            caption, ("Measure", "Task", "Difference", *columns, "Flags"), rows, name, not leading
-        )
+        meanings = dict(MEANINGS)  # Each is given once.
+        rows = [
+            [Term(split.title, meanings.pop(key, "")), *_parts(task, key, split)]
+            for task, key, split in every
+            if (key in _LEADING) == leading
+        ]
+        columns = ("Measure", "Task", "Difference", "Text's part", "Model's part", "Flags")
+        return Table(caption, columns, rows, name, not leading)
 
     models = "; ".join(dict.fromkeys(f"{x.second} minus {x.first}" for x in result.pairs))
     caption = (
@@ -100,15 +116,14 @@ def tables(result: Crossing) -> Blocks:
 
 def _parts(task: str, name: str, split: Split) -> list[object]:
     spec = _spec(name)
-    cells = [(interval(x.effect, "+" + spec), x.brief(spec)) for x in (split.text, split.model)]
-    return [
-        split.title,
-        task,
-        number(split.difference, "+" + spec),
-        *cells[0],
-        *cells[1],
-        split.marks,
-    ]
+    cells = (_with_verdict(each, spec) for each in (split.text, split.model))
+    return [task, number(split.difference, "+" + spec), *cells, split.marks]
+
+
+def _with_verdict(verdict: Verdict, spec: str) -> Term:
+    said = verdict_cell(verdict, spec)
+    part = interval(verdict.effect, "+" + spec)
+    return part.of(said) if part else said
 
 
 def _readings(task: str, name: str, split: Split) -> list[object]:
@@ -120,7 +135,7 @@ def _readings(task: str, name: str, split: Split) -> list[object]:
         split.n,
         *levels,
         interval(both.effect, "+" + spec),
-        both.brief(spec),
+        verdict_cell(both, spec),
     ]
 
 
@@ -139,7 +154,7 @@ def plots(result: Crossing) -> list[Plot]:
     if not shown:
         return []
     labels = [shortened(_name(pair, result), 32) for pair in result.pairs]
-    figure = new_figure(4.5, 0.4 + len(shown) * (0.75 + 0.32 * len(labels)))
+    figure = new_figure(NARROW, 0.4 + len(shown) * (0.75 + 0.32 * len(labels)))
     for axes, name in zip(figure.subplots(len(shown), squeeze=False)[:, 0], shown, strict=True):
         for row, split in enumerate(pair.splits[name] for pair in result.pairs):
             axes.plot(split.difference, row, "|", color="black", ms=14, label="The difference")

@@ -26,6 +26,7 @@ class Picture(NamedTuple):
     name: str
     caption: str
     detail: bool
+    leads: bool
     inches: float
     cuts: list[float]
 
@@ -85,7 +86,8 @@ class Exports:
                 for plot in section.drawn(result):
                     made["figures", plot.name], cuts = figure_files(plot.figure, self._vector)
                     inches = float(plot.figure.get_figwidth())
-                    pictures.append(Picture(plot.name, plot.caption, plot.detail, inches, cuts))
+                    shown = plot.name, plot.caption, plot.detail, plot.leads
+                    pictures.append(Picture(*shown, inches, cuts))
         named = {
             f"{kind}/{stage}-{name}.{suffix}": content
             for (kind, name), by_suffix in made.items()

@@ -91,9 +91,8 @@ class Report:
         return _page_of(self.folder)
 
     def shown(self, stages: Iterable[str] = STAGES) -> dict[str, Part]:
-        """The run and those of the stages that are current, in the order of the page."""
-        wanted = {*stages} - {*self._stale}
-        current = [name for name in STAGES if name in wanted and has_result(self.folder, name)]
+        """The run and those of the stages that are current, in their order."""
+        current = [x for x in stages if x not in self._stale and has_result(self.folder, x)]
         for name in current:
             if name not in self._parts:
                 section = STAGES[name].section()

@@ -2,12 +2,23 @@
 
 from typing import TYPE_CHECKING
 
-from jaxgeom.analysis.screening.result import KINDS, Choice, Screening
-from jaxgeom.report.blocks import PALETTE, Blocks, Plot, Table, Text, footnote, new_figure
+from jaxgeom.analysis.geometry.table import MEANINGS
+from jaxgeom.analysis.screening.result import KINDS, Candidate, Choice, Screening
+from jaxgeom.report.blocks import (
+    NARROW,
+    PALETTE,
+    Blocks,
+    Plot,
+    Table,
+    Term,
+    Text,
+    footnote,
+    new_figure,
+)
 from jaxgeom.report.dots import CONTROL_COLOUR
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
-from jaxgeom.report.wording import ends, interval, listed, number
+from jaxgeom.report.wording import ends, interval, listed, number, verdict_cell
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,7 +88,15 @@ def _finding(kind: str, choice: Choice) -> Finding:
 def _judged(choice: Choice) -> str:
     if choice.reads_the_form:
         return "explained by the last line's form"
-    return choice.verdict.brief(".3f", _DIRECTIONS)
+    return verdict_cell(choice.verdict, ".3f", _DIRECTIONS)
+
+
+def _meaning(candidate: Candidate) -> str:
+    return {
+        "geometry": MEANINGS.get(candidate.measure, ""),
+        "energy": "One of the energy stage's measures of how a chain moves from step to step",
+        "probe": "A linear fit of the grade to the hidden state, which shows what the state holds",
+    }[candidate.kind]
 
 
 def tables(result: Screening) -> Blocks:
@@ -88,7 +107,10 @@ def tables(result: Screening) -> Blocks:
         ("Score", "AUROC alone", "Controls held fixed", "Last line's form too", "Verdict"),
         [
             [
-                *(str(each.candidate), number(each.alone.estimate, ".3f")),
+                *(
+                    Term(str(each.candidate), _meaning(each.candidate)),
+                    number(each.alone.estimate, ".3f"),
+                ),
                 *(interval(each.beyond.effect), interval(each.beyond_form.effect), _judged(each)),
             ]
             for each in result.choices.values()
@@ -104,7 +126,7 @@ def tables(result: Screening) -> Blocks:
                 *(number(each.combined.estimate, ".3f"), interval(each.gain.effect, "+.3f")),
                 "the last line's form may explain it"
                 if _is_undone(each)
-                else each.gain.brief(".3f"),
+                else verdict_cell(each.gain, ".3f"),
             ]
             for kind, each in result.choices.items()
         ],
@@ -132,7 +154,7 @@ def plots(result: Screening) -> list[Plot]:
 
 
 def _halves(result: Screening) -> Plot:
-    figure = new_figure(4.5, 4.2)
+    figure = new_figure(NARROW, 4.2)
     axes = figure.subplots()
     for kind, choice in result.choices.items():
         rows, colour = result.table[result.table["kind"] == kind], _COLOURS[kind]
@@ -145,13 +167,14 @@ def _halves(result: Screening) -> Plot:
     footnote(figure, "Large dots were chosen, and have 95% intervals.")
     caption = (
         "Every candidate on both halves of the prompts, with the controls held fixed. Real "
-        "relations repeat, and so lie along the rising diagonal; chance makes a round cloud."
+        "relations repeat, and so lie along the rising diagonal; chance makes a round cloud. "
+        "The last line's form is not held fixed here, and its effects repeat too."
     )
     return Plot("halves", caption, figure)
 
 
 def _layers(result: Screening) -> Plot:
-    figure = new_figure(4.5, 3.4)
+    figure = new_figure(NARROW, 3.4)
     axes, layers = figure.subplots(), result.table["layer"]
     names = [*sorted(layers.dropna().unique()), "final"]
     lead = result.table["first_half"] - 0.5

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable
 
-from jaxgeom.report.blocks import Number
+from jaxgeom.report.blocks import Number, Term
 from jaxgeom.statistics.intervals import Interval
+from jaxgeom.statistics.verdict import Verdict
 
 
 def number(value: float | None, spec: str) -> Number | None:
@@ -26,6 +27,15 @@ def interval(effect: Interval | None, spec: str = ".3f", scale: float = 1.0) -> 
     if math.isnan(estimate):
         return None
     return _in_its_unit(format(Interval(estimate, low, high, n=0), spec), spec, estimate, low, high)
+
+
+def verdict_cell(verdict: Verdict, spec: str, words: tuple[str, str] = ("higher", "lower")) -> Term:
+    """The outcome, and beneath it how large an effect is ruled out or why there was no test."""
+    if verdict.found:
+        return Term(f"found: {verdict.brief(words=words)}")
+    about = f" from {verdict.about:g}" * bool(verdict.about)
+    bound = f"over {verdict.ruled_out:{spec}}{about} is ruled out"
+    return Term(str(verdict.outcome), bound if verdict.tested else verdict.reason)
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,5 +1,7 @@
 """No text in any figure runs into another, or off the figure."""
 
+import ast
+import inspect
 from itertools import combinations
 from pathlib import Path
 
@@ -9,14 +11,22 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from matplotlib.path import Path as Outline
 from matplotlib.transforms import Affine2D, Bbox
 
-from jaxgeom.report.blocks import figure_style, new_figure
+import jaxgeom.report
+from jaxgeom.analysis.topology.diagram import Diagram
+from jaxgeom.report import exports, ticks
+from jaxgeom.report.blocks import Plot, figure_style, new_figure
 from jaxgeom.report.exports import DPI
+from jaxgeom.report.operators import predictions
 from jaxgeom.report.ticks import space_ticks
-from jaxgeom.stages import STAGES
+from jaxgeom.stages import STAGES, diagram_section, run_section
+from jaxgeom.statistics.intervals import Interval
+from jaxgeom.store.run import Run
 from tests.sections import sections_of
 
 STORE = Path(__file__).parents[1] / "store"
-SAVED = sorted(path.parent for path in STORE.glob("every_stage/*/results"))
+EXAMPLES = sorted(Path(__file__).with_name("examples").iterdir())
+"""Real results of the stages that the store's folders lack. A new figure needs one here."""
+SAVED = [*sorted(path.parent for path in STORE.glob("every_stage/*/results")), *EXAMPLES]
 
 
 def faults(figure):
@@ -30,6 +40,7 @@ def faults(figure):
         drawn.append((text, Outline.unit_rectangle().transformed(place)))
 
     figure.set_dpi(DPI)
+    ticks.remember_ticks(figure)
     figure.get_layout_engine().execute(figure)
     figure.set_layout_engine(None)
     with pytest.MonkeyPatch.context() as patch:
@@ -52,13 +63,23 @@ def faults(figure):
     ]
 
 
-def faults_of(folder):
-    found = {}
+def faults_in(shown):
     with figure_style():
-        for stage, (section, result) in sections_of(folder, STAGES)[0].items():
-            found |= {f"{stage}-{x.name}": faults(x.figure) for x in section.drawn(result)}
-    assert found
-    return {name: each for name, each in found.items() if each}
+        plots = {f"{stage}-{x.name}": x for stage, (s, result) in shown for x in s.drawn(result)}
+        return {name: each for name, plot in plots.items() if (each := faults(plot.figure))}
+
+
+def faults_of(folder):
+    return faults_in(sections_of(folder, STAGES)[0].items())
+
+
+def places_that_make_a_plot():
+    return {
+        (str(path), node.lineno)
+        for path in Path(jaxgeom.report.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Plot"
+    }
 
 
 def test_long_tick_labels_overprint_until_they_are_spaced():
@@ -73,7 +94,40 @@ def test_long_tick_labels_overprint_until_they_are_spaced():
         assert len(figures[1].axes[0].get_xticks()) > 2
 
 
+def test_remembering_the_ticks_changes_no_file(monkeypatch):
+    def files():
+        with figure_style():
+            figure = new_figure(5, 2)
+            for axes in figure.subplots(1, 2, sharey=True):
+                axes.plot([1e6, 1e6 + 1], [-0.4815, 3000])
+                axes.set(xlabel="x", ylabel="y")
+            space_ticks(figure)
+            return exports.figure_files(figure, "svg")
+
+    remembered = files()
+    monkeypatch.setattr(ticks, "remember_ticks", lambda _: None)
+    assert files() == remembered
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("folder", SAVED, ids=lambda path: path.name)
-def test_the_figures_of_every_stage(folder):
-    assert faults_of(folder) == {}
+def test_every_figure_that_the_code_can_draw(monkeypatch):
+    made, make = set(), Plot.__init__
+
+    def recorded(*given, **named):
+        caller = inspect.currentframe().f_back
+        made.add((caller.f_code.co_filename, caller.f_lineno))
+        make(*given, **named)
+
+    monkeypatch.setattr(Plot, "__init__", recorded)
+    diagram = Diagram(np.array([[0, 2.0], [0, np.inf]]), np.array([[1, 3.0]]), np.empty((0, 2)))
+    share = Interval(0.5, 0.4, 0.6, 100)
+    answers = predictions.Predictions("ridge", [], 1, share, share, 2, share, share, share, share)
+    in_notebooks = {
+        "predictions": (predictions._SECTION, answers),
+        "run": (run_section(), Run(STORE / "every_stage/run")),
+        "diagram": (diagram_section(), diagram),
+    }
+    found = {folder.name: faults_of(folder) for folder in SAVED}
+    found["notebooks"] = faults_in(in_notebooks.items())
+    assert {name: each for name, each in found.items() if each} == {}
+    assert places_that_make_a_plot() - made == set(), "Save a result that draws these in examples/."

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from experiments import run as experiments
 from jaxgeom.analysis.comparison.result import Difference, Pair
+from jaxgeom.analysis.topology.correlation import Correlation
 from jaxgeom.cli import verbosity
 from jaxgeom.cli.app import app
 from jaxgeom.cli.endings import plain_endings
@@ -25,9 +26,10 @@ from jaxgeom.report.page import Report
 from jaxgeom.stages import STAGES
 from jaxgeom.statistics.intervals import Interval
 from jaxgeom.statistics.verdict import Evidence, decide
+from tests.report.test_figures import EXAMPLES
 
 STORE = Path(__file__).parents[1] / "store"
-SAVED = sorted(path.parent for path in STORE.glob("*/*/results"))
+SAVED = [*sorted(path.parent for path in STORE.glob("*/*/results")), *EXAMPLES]
 
 
 @pytest.mark.parametrize("folder", SAVED, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -35,6 +37,7 @@ def test_a_folder_opens_with_a_few_plain_findings_on_one_screen(folder, capsys, 
     report = Report(folder)
     found = report.findings()
     assert 3 <= len(found) <= 6
+    assert not re.search(r"\b1 (steps|chains)", " ".join(x.sentence for _, x in found))
     for stage, finding in found:
         assert not re.search(r"\[[-+\d]|\bnan\b", finding.sentence)
         tables = {x.name for x in report.shown()[stage].blocks if isinstance(x, Table)}
@@ -47,6 +50,28 @@ def test_a_folder_opens_with_a_few_plain_findings_on_one_screen(folder, capsys, 
     print_results(folder, *STAGES, details=True)
     everything = capsys.readouterr().out
     assert len(everything) > len(summary) and not re.search(r"[ \[(]-0\.0+[%,\] ]", everything)
+
+
+@pytest.mark.parametrize("folder", EXAMPLES, ids=lambda path: path.name)
+def test_a_sections_first_table_says_what_each_row_is(folder):
+    for stage, part in Report(folder).shown().items():
+        first = next(x for x in part.blocks if isinstance(x, Table))
+        defined = {str(row[0]) for row in first.rows if getattr(row[0], "meaning", "")}
+        assert defined == {str(row[0]) for row in first.rows}, stage
+
+
+@pytest.mark.parametrize(("sign", "word"), [(1, "correct"), (-1, "wrong")])
+def test_the_finding_on_persistence_follows_the_correlations_sign(sign, word):
+    part = Report(STORE / "every_stage/run").shown()["topology"]
+    effect = Interval(0.4 * sign, 0.4 * sign - 0.1, 0.4 * sign + 0.1, 50)
+    each = Correlation(None, effect, effect)
+    result = replace(
+        part.result,
+        not_measurable=None,
+        correlations={"total_persistence": each, "tokens": each},
+        verdicts={"pearson_fixed_length": decide("comparison.alignment", Evidence(effect))},
+    )
+    assert f"goes with {word} answers" in part.section.findings(result)[0].sentence
 
 
 def test_every_command_takes_details():

@@ -13,10 +13,11 @@ from jaxgeom.analysis.geometry.result import Control, Measure
 from jaxgeom.report.blocks import Number, Table
 from jaxgeom.stages import STAGES
 from jaxgeom.statistics.intervals import Interval
+from tests.report.test_figures import EXAMPLES
 from tests.sections import sections_of
 
 STORE = Path(__file__).parents[1] / "store"
-SAVED = sorted(path.parent for path in STORE.glob("*/*/results"))
+SAVED = [*sorted(path.parent for path in STORE.glob("*/*/results")), *EXAMPLES]
 
 
 def parts(value):

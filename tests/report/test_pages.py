@@ -114,7 +114,7 @@ def test_a_phone_shows_every_verdict_and_legible_figures(open_page, request, tmp
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     assert page.evaluate(EVERY_LINK_LEADS)
     assert page.evaluate("document.documentElement.scrollWidth") == 390
-    assert page.locator("td").evaluate_all(
+    assert page.locator("table:not(.grid) td").evaluate_all(
         "(x) => x.every((td) => td.getBoundingClientRect().right <= 390)"
     )
     # Pictures have 150 pixels an inch; at 0.55 of that, 9-point text is 10 pixels high.
@@ -123,6 +123,22 @@ def test_a_phone_shows_every_verdict_and_legible_figures(open_page, request, tmp
     assert page.locator(".panels div").count() >= 2
     page.wait_for_function("""[...document.querySelectorAll(".scroll")].every((box) =>
         box.scrollWidth <= box.clientWidth + 2 || box.parentNode.matches(".overflows"))""")
+
+
+@pytest.mark.slow
+def test_the_later_stages_fit_a_laptop_and_a_phone(open_page, tmp_path):
+    for example in test_figures.EXAMPLES:
+        shutil.copytree(example, tmp_path / "all", dirs_exist_ok=True)
+    jaxgeom.write_report(tmp_path / "all")
+    too_wide = """[...document.querySelectorAll("section > * > .scroll")]
+        .filter((box) => box.scrollWidth > box.clientWidth + 2).map((box) => box.parentNode.id)"""
+    for width in 1366, 390:
+        page = open_page(tmp_path / "all", width, 800)
+        assert page.evaluate(too_wide) == [] and page.evaluate(EVERY_LINK_LEADS)
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.wait_for_selector("#lens-by-layer.overflows")
+    assert page.locator("#lens-by-layer").bounding_box()["height"] < 1500
 
 
 def test_the_browsers_filters_combine_order_both_ways_and_survive_back(open_page, reported_run):
@@ -206,6 +222,10 @@ def test_the_studys_page_shows_names_as_text_and_holds_its_files(
 ):
     page = open_page(reported_study[0])
     assert page.locator("figure").count() == 13
+    figure, table = (
+        page.locator(x).bounding_box() for x in ("#study-differences", "#study-differences-1")
+    )
+    assert figure["y"] < table["y"]
     assert set(model_names) <= {
         text.split(" \n")[0].split("\n")[0] for text in page.locator("td").all_inner_texts()
     }

@@ -34,7 +34,7 @@ def test_its_topology_opens_whole_and_gives_no_uncalibrated_verdict(folders):
     assert diagram.total_persistence == row.total_persistence
     assert diagram.betti_signature == (row.betti_0, row.betti_1, row.betti_2)
     assert "run the stage again" in repr(result)
-    assert "Table 1: correlation" in result._repr_html_() and len(result.plot()) == 6
+    assert "Correlation with a chain" in result._repr_html_() and len(result.plot()) == 6
 
 
 def test_its_guided_decoding_opens_whole_and_gives_no_uncalibrated_verdict(folders):

@@ -62,7 +62,7 @@ def test_a_preset_stores_diagrams_and_reports_them(collapse_run, tiny_model, tea
         assert row.persistence_gain == pytest.approx((total - before) / len(chain.tokens))
     assert table.rips_persistence.notna().tolist() == [True, True, False, False]
     page = (collapse_run / "report.html").read_text()
-    assert "not measurable" in page and "Figure 1" in page and page.count("<img") == 6
+    assert "not measurable" in page and "topology-collapse" in page and page.count("<img") == 6
 
 
 def test_missing_or_damaged_diagrams_are_read_from_the_model_again(collapse_run, tmp_path):

@@ -59,8 +59,8 @@ class Design:
         rows = np.flatnonzero(np.isin(keys, mixed) & np.isfinite(correct))
         held = {name: columns.iloc[rows] for name, columns in controls.items()}
         form = {"form": last_line_form([texts[row] for row in rows])} if texts else {}
-        terms = *_terms(held), _terms(held | form)[1]
-        return cls(rows, correct[rows], np.searchsorted(mixed, keys[rows]), *terms)
+        places = np.searchsorted(mixed, keys[rows])
+        return cls(rows, correct[rows], places, *_terms(held), _terms(held | form)[1])
 
     @property
     def is_first(self) -> np.ndarray:

@@ -48,6 +48,8 @@ class CollectionProgress(Bar):
         self.tell(line)
 
     def _rate(self, seconds: float) -> str:
+        if not self._generated:
+            return f"{self._read / seconds:,.0f} tokens/s read"
         return f"{self._generated / seconds:,.0f} tokens/s (+{self._read / seconds:,.0f} read)"
 
     def _total(self) -> float:

@@ -26,8 +26,7 @@ def plots(study: Study) -> list[Plot]:
     names = [*list(own)[:_MOST_OF_THE_USER], *_SHOWN]
     differences = (
         "The differences, second minus first, with 95% intervals. Grey rows are the same "
-        "difference "
-        "with a confound held fixed."
+        "difference with a confound held fixed."
     )
     levels = "Each condition's values with 95% intervals. A cross marks the value's control."
     return [
@@ -58,7 +57,7 @@ def _panels(
         axes.tick_params(labelsize=8)
         if add:
             add(axes, name)
-    return [Plot(export, caption, figure)]
+    return [Plot(export, caption, figure, leads=not add)]
 
 
 def _bare(value: float) -> Interval:
@@ -69,12 +68,25 @@ def _differences(study: Study, name: str) -> list[Row]:
     rows, names = [], list(labels(study))
     for pair in main_pairs(study):
         if found := pair.differences.get(name):
-            label = " → ".join(shortened(names[place], 15) for place in (pair.first, pair.second))
+            label = _change(names[pair.first], names[pair.second])
             rows.append((label, found.interval or _bare(found.value), PALETTE[0]))
             for key, (where, *_) in CONTROLS.get(name, {}).items():
                 if (control := pair.controls.get(key)) and control.interval:
                     rows.append((where.removeprefix("where "), control.interval, CONTROL_COLOUR))
     return rows
+
+
+def _change(first: str, second: str) -> str:
+    """The words that both names end with are said once.
+
+    >>> _change("135M GSM8K", "360M GSM8K"), _change("plain", "steered")
+    ('GSM8K: 135M → 360M', 'plain → steered')
+    """
+    names, shared = [first.split(), second.split()], list[str]()
+    while min(map(len, names)) > 1 and names[0][-1] == names[1][-1]:
+        shared, names = [names[0][-1], *shared], [each[:-1] for each in names]
+    change = " → ".join(shortened(" ".join(each), 11 if shared else 15) for each in names)
+    return f"{shortened(' '.join(shared), 15)}: {change}" if shared else change
 
 
 def _levels(study: Study, name: str) -> list[Row]:

@@ -3,7 +3,7 @@
 import math
 
 from jaxgeom.analysis.energy.result import ClassifierResult
-from jaxgeom.report.blocks import Plot, Table, Text, new_figure
+from jaxgeom.report.blocks import NARROW, Plot, Table, Text, new_figure
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
 from jaxgeom.report.wording import interval
@@ -87,7 +87,7 @@ def findings(result: ClassifierResult) -> list[Finding]:
 
 
 def plots(result: ClassifierResult) -> list[Plot]:
-    figure = new_figure(4.5, 2.8)
+    figure = new_figure(NARROW, 2.8)
     axes = figure.subplots()
     epochs = range(1, len(result.train_loss) + 1)
     axes.plot(epochs, result.train_loss, "o-", label="training")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxgeom.analysis.forks.result import Forks
-from jaxgeom.report.blocks import PALETTE, Plot, new_figure
+from jaxgeom.report.blocks import NARROW, PALETTE, Plot, new_figure
 from jaxgeom.report.dots import CONTROL_COLOUR
 from jaxgeom.report.wording import ends
 
@@ -24,7 +24,7 @@ READERS = {"forced": "Forced answer", "probe": "Probe", "operator": "Operator"}
 _ANSWERS = {
     "agrees": "Same as the chain's",
     "correct": "Right",
-    "gold_probability": "Gold's probability",
+    "gold_probability": "Right one's probability",
     "sampled_accuracy": "Right when sampled",
 }
 
@@ -40,7 +40,8 @@ def _along(result: Forks) -> Plot:
     _draw(readers, result, READERS | {"majority": "Commonest"}, "Its first token, as read by")
     caption = (
         "What a fork gives after each share of a chain's tokens, with 95% intervals. On the right, "
-        "how often each reader has the first token of the chain's final answer."
+        "how often each reader has the first token of the chain's final answer. At 100% the "
+        "answer is forced too, so it can differ from the one that the chain wrote."
     )
     return Plot("along", caption, figure)
 
@@ -53,13 +54,14 @@ def _draw(axes: "Axes", result: Forks, titles: Mapping[str, str], title: str) ->
             mean, low, high = np.transpose([ends(each, 100) for each in result.along[name]])
             axes.plot(shares, mean, "o-", color=colour, markersize=3, label=label)
             axes.fill_between(shares, low, high, color=colour, alpha=0.12, linewidth=0)
-    axes.set(title=title, xlabel="Tokens kept (%)", ylabel="%", ylim=(-3, 103), xticks=shares)
+    axes.set(title=title, xlabel="Tokens kept (%)", ylabel="%", ylim=(-3, 128), xticks=shares)
+    axes.set_yticks(range(0, 101, 25))  # The legend has the room above.
     if axes.lines:
-        axes.legend(loc="upper left")
+        axes.legend(loc="upper left", ncols=2, fontsize=8, columnspacing=1)
 
 
 def _trades(result: Forks) -> Plot:
-    figure = new_figure(4.5, 3.6)
+    figure = new_figure(NARROW, 3.6)
     axes = figure.subplots()
     saved, agreement = 100 * np.transpose([(x.saved, x.agreement) for x in result.exits.trades])
     axes.plot(saved, agreement, ".-", color=CONTROL_COLOUR, linewidth=0.8, label="Each threshold")

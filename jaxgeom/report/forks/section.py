@@ -5,20 +5,34 @@ from functools import partial
 
 from jaxgeom.analysis.forks.result import MEASURES, Forks, Mark, Resampling
 from jaxgeom.errors import option
-from jaxgeom.report.blocks import Blocks, Table, Text
+from jaxgeom.report.blocks import Blocks, Table, Term, Text
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.forks.plots import READERS, WAYS, plots
 from jaxgeom.report.section import Along, Section
-from jaxgeom.report.wording import interval, number
+from jaxgeom.report.wording import interval, number, verdict_cell
 
 _OUTCOMES = {"forced": "Forced answer", "sampled": "Sampled answers"}
+_MEANINGS = {
+    "none": "Answering before the first step",
+    "hindsight": "Stopping once the answer never changes again, which no rule can know",
+    "rule": "Stopping when the same likely answer comes twice in a row",
+    "budget": "The rule's control: stopping every chain at one length",
+    "whole": "Never stopping early",
+    "forced": "What the model says when it is made to answer there",
+    "probe": "A linear fit to the hidden state there",
+    "operator": "A trained network's prediction from that state",
+    "turning": "The angle between a step and the one before",
+    "step_length": "How far the mean hidden state moves in the step",
+    "energy": "How far the step moves, set against its closeness to the prompt",
+}
 _percent = partial(interval, spec=".0f", scale=100)
 
 
 def about(result: Forks) -> str:
     return (
         f"Each of {result.chains:,} chains is cut after every {result.unit}, and the model is made "
-        f'to answer at once by appending "{result.delimiter}".'
+        f'to answer at once by appending "{result.delimiter}". Each such fork shows what the '
+        "reasoning so far has done for the answer."
     )
 
 
@@ -40,24 +54,35 @@ def _on_reasoning(result: Forks) -> Finding:
     )
     if not whole.accuracy.n:
         return Finding(f"{sentence}.", Strength.UNTESTED, "exits")
+    verdict = result.exits.reasoning
+    opening = f"Reasoning {'raises' if verdict.direction > 0 else 'lowers'} accuracy"
+    if not verdict.found:
+        opening = (
+            f"An effect of reasoning on accuracy was not {'seen' if verdict.tested else 'tested'}"
+        )
     return Finding(
-        f"Whole chains are right in {whole.accuracy.estimate:.0%} of cases, against "
-        f"{none.accuracy.estimate:.0%} with no reasoning, which gives the chain's own answer in "
-        f"{none.agreement.estimate:.0%}.",
-        Strength.of(result.exits.reasoning),
+        f"{opening}: {whole.accuracy.estimate:.0%} of the forked chains are "
+        f"right, against {none.accuracy.estimate:.0%} with no reasoning.",
+        Strength.of(verdict),
         "exits",
     )
 
 
 def _on_exits(result: Forks) -> Finding:
     bound, rule, budget = (result.exits.ways[way] for way in ("hindsight", "rule", "budget"))
-    sentence = f"In hindsight, {bound.saved.estimate:.0%} of the tokens follow a settled answer"
+    sentence = (
+        f"{bound.saved.estimate:.0%} of the tokens come after the answer has stopped changing"
+    )
     if not rule.saved.estimate or math.isnan(rule.agreement.estimate):
-        return Finding(f"{sentence}, but the exit rule saves none.", Strength.UNTESTED, "exits")
+        return Finding(
+            f"{sentence}, but a rule for stopping early saves none.", Strength.UNTESTED, "exits"
+        )
+    net = f"{rule.net_saved.estimate:.0%} after its own cost"
+    net = net if rule.net_saved.estimate > 0 else "less than its checks cost"
     return Finding(
-        f"{sentence}. The exit rule saves {rule.saved.estimate:.0%} ({rule.net_saved.estimate:.0%} "
-        f"after its own cost) and keeps {rule.agreement.estimate:.0%} of the answers; a fixed "
-        f"budget keeps {budget.agreement.estimate:.0%}.",
+        f"{sentence}. A rule for stopping early saves {rule.saved.estimate:.0%} ({net}) and keeps "
+        f"{rule.agreement.estimate:.0%} of the answers; stopping at a fixed length keeps "
+        f"{budget.agreement.estimate:.0%}.",
         Strength.UNTESTED,
         "exits",
     )
@@ -113,8 +138,11 @@ def tables(result: Forks) -> Blocks:
 def _exits(result: Forks) -> Table:
     return Table(
         "Ways of stopping, in %. The net saving counts the tokens of the forced answers.",
-        ["", "Tokens saved", "Net", "Same answer", "Accuracy"],
-        [[WAYS[way], *map(_percent, each)] for way, each in result.exits.ways.items()],
+        ["Way", "Tokens saved", "Net", "Same answer", "Accuracy"],
+        [
+            [Term(WAYS[way], _MEANINGS[way]), *map(_percent, each)]
+            for way, each in result.exits.ways.items()
+        ],
         "exits",
     )
 
@@ -130,8 +158,8 @@ def _exit_notes(result: Forks) -> list[Text]:
         "stops every chain at the first fork past one count of tokens.",
         f"The answer is settled from the start in {result.settled_at_start.estimate:.0%} of the "
         f"chains, and {exits.after_statement:.0%} of the tokens follow the step that states it.",
-        exits.reasoning.sentence("the whole chain's accuracy", "that with no reasoning", ".2f"),
-        exits.rule.sentence("the rule's accuracy", "the whole chain's", ".2f"),
+        exits.reasoning.sentence("the whole chain's accuracy", "that with no reasoning", ".0%"),
+        exits.rule.sentence("the rule's accuracy", "the whole chain's", ".0%"),
     ]
     return [Text(line, detail=True) for line in lines]
 
@@ -143,7 +171,12 @@ def _reading(result: Forks) -> Table:
         f"it, in %.{operator if result.operator else ''}",
         ["", "Chains", "Own answer", "Another chain's", "Commonest", "Own against another's"],
         [
-            [READERS[reader], own.n, *map(_percent, (own, others, majority)), verdict.brief(".2f")]
+            [
+                Term(READERS[reader], _MEANINGS[reader]),
+                own.n,
+                *map(_percent, (own, others, majority)),
+                verdict_cell(verdict, ".0%"),
+            ]
             for reader, (own, others, majority, verdict) in result.reading.items()
         ],
         "reading",
@@ -157,9 +190,9 @@ def _marks(result: Forks) -> Table:
         "the step's position and its count of tokens fixed.",
         ["Change in", "Measure", "Alone", "Position alone", "Held fixed", "Verdict"],
         [
-            [_OUTCOMES[outcome], MEASURES[measure]]
+            [_OUTCOMES[outcome], Term(MEASURES[measure], _MEANINGS[measure])]
             + [interval(each, ".2f") for each in (alone, position, verdict.effect)]
-            + [verdict.brief(".2f", ("positive", "negative"))]
+            + [verdict_cell(verdict, ".2f", ("positive", "negative"))]
             for outcome, measure, alone, position, verdict in result.marks
         ],
         "geometry",

@@ -71,7 +71,7 @@ _GROUPS = {
     "alignment_stop_reason": (
         "Alignment",
         "among finished chains",
-        "among cut ones, each group to its own direction",
+        "among cut ones, when each group is set against its own mean direction",
     ),
     "coherence_loops": ("Coherence", "in chains that end in a loop", "in the others"),
 }

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from jaxgeom.analysis.lens.result import Lens
-from jaxgeom.report.blocks import PALETTE, Blocks, Plot, Table, Text, new_figure
+from jaxgeom.report.blocks import NARROW, PALETTE, Blocks, Plot, Table, Term, Text, new_figure
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Along, Section
-from jaxgeom.report.wording import interval, number
+from jaxgeom.report.wording import interval, number, verdict_cell
 
 _PLACES = {
     "start": "Before any reasoning",
@@ -22,8 +22,9 @@ _percent = partial(interval, spec=".0f", scale=100)
 
 def about(result: Lens) -> str:
     return (
-        f"The model's own head reads the stored layers of {result.chains:,} chains. An answer "
-        f"leads where its first token is the likeliest of the {result.rivals:,} that begin answers."
+        "The logit lens asks which token the model would write if it stopped at a given layer. It "
+        f"read the hidden states of {result.chains:,} chains. An answer leads where its first "
+        f"token is the likeliest of the {result.rivals:,} that begin answers."
     )
 
 
@@ -43,21 +44,30 @@ def findings(result: Lens) -> list[Finding]:
             f"Where the answer is written, it is the likeliest of all tokens from layer "
             f"{result.answer_layer:g} of {result.layers[-1]} on, in the median chain."
         )
-        found.append(Finding(sentence, Strength.UNTESTED, "layers"))
+        found.append(Finding(sentence, Strength.UNTESTED, "by-layer"))
     return found
 
 
 def tables(result: Lens) -> Blocks:
     rows: list[list[object]] = [
         [
-            f"Leads {_PLACES[where].lower()}",
+            Term(f"Leads {_PLACES[where].lower()}", "How often it is the likeliest of the answers"),
             *map(_percent, pair),
-            result.verdicts[where].brief(".2f"),
+            verdict_cell(result.verdicts[where], ".1%"),
         ]
         for where, pair in result.leads.items()
     ]
-    rows.append(["Tokens before it first leads", *map(_percent, result.first_lead), None])
-    caption = "In %. Only the steps that end before the chain states its answer are read."
+    rows.append(
+        [
+            Term("Tokens before it first leads", "As a share of the chain"),
+            *map(_percent, result.first_lead),
+            None,
+        ]
+    )
+    caption = (
+        "A chain's own answer beside its control, the answer of another chain, in %. Only the "
+        "steps that end before the chain states its answer are read."
+    )
     blocks: Blocks = [Table(caption, ["", "Own answer", "Another's", "Verdict"], rows, "leads")]
     if len(result.layers) == 1:
         blocks.append(Text("The run kept no inner layers, so only its final states were read."))
@@ -89,7 +99,7 @@ def _by_layer(result: Lens) -> Table:
 def plots(result: Lens) -> list[Plot]:
     if len(result.layers) == 1:
         return []
-    figure = new_figure(4.5, 3.6)
+    figure = new_figure(NARROW, 3.6)
     axes = figure.subplots()
     for (where, (own, others)), colour in zip(result.profiles.items(), PALETTE, strict=False):
         axes.plot(result.layers, 100 * own, ".-", color=colour, label=_PLACES[where])

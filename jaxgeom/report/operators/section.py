@@ -124,7 +124,8 @@ def _gains(targets: dict[str, TargetResult]) -> Table:
     ]
     caption = (
         "The share, in %, that each operator removes of the test error of always guessing the "
-        "mean. The best one's interval allows for its two tests."
+        "mean. The findings are on the one that was best on other prompts, which need not be best "
+        "here; its interval allows for its two tests."
     )
     return Table(
         caption,

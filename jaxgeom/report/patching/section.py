@@ -2,19 +2,27 @@
 
 from jaxgeom.analysis.operators.options import KINDS
 from jaxgeom.analysis.patching.result import CONTROLS, STATES, Patching
-from jaxgeom.report.blocks import PALETTE, Blocks, Plot, Table, Text, new_figure
+from jaxgeom.report.blocks import NARROW, PALETTE, Blocks, Plot, Table, Term, Text, new_figure
 from jaxgeom.report.dots import CONTROL_COLOUR, draw_dots
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
-from jaxgeom.report.wording import interval
+from jaxgeom.report.wording import interval, verdict_cell
 from jaxgeom.statistics.reproduced import reproduces_nearly_all
+
+_MEANINGS = {
+    "predicted": "What the operator makes of the chain's start",
+    "mean": "A control that is the same for every prompt",
+    "other": "A control that is a real state, of the wrong prompt",
+    "other_predicted": "A control that is a predicted state, of the wrong prompt",
+    "true": "A check that putting a state in does no harm by itself",
+}
 
 
 def about(result: Patching) -> str:
     return (
-        f"In {result.chains:,} held-out chains, the state just before the answer was replaced by "
-        f"what an operator ({KINDS[result.kind]}) predicts from the chain's start, and the model "
-        "wrote its answer again."
+        f"In {result.chains:,} held-out chains, the hidden state just before the answer was "
+        f"replaced by what an operator ({KINDS[result.kind]}) predicts from the chain's start, "
+        "and the model wrote its answer again."
     )
 
 
@@ -43,10 +51,11 @@ def findings(result: Patching) -> list[Finding]:
 def tables(result: Patching) -> Blocks:
     survival = [
         (
-            title,
+            Term(title, _MEANINGS[name]),
             interval(result.survival[name].answer, ".1%"),
             interval(verdict.effect if verdict else None, "+.1%"),
-            verdict and verdict.brief(".1%"),
+            verdict
+            and verdict_cell(verdict, ".1%", ("the prediction does better", "it does worse")),
         )
         for name, title in STATES.items()
         for verdict in [result.verdicts.get(name)]
@@ -80,7 +89,7 @@ def tables(result: Patching) -> Blocks:
 
 
 def plots(result: Patching) -> list[Plot]:
-    figure = new_figure(4.5, 2.4)
+    figure = new_figure(NARROW, 2.4)
     axes = figure.subplots()
     rows = [
         (title, result.survival[name].answer, PALETTE[0] if name == "predicted" else CONTROL_COLOUR)

@@ -1,26 +1,30 @@
 """A steering direction beside random ones, and beside what it costs in fluency."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxgeom.analysis.geometry.table import MEANINGS
 from jaxgeom.analysis.steering.result import COLUMNS, TESTED, Change, Steering
-from jaxgeom.report.blocks import PALETTE, Blocks, Number, Plot, Table, new_figure, shortened
+from jaxgeom.report.blocks import PALETTE, Blocks, Number, Plot, Table, Term, new_figure, shortened
 from jaxgeom.report.dots import CONTROL_COLOUR
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
-from jaxgeom.report.wording import ends, interval, number
+from jaxgeom.report.wording import ends, interval, number, verdict_cell
 from jaxgeom_models.precision import precision_name
 
 _UNITS = {"length": " tokens", "fluency": " nats a token"}
+_MEANINGS = MEANINGS | {"correct": "The share of right answers", "length": "A chain's tokens"}
 _LONGEST_TEXT = 400
 
 
 def about(result: Steering) -> str:
     return (
-        f"Multiples of {result.direction.name} were added to layer {result.options.layer} while "
-        f"the model answered {result.prompts:,} prompts, and so were {result.options.random} "
-        "random directions of the same norm, since any push changes the text."
+        f"While {Path(result.about.model).name} answered {result.prompts:,} prompts, "
+        f"{result.direction.name} was added to its hidden states at layer {result.options.layer}. "
+        "The strength is the multiple that was added. Any push changes the text, so the control is "
+        f"{result.options.random} random directions of the same size."
     )
 
 
@@ -80,12 +84,12 @@ def tables(result: Steering) -> Blocks:
 def _effects(result: Steering) -> Table:
     rows = [
         (
-            title,
+            Term(title, _MEANINGS[name]),
             number(effect.plain, spec),
             number(effect.slope, f"+{spec}"),
             _span(effect.random_slopes, spec),
             interval(verdict.effect, f"+{spec}"),
-            verdict.brief(spec),
+            verdict_cell(verdict, spec),
         )
         for name, (title, spec) in TESTED.items()
         for effect, verdict in [(result.effects[name], result.verdicts[name])]
@@ -94,7 +98,7 @@ def _effects(result: Steering) -> Table:
         "The change for each unit of strength, under the direction and under random ones. The "
         "excess is over their mean, and its interval allows for the number of measures"
     )
-    columns = ("", "Plain", "Direction", "Random", "Excess", "Verdict")
+    columns = ("Measure", "Unsteered", "Direction", "Random", "Excess", "Verdict")
     return Table(caption, columns, rows, "effects")
 
 

@@ -7,7 +7,7 @@ from jaxgeom.report.blocks import PALETTE, Plot, Table, Term, Text, new_figure
 from jaxgeom.report.findings import Finding, Strength
 from jaxgeom.report.section import Section
 from jaxgeom.report.topology.published import ACCURACY, IMPROVEMENT
-from jaxgeom.report.wording import interval, number
+from jaxgeom.report.wording import counted, interval, number
 from jaxgeom.statistics.reproduced import reproduces_nearly_all
 from jaxgeom.statistics.verdict import NO_VERDICT
 from jaxgeom_models.precision import precision_name
@@ -40,8 +40,9 @@ def findings(result: GuidedEvaluation) -> list[Finding]:
         result.arms["guided"],
     )
     counts = [
-        f"The guide made {guided.rewrites:,} rewrites in {guided.chains_rewritten:,} chains, and "
-        f"changed {guided.chains_changed:,} of them.",
+        f"The guide made {counted(guided.rewrites, 'rewrite')} in "
+        f"{counted(guided.chains_rewritten, 'chain')}, and changed "
+        f"{guided.chains_changed:,} of them.",
         f"It spent {guided.tokens:,} tokens, against {result.arms['greedy'].tokens:,} for greedy "
         "decoding.",
     ]
@@ -83,12 +84,16 @@ def plots(result: GuidedEvaluation) -> list[Plot]:
         counts = rows.rewritten_at[rows.arm == arm].explode().value_counts()
         if len(counts):
             fired.bar(counts.index + side * step / 6, counts, step / 3, label=_ARMS[arm])
-            fired.legend()
+            fired.legend(loc="upper center", ncols=2)
     fired.set(xlabel="Generated tokens", ylabel="Rewrites")
+    fired.margins(y=0.2)
     fired.locator_params("y", integer=True)
     for axes in figure.axes:
         axes.xaxis.set_major_locator(MultipleLocator(step * (1 + rows.length.max() // (9 * step))))
-    caption = "What the monitor saw on the greedy chains, and where rewrites fired."
+    caption = (
+        "The persistence that each greedy chain gained between checks, and where tokens were "
+        "rewritten. A gain below the threshold τ causes a rewrite."
+    )
     return [Plot("monitor", caption, figure)]
 
 

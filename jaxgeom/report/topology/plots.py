@@ -136,5 +136,5 @@ def _collapse(collapse: Collapse) -> Plot:
             axes.axvline(fall, color=PALETTE[7], lw=0.8, ls=":")
     persistence.legend()
     profile.legend(loc="upper left", ncols=2, columnspacing=0.8)
-    caption = "Figure 1: by problem length, with 95% intervals."
+    caption = "The measures by the length of the problem, with 95% intervals."
     return Plot("collapse", f"{caption} A dotted line marks a drop in accuracy.", figure)

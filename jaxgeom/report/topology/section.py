@@ -12,7 +12,7 @@ from jaxgeom.report.blocks import Blocks, Number, Table, Term, Text
 from jaxgeom.report.findings import Finding, Strength, tested_first
 from jaxgeom.report.section import Section
 from jaxgeom.report.topology import plots, published
-from jaxgeom.report.wording import interval, number
+from jaxgeom.report.wording import counted, interval, listed, number
 from jaxgeom.statistics.reproduced import reproduces_nearly_all
 from jaxgeom.statistics.verdict import NO_VERDICT
 
@@ -83,27 +83,29 @@ def _on_correctness(result: Topology) -> Finding:
     strength = Strength.of(
         fixed if fixed.tested else raw, explained=raw.found and by_length and not fixed.found
     )
+    deciding = total.pearson_fixed_length if fixed.found else total.pearson
+    claim = f"More persistence goes with {'correct' if deciding.estimate > 0 else 'wrong'} answers"
     opening = {
-        Strength.FOUND: "Persistence goes with correct answers",
-        Strength.EXPLAINED: "Persistence goes with correct answers, but length alone does as well",
+        Strength.FOUND: claim,
+        Strength.EXPLAINED: f"{claim}, but length alone tells as much",
         Strength.NOT_DETECTED: (
             "There is no clear sign that persistence goes with correct answers beyond length"
         ),
     }.get(strength, "Persistence was not tested against correct answers")
     figures = {
-        "": total.pearson,
+        " as it is": total.pearson,
         " with length held fixed": total.pearson_fixed_length,
         " for length alone": length.pearson,
     }
     known = [f"{x.estimate:.2f}{what}" for what, x in figures.items() if not math.isnan(x.estimate)]
-    sentence = f"{opening}: the correlation is {', '.join(known) or 'undefined'}."
+    sentence = f"{opening}: its correlation with being correct is {listed(known or ['undefined'])}."
     return Finding(sentence, strength, "claim")
 
 
 def _on_the_falls(collapse: Collapse) -> list[Finding]:
     found = []
     for name in ("accuracy", "total_persistence") if collapse.verdicts else ():
-        verdict, spec = collapse.verdicts[name], ".0%" if name == "accuracy" else ".4g"
+        verdict, spec = collapse.verdicts[name], ".0%" if name == "accuracy" else ".0f"
         first, last = (collapse.curves[name][end].estimate for end in (0, -1))
         said = (
             f"A fall in {_CLAIMED[name]} on longer problems was not "
@@ -113,8 +115,8 @@ def _on_the_falls(collapse: Collapse) -> list[Finding]:
             said = f"{_TITLES[name]} falls once a problem needs {collapse.drops[name]} steps"
         if not math.isnan(first - last):
             said += (
-                f": it is {first:{spec}} at {collapse.steps[0]} steps and {last:{spec}} at "
-                f"{collapse.steps[-1]}"
+                f": it is {first:{spec}} at {counted(collapse.steps[0], 'step')} and "
+                f"{last:{spec}} at {collapse.steps[-1]}"
             )
         found.append(Finding(f"{said}.", Strength.of(verdict), "collapse"))
     return found
@@ -124,8 +126,15 @@ def _claim(result: Topology) -> Blocks:
     if result.not_measurable:
         return []
     rows = [
-        (_TITLES[name], interval(each.pearson, ".2f"), interval(each.pearson_fixed_length, ".2f"))
-        for name in ("total_persistence", "tokens", "mean_logprob")
+        (
+            Term(_TITLES[name], meaning),
+            *(interval(x, ".2f") for x in (each.pearson, each.pearson_fixed_length)),
+        )
+        for name, meaning in {
+            "total_persistence": _MEANINGS["total_persistence"],
+            "tokens": "A control, since longer texts have more features",
+            "mean_logprob": "A control: how sure the model was of its own tokens",
+        }.items()
         if (each := result.correlations.get(name))
     ]
     caption = "Correlation with a chain's being correct: the paper's measure, and two controls"
@@ -179,7 +188,7 @@ def _correlations(result: Topology) -> Blocks:
     blocks: Blocks = [
         table(
             "correlations",
-            "Table 1: correlation with a chain's being correct",
+            "Correlation with a chain's being correct",
             pearson="Pearson",
             spearman="Spearman",
             auroc="AUROC",
