@@ -66,15 +66,17 @@ def write_result(
     _keep_if_different(Path(folder), stage, record, content)
     if origin:
         record[_ORIGIN] = origin.saved_in(Path(folder))
-    # A full disk leaves the earlier pair, and a crash at worst a stage that has not run.
+    # A full disk leaves the earlier pair. A crash between two different tables leaves a stage
+    # that has not run, and never one result's record beside the other's table.
     with atomic_write(path) as record_scratch:
         record_scratch.write_bytes(as_json(sealed(record)))
-        if per_example is not None:
+        if per_example is None:
+            if not is_foreign(table):
+                table.unlink(missing_ok=True)
+        elif not (table.exists() and table.read_bytes() == content):
             with atomic_write(table) as table_scratch:
                 table_scratch.write_bytes(content)
                 path.unlink(missing_ok=True)
-        elif not is_foreign(table):
-            table.unlink(missing_ok=True)
 
 
 def _keep_if_different(folder: Path, name: str, record: Mapping[str, Any], table: bytes) -> None:

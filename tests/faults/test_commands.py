@@ -45,6 +45,18 @@ COMMANDS = {
     "study": ("study --config ../study.toml --out study", None),
 }
 WRITERS = [name for name in COMMANDS if name != "rank"]
+# These write by the same means, so they are only killed.
+COMMANDS |= {
+    "replay": ("replay --model ../decoder --data ../replies.jsonl --layers 1 --out run", None),
+    "replay-run": ("replay --model ../decoder --data run --out again", "collect"),
+    "view": ("analyze run --layer 1 --unit line --no-controls", "replay"),
+    "lens": ("lens run", "replay"),
+    "screen": ("screen run", "replay"),
+    "drift": ("drift run --chains 4", "collect"),
+    "fork": ("fork run", "collect"),
+    "steer": ("steer run --vector ../v.npy --layer 1 --limit 3 --strengths 1 --out to", "collect"),
+}
+KILLED = [name for name in COMMANDS if name != "rank"]
 
 
 def execute(name, folder):
@@ -69,7 +81,7 @@ def finish(name, folder):
     """Run the command, and return all that it leaves for the user."""
     ending = execute(name, folder)
     assert ending.code == 0, ending.code
-    left = {} if name in WRITERS else {"printed": ending.out}
+    left = {} if name in KILLED else {"printed": ending.out}
     for manifest in folder.glob("**/shards"):
         left[manifest.relative_to(folder)] = [c.tokens.tolist() for c in Run.open(manifest.parent)]
     for file in folder.glob("**/results/*.json"):
@@ -122,6 +134,12 @@ def history(tiny_model, tiny_bert, planted_chains, tmp_path_factory):  # noqa: F
     shutil.copytree(tiny_bert, root / "bert")
     rows = [{"prompt": f"{n * 37 % 101}", "answer": "AB"[n % 2]} for n in range(32)]
     (root / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    replies = [
+        {"prompt": f"{n // 2}", "reply": f"{n**3}\n{n**2}\n{n}", "answer": 1, "correct": n % 2}
+        for n in range(80)
+    ]
+    (root / "replies.jsonl").write_text("\n".join(map(json.dumps, replies)))
+    np.save(root / "v.npy", np.ones(64))
     (root / "chains.jsonl").write_text("\n".join(json.dumps(vars(c)) for c in planted_chains[:60]))
     (root / "study.toml").write_text(
         'models = ["../decoder"]\noperators = false\nmax_new_tokens = 14\n'
@@ -150,11 +168,21 @@ def history(tiny_model, tiny_bert, planted_chains, tmp_path_factory):  # noqa: F
     return of
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", KILLED)
 def test_what_kill_9_leaves_is_finished_by_the_same_command(history, name):
     whole = history(name)
     for moment in np.unique(np.linspace(0, len(whole.moments) - 1, 3, dtype=int)):
         assert_alike(finish(name, whole.copy(whole.moments[moment])), whole.left)
+
+
+@pytest.mark.parametrize("name", ["lens", "view"])
+def test_a_finished_result_is_there_at_every_moment_of_the_same_command(history, name):
+    whole = history(name)
+    folder, missing = whole.copy(whole.end), []
+    saved = list(folder.glob("**/results/*"))
+    with before_each_commit(lambda: missing.append([f.name for f in saved if not f.exists()])):
+        finish(name, folder)
+    assert saved and missing and not any(missing)
 
 
 def fill_the_disk():
