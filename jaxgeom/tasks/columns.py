@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.tasks.cells import Record, Row, Table, Unreadable
+from jaxgeom.tasks.numerals import DECIMAL_COMMA, GROUPED_OR_DECIMAL
 
 HEADER_WITHIN_ROWS = 20
 _IN_MESSAGES = {"prompt", "reply"}  # what a column `messages` stands for, where it is read
@@ -74,6 +75,19 @@ class Columns(NamedTuple):
 def column_key(column: str) -> str:
     """What is left of a column's name without its case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_\ufeff-]", "", column).casefold()
+
+
+def unless_local(name: str, value: Any, semicolons: bool = False) -> tuple[str, Any]:
+    """A spreadsheet's cell. It writes semicolons where the comma is the decimal mark."""
+    if not isinstance(value, str) or column_key(name) != "answer":
+        return name, value
+    if DECIMAL_COMMA.fullmatch(value.strip()):
+        remedy = "write a number as 1.5, and a list as '1, 5'"
+    elif semicolons and GROUPED_OR_DECIMAL.fullmatch(value.strip()):
+        remedy = "write a number as 1500 or 1.5, or save the file with commas between its columns"
+    else:
+        return name, value
+    return name, Unreadable(f"is {value!r}, which can be read in two ways; {remedy}")
 
 
 def _label_text(value: Any) -> str | None:

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.tasks.cells import Record, Unreadable
-from jaxgeom.tasks.columns import HEADER_WITHIN_ROWS, Columns, column_key
-from jaxgeom.tasks.numerals import DECIMAL_COMMA, GROUPED_OR_DECIMAL
+from jaxgeom.tasks.cells import Record
+from jaxgeom.tasks.columns import HEADER_WITHIN_ROWS, Columns, column_key, unless_local
 
 _NO_SEPARATOR = "\ud800"  # which no decoded text holds
 _QUOTED_CELL = re.compile(r'"([^"]|"")*"?\n?')
@@ -43,8 +42,10 @@ def delimited_records(source: str, text: str, columns: Columns) -> Iterator[Reco
                         f"{source}, line {line}: this repeats the header, as when files are "
                         "joined; remove it, or save the rows as JSONL if it is one of them."
                     )
-                pairs = zip(header, cells, strict=False)
-                yield f"line {line}", [_unless_local(*pair, layout["delimiter"]) for pair in pairs]
+                pairs: Iterator[tuple[str, Any]] = zip(header, cells, strict=False)
+                if (separator := layout["delimiter"]) in ";\t":
+                    pairs = (unless_local(*pair, semicolons=separator == ";") for pair in pairs)
+                yield f"line {line}", pairs
             line = start + 1 + reader.line_num
     except csv.Error as error:
         cause = re.sub(r"^'.'", "a separator", str(error))
@@ -98,16 +99,3 @@ def _split(lines: Sequence[str], start: int, columns: Columns) -> tuple[list[str
         layout: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
         readings.append((next(csv.reader(top, **layout), []), layout))
     return min(readings, key=lambda row: (len(columns.missing(row[0])), -len(row[0])))
-
-
-def _unless_local(name: str, value: str, separator: str) -> tuple[str, Any]:
-    """Where the comma is the decimal mark, spreadsheets write semicolons, or tabs as elsewhere."""
-    if separator not in ";\t" or column_key(name) != "answer":
-        return name, value
-    if DECIMAL_COMMA.fullmatch(value.strip()):
-        remedy = "write a number as 1.5, and a list as '1, 5'"
-    elif separator == ";" and GROUPED_OR_DECIMAL.fullmatch(value.strip()):
-        remedy = "write a number as 1500 or 1.5, or save the file with commas between its columns"
-    else:
-        return name, value
-    return name, Unreadable(f"is {value!r}, which can be read in two ways; {remedy}")

@@ -14,7 +14,7 @@ import openpyxl
 from jaxgeom.errors import JaxgeomError
 from jaxgeom.tasks.cell_formats import formatted
 from jaxgeom.tasks.cells import Record, Unreadable
-from jaxgeom.tasks.columns import HEADER_WITHIN_ROWS, Columns
+from jaxgeom.tasks.columns import HEADER_WITHIN_ROWS, Columns, unless_local
 
 MAX_BYTES = 2**27  # once unzipped; openpyxl holds an object for every cell
 
@@ -44,7 +44,8 @@ def workbook_records(source: str, content: bytes, columns: Columns) -> Iterator[
             cells = grid.get(number, {}) if number > header else {}
             if number != header:
                 names = grid[header]
-                yield f"row {number}", [(str(names.get(at, "")), cells[at]) for at in cells]
+                pairs = [unless_local(str(names.get(at, "")), cells[at]) for at in cells]
+                yield f"row {number}", pairs
 
 
 def _load(source: str, content: bytes, data_only: bool) -> Any:

@@ -219,6 +219,12 @@ def test_labels_that_may_be_other_numbers_stay_text_and_are_named(columns, caplo
         assert f"{name!r} is kept as text, since {unclear!r}" in caplog.text
 
 
+def test_a_workbooks_answer_with_a_decimal_comma_is_refused(tmp_path):
+    pd.DataFrame({"prompt": "?", "answer": ["1,250", "1250,5"]}).to_excel(tmp_path / "a.xlsx")
+    with pytest.raises(JaxgeomError, match="row 3: 'answer' is '1250,5', which can be read in two"):
+        load_examples("prompts", tmp_path / "a.xlsx")
+
+
 def test_parquet_gives_a_float32_as_it_was_typed_and_no_unnamed_index(tmp_path):
     frame = pd.DataFrame({"prompt": "?", "answer": [0.1, None, 0.3], "p": 0.7}, index=[9, 3, 4])
     frame.astype({"answer": "float32", "p": "float32"}).to_parquet(tmp_path / "a.parquet")
