@@ -58,7 +58,7 @@ class Design:
             )
         rows = np.flatnonzero(np.isin(keys, mixed) & np.isfinite(correct))
         held = {name: columns.iloc[rows] for name, columns in controls.items()}
-        form = {"form": last_line_form([texts[row] for row in rows])} if texts else {}
+        form = {"form": last_line_form([texts[row] for row in rows.tolist()])} if texts else {}
         places = np.searchsorted(mixed, keys[rows])
         return cls(rows, correct[rows], places, *_terms(held), _terms(held | form)[1])
 
