@@ -167,7 +167,7 @@ def plots(result: Crossing) -> list[Plot]:
         axes.set(title=MEASURES[name].title, ylim=(len(labels) - 0.5, -0.5))
         axes.locator_params(axis="x", nbins=5)
     handles = figure.axes[0].get_legend_handles_labels()[0][:3]
-    figure.legend(handles=handles, loc="outside upper center", ncols=3, columnspacing=1)
+    figure.legend(handles=handles, loc="outside upper center", ncols=3, columnspacing=1, fontsize=8)
     caption = "The second model minus the first, and its two parts with their 95% intervals."
     return [Plot("parts", caption, figure)]
 

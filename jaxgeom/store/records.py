@@ -22,6 +22,8 @@ def unsaved() -> Any:
 
 def plain(value: Any) -> Any:
     """`value` in the types that strict JSON has. NaN and infinity become None."""
+    if type(value) is float:  # first, since a page's chains hold up to a million of them
+        return value if math.isfinite(value) else None
     if dataclasses.is_dataclass(value):
         saved = (each.name for each in dataclasses.fields(value) if "unsaved" not in each.metadata)
         return {name: plain(getattr(value, name)) for name in saved}

@@ -31,8 +31,9 @@ def about(result: Lens) -> str:
 def findings(result: Lens) -> list[Finding]:
     found = [
         Finding(
-            f"{_PLACES[where]}, a chain's answer leads in {own.estimate:.0%} of "
-            f"{result.cases(where)}, against {others.estimate:.0%} for another chain's.",
+            f"{_PLACES[where]}, the logit lens ranks a chain's own answer first in "
+            f"{own.estimate:.0%} of {result.cases(where)}, against {others.estimate:.0%} for "
+            "another chain's.",
             Strength.of(result.verdicts[where]),
             "leads",
         )
