@@ -13,8 +13,9 @@ from .arrays import centre, einsum, mask_rows, matmul, mean_weights, round_up, s
 from .blocks import on_cpu
 
 # Below this side, copying tiles costs more than skipping the upper triangle saves.
-SMALLEST_TILED = 480
+SMALLEST_TILED = 240
 LARGEST_TILE = 640
+FEWEST_TILES = 3  # along a side
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -23,6 +24,12 @@ def gram(x: Float[Array, "n d"], axis: int = 0) -> Float[Array, "m m"]:
     size = x.shape[axis]
     if size < SMALLEST_TILED or not on_cpu():
         return _inner(x, x, axis)
+    if size <= FEWEST_TILES * LARGEST_TILE:  # few enough to write out, which copies each part once
+        parts, places = jnp.array_split(x, FEWEST_TILES, axis), range(FEWEST_TILES)
+        lower = [[_inner(parts[i], other, axis) for other in parts[: i + 1]] for i in places]
+        return jnp.block(
+            [[lower[i][j] if j <= i else lower[j][i].T for j in places] for i in places]
+        )
     side, tiles = lower_tiles(size, LARGEST_TILE)
 
     def fill(matrix: Array, tile: Array) -> tuple[Array, None]:
@@ -36,7 +43,7 @@ def gram(x: Float[Array, "n d"], axis: int = 0) -> Float[Array, "m m"]:
 
 def lower_tiles(size: int, largest: int) -> tuple[int, Int[Array, "tiles 2"]]:
     """The side and corners of equal tiles on and below a diagonal. The last ones may overlap."""
-    side = round_up(math.ceil(size / max(3, math.ceil(size / largest))), 16)
+    side = round_up(math.ceil(size / max(FEWEST_TILES, math.ceil(size / largest))), 16)
     starts = np.minimum(np.arange(0, size, side, dtype=np.int32), size - side)
     return side, jnp.asarray(starts[np.stack(np.tril_indices(len(starts)), axis=1)])
 

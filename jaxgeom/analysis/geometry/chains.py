@@ -110,10 +110,7 @@ def _measure_batch(
     every_row: bool,
 ) -> tuple[dict[str, Array], Array | None]:
     measure = partial(_measure_chain, variance=variance, corner=corner, every_row=every_row)
-    if not on_cpu():
-        return jax.vmap(measure)(states, lengths, orders)
-    # One after another: a chain stays in cache, which a vmapped batch would not.
-    return jax.lax.map(lambda chain: measure(*chain), (states, lengths, orders))
+    return jax.vmap(measure)(states, lengths, orders)
 
 
 @partial(jax.jit, static_argnames="variance")

@@ -77,9 +77,16 @@ def _coherence(chain: Padded) -> "Array":
 
 
 def _local_d95(chain: Padded) -> "Array":
+    from jax.custom_batching import sequential_vmap
+
+    from jaxgeom_kernels.blocks import on_cpu
     from jaxgeom_kernels.variance_count import count_components
 
-    return count_components(chain.gram, chain.variance)
+    def count(gram: "Array") -> "Array":
+        return count_components(gram, chain.variance)
+
+    # In jax 0.10 a batch of LAPACK calls waits on the pool that it runs in, so two can deadlock.
+    return (sequential_vmap(count) if on_cpu() else count)(chain.gram)
 
 
 def _participation_ratio(chain: Padded) -> "Array":
