@@ -1,6 +1,7 @@
 """`screen`: every stored view of a run, measured against the grades of one prompt's replies."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,9 +17,13 @@ from jaxgeom.analysis.trajectories import Trajectories
 from jaxgeom.chains.views import run_step_ends, stored_views
 from jaxgeom.compilation import use_compilation_cache
 from jaxgeom.errors import DamagedFile, JaxgeomError, notices, option
+from jaxgeom.pipeline.counting import Counting
 from jaxgeom.store.origin import Input, Origin
 from jaxgeom.store.provenance import claim, saved_origin
 from jaxgeom.store.run import Run
+from jaxgeom.store.view import View
+
+_VIEWS_AT_ONCE = 2  # One is read while another is measured, and each waits in a temporary file.
 
 
 def screen(run: str | Path | Run, *, hold: str | Sequence[str] = (), seed: int = 0) -> Screening:
@@ -84,10 +89,16 @@ def _controls(run: Run, held: Sequence[str]) -> dict[str, pd.DataFrame]:
 def _screened(run: Run, design: Design) -> Screening:
     use_compilation_cache()
     views, chosen = stored_views(run), run.select(design.rows.tolist())
+
+    def measure(view: View) -> dict[Candidate, np.ndarray]:
+        return measure_view(Trajectories.from_run(chosen, view.layer, view.unit), design)
+
+    notices.info(f"Measuring {len(chosen):,} chains in {len(views)} views")
     scores: dict[Candidate, np.ndarray] = {}
     # The matrices are small, and BLAS's waiting threads would spin on the cores that XLA needs.
     with threadpool_limits(1, "blas"):
-        for place, view in enumerate(views, 1):
-            notices.info(f"[{place}/{len(views)}] Measuring {len(chosen):,} chains: {view}")
-            scores |= measure_view(Trajectories.from_run(chosen, view.layer, view.unit), design)
+        with ThreadPoolExecutor(_VIEWS_AT_ONCE) as pool, Counting("views", len(views)) as progress:
+            for found in pool.map(measure, views):
+                scores |= found
+                progress.add()
         return screen_scores(design, scores, sum(each.correct is not None for each in run.records))

@@ -2,12 +2,13 @@
 
 import errno
 import json
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,6 +74,12 @@ def _write_end_to_end(path: Path, parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.array(checksums, np.uint32)
 
 
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    offset: int
+
+
 class Shard:
     """Reads one shard. Opening checks its structure; each read checks what it returns."""
 
@@ -87,15 +94,19 @@ class Shard:
             self.offsets = self._index["states_offsets"]
             self.checksums = self._index["states_crc32"]
             self.prompt_lengths = np.diff(self._index["prompt_tokens_offsets"])
-            rows, self.width = self._mapped("states").shape
+            self._headers: dict[str, _Header] = {}
+            rows, self.width = self._header("states").shape
             if len(self.offsets) != len(self.records) + 1 or self.offsets[-1] != rows:
                 raise ValueError("its files disagree on what it holds")
 
     def states(self, row: int, name: str = "states") -> np.ndarray:
         with self._checked():
             start, end = self._index[f"{name}_offsets"][row : row + 2]
-            # A copy, since every live map holds a file open and counts as resident memory.
-            states = np.array(self._mapped(name)[start:end])
+            (_, *shape), dtype, offset = self._header(name)
+            size = math.prod(shape)
+            offset += start * size * dtype.itemsize
+            values = np.fromfile(self.path / f"{name}.npy", dtype, (end - start) * size, "", offset)
+            states = values.reshape(end - start, *shape)
             if zlib.crc32(states.data) != self._index[f"{name}_crc32"][row]:
                 raise ValueError(f"its {name} fail their checksum")
         return states
@@ -127,14 +138,17 @@ class Shard:
         columns["before_answer"] = list(self.anchors("before_answer"))
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    def _mapped(self, name: str) -> np.ndarray:
-        path = self.path / f"{name}.npy"
-        mapped = np.load(path, mmap_mode="r")
-        # The checksums cover the values but not the header, which says how to read them.
-        is_whole = mapped.offset + mapped.nbytes == path.stat().st_size
-        if not (is_whole and mapped.dtype.kind == "f" and mapped.dtype.isnative):
-            raise ValueError(f"the header of {path.name} does not describe its content")
-        return mapped
+    def _header(self, name: str) -> _Header:
+        if name not in self._headers:
+            path = self.path / f"{name}.npy"
+            array = np.load(path, mmap_mode="r")
+            # The checksums cover the values but not the header, which says how to read them.
+            is_whole = array.offset + array.nbytes == path.stat().st_size
+            is_plain = array.dtype.kind == "f" and array.dtype.isnative and array.flags.c_contiguous
+            if not (is_whole and is_plain):
+                raise ValueError(f"the header of {path.name} does not describe its content")
+            self._headers[name] = _Header(array.shape, array.dtype, array.offset)
+        return self._headers[name]
 
     @contextmanager
     def _checked(self) -> Iterator[None]:

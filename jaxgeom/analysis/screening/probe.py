@@ -1,6 +1,7 @@
 """A linear probe for the grade: what the states hold, beside what a measure keeps of it."""
 
 import numpy as np
+from scipy import linalg
 
 from jaxgeom.analysis.screening.design import Design
 
@@ -35,5 +36,8 @@ def _ridge(states: np.ndarray, grades: np.ndarray, terms: np.ndarray) -> np.ndar
     is_wide = x.shape[1] > len(x)
     gram = x @ x.T if is_wide else x.T @ x
     target = grades if is_wide else x.T @ grades
-    solved = [np.linalg.solve(gram + p * len(x) * np.eye(len(gram)), target) for p in PENALTIES]
+    diagonal, solved = gram.diagonal().copy(), []
+    for penalty in PENALTIES:
+        np.fill_diagonal(gram, diagonal + penalty * len(x))
+        solved.append(linalg.cho_solve(linalg.cho_factor(gram.T, lower=True), target))
     return np.array(solved) @ x if is_wide else np.array(solved)
