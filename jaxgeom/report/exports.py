@@ -92,12 +92,9 @@ def figure_files(figure: "Figure", vector: str) -> tuple[dict[str, bytes], list[
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from PIL import Image
 
-    from jaxgeom.report.ticks import remember_ticks
-
     picture, drawing, canvas = io.BytesIO(), io.BytesIO(), FigureCanvasAgg(figure)
     # Laid out once: savefig would do it for each format, and draw twice to do so.
     figure.set_dpi(DPI)
-    remember_ticks(figure)
     canvas.draw()
     figure.set_layout_engine(None)
     pixels = np.array(canvas.buffer_rgba())

@@ -1,8 +1,7 @@
 """Ticks whose labels do not run into each other. Matplotlib allows for about four digits each."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axis import Axis
@@ -17,31 +16,6 @@ def space_ticks(figure: Figure) -> None:
         axis = axes.xaxis
         if axes.name == "rectilinear" and isinstance(axis.get_major_formatter(), ScalarFormatter):
             axis.set_major_locator(_Spaced(axis.get_major_locator(), axis))
-
-
-def remember_ticks(figure: Figure) -> None:
-    """For a figure that will not be edited again, so that it is drawn sooner.
-
-    Matplotlib chooses and measures an axis's ticks anew at each of some twenty uses. They change
-    only when the layout moves the axes.
-    """
-    for axes in figure.axes:
-        for axis in (axes.xaxis, axes.yaxis) if axes.name == "rectilinear" else ():
-            for name in "_update_ticks", "_get_ticklabel_bboxes", "_update_label_position":
-                if method := getattr(axis, name, None):
-                    setattr(axis, name, _until_moved(method, axis))
-
-
-def _until_moved(method: Callable[..., Any], axis: Axis) -> Callable[..., Any]:
-    place = result = None
-
-    def remembered(*given: Any, **named: Any) -> Any:
-        nonlocal place, result
-        if place != (now := axis.axes.bbox.get_points().tobytes()):
-            place, result = now, method(*given, **named)
-        return result
-
-    return remembered
 
 
 class _Spaced(Locator):

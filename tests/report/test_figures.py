@@ -13,7 +13,6 @@ from matplotlib.transforms import Affine2D, Bbox
 
 import jaxgeom.report
 from jaxgeom.analysis.topology.diagram import Diagram
-from jaxgeom.report import exports, ticks
 from jaxgeom.report.blocks import Plot, figure_style, new_figure
 from jaxgeom.report.exports import DPI
 from jaxgeom.report.operators import predictions
@@ -40,7 +39,6 @@ def faults(figure):
         drawn.append((text, Outline.unit_rectangle().transformed(place)))
 
     figure.set_dpi(DPI)
-    ticks.remember_ticks(figure)
     figure.get_layout_engine().execute(figure)
     figure.set_layout_engine(None)
     with pytest.MonkeyPatch.context() as patch:
@@ -92,21 +90,6 @@ def test_long_tick_labels_overprint_until_they_are_spaced():
         space_ticks(figures[1])
         assert faults(figures[0]) and not faults(figures[1])
         assert len(figures[1].axes[0].get_xticks()) > 2
-
-
-def test_remembering_the_ticks_changes_no_file(monkeypatch):
-    def files():
-        with figure_style():
-            figure = new_figure(5, 2)
-            for axes in figure.subplots(1, 2, sharey=True):
-                axes.plot([1e6, 1e6 + 1], [-0.4815, 3000])
-                axes.set(xlabel="x", ylabel="y")
-            space_ticks(figure)
-            return exports.figure_files(figure, "svg")
-
-    remembered = files()
-    monkeypatch.setattr(ticks, "remember_ticks", lambda _: None)
-    assert files() == remembered
 
 
 @pytest.mark.slow
