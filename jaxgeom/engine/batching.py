@@ -40,7 +40,7 @@ class Batcher:
         ]
         compile_tokens = tuning.compile_flops / runner.flops_per_token
         self._chunk_sizes = Sizes(tuning.chunks, tuning.chunks[-1], compile_tokens)
-        self._batch_sizes = Sizes((*tuning.rows, plan.rows), plan.lanes, compile_tokens)
+        self._batch_sizes = Sizes((*tuning.rows, self._part(plan.rows)), plan.lanes, compile_tokens)
         self._pieces = Pieces(tuning, plan.table_pages, compile_tokens)
         self._guessing = False
 
@@ -49,7 +49,7 @@ class Batcher:
         schedulers = self._schedulers
         waiting: deque[LiveChain | int] = deque(range(count))  # suspended, or not begun
         plan = self._plan
-        rows = self._batch_sizes.fit(plan.rows, math.inf)
+        rows = self._batch_sizes.fit(self._part(plan.rows), math.inf)
         first = self._tuning.decode_shape(rows, plan.table_pages, 1, int(plan.typical_prompt))
         rehearsed = self._runner.rehearse(first)
         while waiting or any(schedulers):
@@ -106,7 +106,7 @@ class Batcher:
             for batch in batches
         ]
         repeats = statistics.median(chain.steps_expected for chain in chains)
-        size, queries = self._batch_sizes.fit(max(map(len, lanes)), repeats), 1
+        size, queries = self._batch_sizes.fit(self._part(max(map(len, lanes))), repeats), 1
         self._guessing |= not self._plan.beams and repeats >= _STEPS_WORTH_GUESSING
         if self._guessing and (most := self._tuning.guesses(size)):
             for chain in chains:
@@ -120,10 +120,16 @@ class Batcher:
             shape = self._pieces.fit(shape, slots, repeats)
         spans = [[(lane, lane.cached, 1 + len(lane.guess)) for lane in each] for each in lanes]
         for index, replica in enumerate(spans):
-            row = index * shape.tokens
-            for lane, _, count in replica:
-                lane.row, row = row, row + count
+            for part, start in enumerate(range(0, len(replica), size)):
+                row = (part * len(spans) + index) * shape.tokens
+                for lane, _, count in replica[start : start + size]:
+                    lane.row, row = row, row + count
         return spans, shape
+
+    def _part(self, lanes: int) -> int:
+        """The rows that are decoded together. The parts of a large batch overlap."""
+        parts = self._runner.overlap.depth if lanes >= self._tuning.fewest_to_part else 1
+        return -(-lanes // parts)
 
     def _run_burst(
         self, chains: list[LiveChain], spans: list[list[Span]], shape: StepShape
@@ -134,8 +140,8 @@ class Batcher:
         alone = guessed or (beams and any(chain.lanes != [chain] for chain in chains))
         count = 1 if alone else min(self._tuning.burst, max(1, *(c.steps_left for c in chains)))
         ended: dict[LiveChain, StopReason] = {}
-        for output in self._runner.decode(spans, shape, count):
-            reasons = self._advance(chains, output.steps(), guessed)
+        for rows in self._runner.decode(spans, shape, count):
+            reasons = self._advance(chains, rows, guessed)
             if beams or any(reasons):
                 ended |= {c: reason for c, reason in zip(chains, reasons, strict=True) if reason}
                 chains = [c for c in chains if c not in ended and c.lanes == [c]]

@@ -44,6 +44,7 @@ from jaxgeom_models.attention.backend import PAGE, Backend
 from jaxgeom_models.attention.paged import Layout, per_replica
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.on_demand import fetched
+from jaxgeom_models.overlap import Overlap
 from jaxgeom_models.taps import Taps
 
 _CHUNKS_PER_WAVE = 32  # Each wave reads the weights and a shared prefix again, and ends unfilled.
@@ -93,6 +94,7 @@ class Replayer:
         self._edits = jax.tree.map(partial(place, self._whole), edits)
         self._streams = not isinstance(jax.tree.leaves(decoder)[0], jax.Array)
         self._group = 1 if self._streams else tuning.layers_per_call
+        self._overlap = Overlap(_overlap(decoder, tuning, self._streams))
         flops = 2 * sum(math.prod(weight.shape) for weight in jax.tree.leaves(decoder))
         self._cleared = cache_maker(decoder, self._plan.pages, tuning.attention)
         self._chunk_sizes = Sizes(tuning.chunks, tuning.chunks[-1], tuning.compile_flops / flops)
@@ -174,16 +176,14 @@ class Replayer:
         self, texts: list[_Text], chunks: list[_Chunk], outer: steps.Weights, on_step: OnStep
     ) -> tuple[list[np.ndarray], list[np.ndarray | None]]:
         """Each text's states, and its inner layers."""
-        mesh, depth = self._mesh, self._decoder.config.layers
+        mesh, depth, overlap = self._mesh, self._decoder.config.layers, self._overlap
         embedded = [steps.embed(outer, c.tokens, c.tokens, c.layout, mesh) for c in chunks]
         xs, rotations = map(list, zip(*embedded, strict=True))
-        caches = [self._cleared() for _ in range(self._group)]
+        spare = deque([self._cleared() for _ in range(self._group)] for _ in range(overlap.depth))
         kept = _Kept(texts, self._capture, self._decoder.config.width)
-        read = np.array(
-            [sum(len(t.request.prompt) for t in texts), sum(len(t.request.reply) for t in texts)]
-        )
-        for first, count, weights in self._groups():
-            caches, number = caches[:count], place(self._whole, np.array(first, np.int32))
+
+        def start(first: int, count: int, weights: steps.Weights) -> None:
+            caches, number = spare.popleft()[:count], place(self._whole, np.array(first, np.int32))
             wanted = [layer for layer in range(first, first + count) if layer in self._captured]
             inputs = _Gathered(chunks)
             for index, (moves, _, layout, taps, backend) in enumerate(chunks):
@@ -197,7 +197,14 @@ class Replayer:
                     inputs.add(steps.stack_layers([given[n - first] for n in wanted], [], mesh))
             if wanted:
                 kept.add(wanted, inputs.rows())
-            xs[-1].block_until_ready()
+            spare.append(caches)
+
+        read = np.array(
+            [sum(len(t.request.prompt) for t in texts), sum(len(t.request.reply) for t in texts)]
+        )
+        for first, count, weights in self._groups():
+            overlap.call(start, first, count, weights)
+            jax.block_until_ready(spare[0])
             on_step(*(read * (first + count) // depth - read * first // depth).tolist())
         final = _Gathered(chunks)
         for x, chunk in zip(xs, chunks, strict=True):
@@ -225,7 +232,7 @@ class Replayer:
             rows = np.minimum(start + np.arange(size), len(tokens) - 1)
             following = place(per_replica(self._mesh), tokens[rows])
             x = place(by_token, states[rows].T)
-            scores.append(steps.score_tokens(outer, x, following, self._mesh))
+            scores.append(self._overlap.call(steps.score_tokens, outer, x, following, self._mesh))
         return np.concatenate(scores, axis=1)[:, : len(tokens)]
 
 
@@ -267,7 +274,13 @@ def wave_room(
     copies = 2
     if decoder.mesh.local_devices[0].platform == "cpu":  # Its memory is the host's.
         copies += _copies_on_host(capture, group)
-    return Room(free - group * cache - _temporaries(decoder, tuning), 4 * config.width * copies)
+    in_use = _overlap(decoder, tuning, streams) * (group * cache + _temporaries(decoder, tuning))
+    return Room(free - in_use, 4 * config.width * copies)
+
+
+def _overlap(decoder: Decoder, tuning: Tuning, streams: bool) -> int:
+    """Streaming is for when memory is short, and each layer at work would take some."""
+    return 1 if streams else tuning.overlap_on(decoder.mesh.size)
 
 
 def _copies_on_host(capture: Capture | None, group: int) -> int:

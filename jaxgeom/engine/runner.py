@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from jaxgeom.engine.attention import AttentionPages
 from jaxgeom.engine.fusion import for_prefill
 from jaxgeom.engine.layout import NOWHERE, Steps, given_tokens, lay_out
 from jaxgeom.engine.memory import Plan, abstract_cache
+from jaxgeom.engine.requests import Step
 from jaxgeom.engine.sampling import Sampling
 from jaxgeom.engine.scheduler import Span
 from jaxgeom.engine.tuning import StepShape, Tuning
@@ -25,6 +27,7 @@ from jaxgeom_models.attention.backend import Backend, LayerCache
 from jaxgeom_models.attention.paged import Layout, per_replica
 from jaxgeom_models.decoder import Decoder
 from jaxgeom_models.edits import Edit
+from jaxgeom_models.overlap import Overlap
 from jaxgeom_models.taps import Edits, Hidden, Taps
 
 _MOVES_PER_CALL = 8
@@ -46,6 +49,8 @@ class Runner:
         self._taps, self._captured, self._backend = taps, layers, tuning.attention
         self._sampling, self._seed = sampling[0], np.uint32(sampling[1])
         self._run_layers = steps.layers_program(bool(decoder.quantize))
+        self.overlap = Overlap(tuning.overlap_on(decoder.mesh.size))
+        self._prefilling: deque[Hidden] = deque()
         self.flops_per_token = 2 * sum(weight.size for weight in jax.tree.leaves(decoder))
         self.attention = [
             AttentionPages(plan.pages, plan.origin) if taps.attention else None
@@ -74,7 +79,7 @@ class Runner:
             return lambda: None
         twin = copy.copy(self)
         twin._groups, twin._captured = self._groups[:1], ()
-        twin._caches = [[self._cleared()]]
+        twin._caches, twin.overlap = [[self._cleared()]], Overlap(1)
         return ThreadPoolExecutor(1).submit(list, twin.decode([[]], shape, 1)).result
 
     def prefill(self, replicas: Sequence[Sequence[Span]], shape: StepShape) -> None:
@@ -83,23 +88,42 @@ class Runner:
             backend = for_prefill(backend, self._decoder, shape, self._plan.table_pages)
         ((tokens, layout, taps),) = self._steps(replicas, shape, 1)
         taps = replace(taps, inputs=False)
-        x, attention, _ = self._forward(tokens, tokens, layout, taps, backend)
-        x.block_until_ready()
+        x, attention, _ = self.overlap.call(self._forward, tokens, tokens, layout, taps, backend)
+        self._prefilling.append(x)
+        if len(self._prefilling) == self.overlap.depth:
+            self._prefilling.popleft().block_until_ready()
         self._keep(replicas, 0, attention)
 
     def decode(
         self, replicas: Sequence[Sequence[Span]], shape: StepShape, count: int
-    ) -> Iterator[steps.Output]:
-        """Run `count` steps, each feeding the next on the device, and yield their outputs.
+    ) -> Iterator[list[Step]]:
+        """Run `count` steps, each feeding the next on the device, and yield their rows.
 
-        The device is kept a few steps ahead, so it works while the caller does.
+        The device is kept a few steps ahead, so it works while the caller does. More spans than
+        the shape has room for go in several parts, one after the other.
         """
+        room = shape.tokens // shape.queries
+        starts = range(0, max(1, *map(len, replicas)), room)
+        parts = [[spans[start : start + room] for spans in replicas] for start in starts]
+        dispatchers = [self._dispatch(part, shape, count) for part in parts]
+        running: deque[tuple[int, list[Any]]] = deque()
+        for step in range(count):
+            running.append((step, [self.overlap.call(next, each) for each in dispatchers]))
+            while len(running) > (_STEPS_AHEAD if step + 1 < count else 0):
+                earlier, started = running.popleft()
+                for part, (_, attention) in zip(parts, started, strict=True):
+                    self._keep(part, earlier, attention)
+                yield [row for output, _ in started for row in jax.device_get(output).steps()]
+
+    def _dispatch(
+        self, replicas: Sequence[Sequence[Span]], shape: StepShape, count: int
+    ) -> Iterator[tuple[steps.Output, list[jax.Array]]]:
+        """Start each step when it is asked for, and give its output and attention to come."""
         streams = np.zeros((len(replicas), shape.tokens, 2), np.int32)
         for rows, spans in zip(streams, replicas, strict=True):
             own = [chain.request.stream for chain, _, count in spans for _ in range(count)]
             rows[: len(own)] = np.reshape(own, (-1, 2))
         placed = place(self._by_replica, streams.reshape(-1, 2))
-        running: deque[tuple[steps.Output, int, list[jax.Array]]] = deque()
         given = given_tokens(replicas, shape, count)
         sampled, options = None, (self._sampling, self._plan.beams)
         for step, (tokens, layout, taps) in enumerate(self._steps(replicas, shape, count)):
@@ -114,11 +138,7 @@ class Runner:
                 inner = [inputs[layer] for layer in self._captured if layer < len(inputs)]
                 final = [output.states] if len(inputs) in self._captured else []
                 output = output._replace(layers=steps.stack_layers(inner, final, self._mesh))
-            running.append((jax.copy_to_host_async(output), step, attention))
-            while len(running) > (_STEPS_AHEAD if step + 1 < count else 0):
-                output, earlier, attention = running.popleft()
-                self._keep(replicas, earlier, attention)
-                yield jax.device_get(output)
+            yield jax.copy_to_host_async(output), attention
 
     def copy_pages(self, replicas: Sequence[Sequence[tuple[int, int]]]) -> None:
         """Make each replica's moves (from, to). No page may be both read and written."""

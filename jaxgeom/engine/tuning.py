@@ -9,6 +9,7 @@ from jaxgeom_models.attention.cpu import Cpu
 from jaxgeom_models.attention.fused import Fused
 from jaxgeom_models.attention.hopper import TILE_ROWS, Hopper
 from jaxgeom_models.attention.tpu import Tpu
+from jaxgeom_models.overlap import ON_CPU
 
 _LONG_CHAIN = 768  # tokens; a group reads as far as its longest row, so then groups are smaller
 _PIECE = 4  # pages
@@ -43,6 +44,10 @@ class Tuning:
     fixed_decoding: bool  # A GPU asks the host at each turn of a loop whose length varies.
     attention: Backend
     free_tokens: int = 0  # a step of up to so many costs little more than reading the weights
+    # How many steps run at once. One needs another only through the cache, so it can follow a
+    # layer behind.
+    overlap: int = 1
+    fewest_to_part: int = 48  # rows; a smaller batch is not worth reading the weights twice for
 
     @property
     def chains_per_chunk(self) -> int:
@@ -56,6 +61,10 @@ class Tuning:
     def guesses(self, rows: int) -> int:
         """How many tokens each chain of such a batch may try beyond its own."""
         return max(min(self.free_tokens // rows, 8) - 1, 0)
+
+    def overlap_on(self, devices: int) -> int:
+        """Several devices must start their programs in one order."""
+        return self.overlap if devices == 1 else 1
 
     def on_hopper(self, group: int) -> "Tuning":
         """For the kernel that takes all tiles at once, with `group` heads to a key-value head."""
@@ -132,7 +141,7 @@ class Pieces:
 
 # A CPU wants operations large enough to share between cores, and compiles a layer in a second.
 CPU = Tuning(
-    rows=(1, 4, 16, 32, 48, 64, 80, 96, 112, 128),
+    rows=(1, 4, 16, 32, 48, 64, 128),
     chunks=(144, 576),  # Transposing is slow where a row's size is a large power of two.
     burst=1,
     layers_per_call=1,
@@ -147,6 +156,7 @@ CPU = Tuning(
     fixed_decoding=False,
     attention=Cpu(),
     free_tokens=16,
+    overlap=ON_CPU,
 )
 # An accelerator wants few, large operations, and a host that runs ahead of it.
 ACCELERATOR = Tuning(

@@ -25,6 +25,7 @@ from jaxgeom.engine.state_log import Spool, StateLog
 from jaxgeom.engine.steps import Output
 from jaxgeom.engine.tuning import CPU
 from jaxgeom_models.attention.backend import PAGE
+from jaxgeom_models.overlap import Overlap
 
 STOP = 9
 EDITED_FROM = np.array([EditList().first, 0, 70, 140])  # by the number of the edit list
@@ -42,7 +43,7 @@ def choice(states, streams):
 
 
 class FakeRunner(Runner):
-    flops_per_token = 1e12
+    flops_per_token, overlap = 1e12, Overlap(2)
 
     def __init__(self, plan, replicas):
         self._plan, self.cache = plan, np.zeros((replicas, plan.pages, PAGE), int)
@@ -54,7 +55,7 @@ class FakeRunner(Runner):
     def prefill(self, replicas, shape):
         self.step(replicas, lay_out(replicas, shape, self._plan), 0, 0)
 
-    def decode(self, replicas, shape, count):
+    def _dispatch(self, replicas, shape, count):
         host, tokens = lay_out(replicas, shape, self._plan, count), 0
         streams = np.zeros((len(replicas), shape.tokens), int)
         for row, spans in zip(streams, replicas, strict=True):
@@ -65,9 +66,8 @@ class FakeRunner(Runner):
             tokens = choice(states, streams.ravel())
             top = (tokens[:, None] + np.arange(3)) % 10, -(states[:, None] + np.arange(3)) % 7 - 9.0
             column = states[:, None].astype(np.float32)
-            yield Output(
-                column, tokens, -np.ones(len(tokens)), column[:, 0], *top, -column[:, None]
-            )
+            numbers = -np.ones(len(tokens)), column[:, 0]
+            yield Output(column, tokens, *numbers, *top, -column[:, None]), []
 
     def copy_pages(self, replicas):
         for cache, attention, moves in zip(self.cache, self.attention, replicas, strict=True):
@@ -124,6 +124,7 @@ def run_workload(seed, folder):
     rng = np.random.default_rng(seed)
     replicas, origin, guides = 1 + seed % 2, int(rng.integers(PAGE)), seed % 3 == 0
     tuning = replace(CPU, burst=int(rng.choice([1, 5])), chunks=(48,), rows=(1, 4))
+    tuning = replace(tuning, fewest_to_part=[2, 2, 48][seed // 2 % 3])
     prefix, requests = rng.integers(0, 9, 150).tolist(), []
     while len(requests) < 12:
         prompt = (
