@@ -21,7 +21,7 @@ from jaxgeom.cli.app import new_app
 FEATURES = (
     *("help", "kernels", "geometry", "compare", "report", "operators", "energy", "rank"),
     *("classifier", "topology", "guided", "predict", "fork", "collect", "edits", "replay"),
-    *("drift", "screen"),
+    *("drift", "screen", "layers", "decoder"),
 )
 
 Rows = Annotated[Path | None, typer.Option(metavar="FILE", help="By default it is downloaded.")]

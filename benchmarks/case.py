@@ -8,6 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
+import jaxgeom
+
 Size = Literal["small", "large", "target"]
 
 Timed = Literal["first command", "command again", "new process", "warm"]
@@ -86,6 +88,26 @@ class Case:
         command: list[Timed] = ["first command", "command again"] if self.command else []
         python: list[Timed] = ["new process", "warm"] if self.python else []
         return self.only or command + python
+
+
+def stage(folder: Path, name: str, **options: Any) -> Call:
+    """An `out` among the options is the folder of the inputs' copy."""
+
+    def call(out: Path) -> Answer:
+        getattr(jaxgeom, name)(out, **options | ({"out": out} if "out" in options else {}))
+        return {}
+
+    return call
+
+
+def stage_case(
+    job: str, title: str, size: Size, run: partial[None], name: str, **options: Any
+) -> Case:
+    """The command of this name on a run, and its function. No other tool does the job."""
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+    return Case(
+        job, title, size, run, partial(stage, name=name, **options), [name, "{out}", *flags]
+    )
 
 
 def slug(text: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import jaxgeom
 from jaxgeom.store.chain import Chain
 
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -75,6 +76,15 @@ def prompts(
     tokenizer = Checkpoint.open(model).tokenizer()
     encoded = encode_prompts(tokenizer, examples, max_prompt_tokens=max_prompt_tokens)
     write_lines(folder / "prompts.jsonl", [{"prompt": prompt.text} for prompt in encoded])
+
+
+def gsm8k_run(
+    folder: Path, sources: Sources, count: int, tokens: int, **options: Any
+) -> "jaxgeom.Run":
+    """The run that a later stage starts from."""
+    write_lines(rows := folder / "rows.jsonl", task_rows("gsm8k", sources, count, UNSEEN))
+    options |= {"task": "gsm8k", "data": rows, "max_new_tokens": tokens, "dtype": "bfloat16"}
+    return jaxgeom.collect(DECODER, folder / "run", **options)
 
 
 def messages(folder: Path) -> list[str]:

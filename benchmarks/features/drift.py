@@ -3,24 +3,17 @@
 from functools import partial
 from pathlib import Path
 
-import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Case
+from benchmarks.case import Case, Size, stage_case
 
 
-def quantised_run(folder: Path, sources: inputs.Sources, *, count: int) -> None:
-    inputs.write_lines(rows := folder / "rows.jsonl", inputs.task_rows("gsm8k", sources, count))
-    options = {"task": "gsm8k", "data": rows, "max_new_tokens": 16, "dtype": "bfloat16"}
-    jaxgeom.collect(inputs.DECODER, folder / "run", quantize="int8", drift_chains=0, **options)
+def quantised_run(folder: Path, sources: inputs.Sources, *, count: int, tokens: int) -> None:
+    inputs.gsm8k_run(folder, sources, count, tokens, quantize="int8", drift_chains=0)
 
 
-CASES = [
-    Case(
-        "Drift",
-        "12 chains of 16 tokens in int8",
-        "small",
-        partial(quantised_run, count=12),
-        command=["drift", "{out}"],
-        only=["first command"],  # A second would find the result saved.
-    )
-]
+def _case(size: Size, count: int, tokens: int) -> Case:
+    made = partial(quantised_run, count=count, tokens=tokens)
+    return stage_case("Drift", f"{count} chains of {tokens} tokens in int8", size, made, "drift")
+
+
+CASES = [_case("small", 12, 16), _case("large", 64, 96)]

@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Call, Case, Peer, Size, settings
+from benchmarks.case import Call, Case, Peer, Size, settings, stage_case
 from benchmarks.features.collect import IN_BFLOAT16, saved
 
 LAYER, WIDTH = 15, 576
@@ -65,29 +65,24 @@ def _cases(size: Size, count: int, tokens: int, batch_sizes: list[int]) -> list[
     return [against_hooks, *against_plain]
 
 
-def trained_run(folder: Path, sources: inputs.Sources, *, count: int) -> None:
-    inputs.write_lines(rows := folder / "rows.jsonl", inputs.task_rows("gsm8k", sources, count))
-    options = {"task": "gsm8k", "data": rows, "max_new_tokens": 8, "dtype": "bfloat16"}
-    run = jaxgeom.collect(inputs.DECODER, folder / "run", **options)
+def trained_run(folder: Path, sources: inputs.Sources, *, count: int, tokens: int) -> None:
+    run = inputs.gsm8k_run(folder, sources, count, tokens)
     jaxgeom.train_operators(run, kinds=["ridge"], targets=["before_answer"], seeds=1)
 
 
-_STEER = f"steer {{out}} --by mean_logprob --layer {LAYER} --limit 2 --strengths 1 --out {{out}}"
+def _stages(size: Size, count: int, tokens: int, steered: int) -> list[Case]:
+    made = partial(trained_run, count=count, tokens=tokens)
+    options = {"by": "mean_logprob", "layer": LAYER, "limit": steered, "strengths": "1"}
+    title = f"{steered} prompts × 22 chains of {tokens} tokens"
+    return [
+        stage_case("Steer", title, size, made, "steer", out="{out}", **options),
+        stage_case("Patch", f"a run of {count} chains × {tokens} tokens", size, made, "patch"),
+    ]
+
+
 CASES = [
     *_cases("small", 3, 24, [3]),
     *_cases("target", 128, 96, [64, 128]),
-    Case(
-        "Steer",
-        "2 prompts × 22 chains of 8 tokens",
-        "small",
-        partial(trained_run, count=40),
-        command=_STEER.split(),
-    ),
-    Case(
-        "Patch",
-        "6 held-out chains × 5 states",
-        "small",
-        partial(trained_run, count=40),
-        command=["patch", "{out}"],
-    ),
+    *_stages("small", 40, 8, 2),
+    *_stages("large", 140, 32, 12),
 ]

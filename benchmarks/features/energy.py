@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxgeom
 from benchmarks import inputs
-from benchmarks.case import Answer, Call, Case, Peer, Size, settings
+from benchmarks.case import DTYPES, Answer, Call, Case, Peer, Size, settings
 from jaxgeom.store.results import read_per_example
 
 COMPARED = ("energy_published", "relevance", "smoothness", "curvature", "length", "action")
@@ -49,8 +49,8 @@ def compared(frame: Any) -> Answer:
     return {name: frame[name].to_numpy() for name in COMPARED}
 
 
-def analysis(folder: Path) -> Call:
-    encoder = jaxgeom.models.TextEncoder.load()
+def analysis(folder: Path, dtype: str = "float32") -> Call:
+    encoder = jaxgeom.models.TextEncoder.load(dtype=dtype)
     return lambda out: compared(
         jaxgeom.measure_energy(folder / "chains.jsonl", model=encoder).table
     )
@@ -76,14 +76,14 @@ def measures(folder: Path, count: int) -> Call:
     return lambda out: {"energy": measure_chains(chains, "published").values["energy_published"]}
 
 
-def _analysis(size: Size, questions: int) -> Case:
+def _analysis(size: Size, questions: int, dtype: str) -> Case:
     return Case(
-        "Energy",
+        f"Energy in {dtype}",
         f"{2 * questions:,} chains",
         size,
         partial(inputs.solutions, questions=questions),
-        partial(analysis),
-        ["energy", "{inputs}/chains.jsonl", "--out", "{out}"],
+        partial(analysis, dtype=dtype),
+        ["energy", "{inputs}/chains.jsonl", "--out", "{out}", "--dtype", dtype],
         saved,
         peers=bert_settings("transformers, NumPy", "energy"),
         tolerance=_TOLERANCE,
@@ -92,8 +92,8 @@ def _analysis(size: Size, questions: int) -> Case:
 
 
 CASES = [
-    _analysis("small", 7),
-    _analysis("large", 70),
+    *(_analysis("small", 7, dtype) for dtype in DTYPES),
+    *(_analysis("large", 70, dtype) for dtype in DTYPES),
     Case(
         "Energy",
         "eOBQA",

@@ -1,4 +1,4 @@
-"""Forcing the answer after every line of a run's chains, and the logit lens."""
+"""Forcing the answer after every line of a run's chains."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,7 +20,6 @@ def collected(
     sources: inputs.Sources,
     *,
     count: int,
-    layers: str | None = None,
     into: str = "run",
 ) -> None:
     """A run; and for the peers, forks.jsonl with each chain's tokens, cuts, delimiters and gold."""
@@ -30,7 +29,7 @@ def collected(
     from jaxgeom.tasks.forced import answer_ids
 
     inputs.prompts(folder, sources, count=count)
-    options = {"max_new_tokens": NEW_TOKENS, "dtype": "bfloat16", "layers": layers}
+    options = {"max_new_tokens": NEW_TOKENS, "dtype": "bfloat16"}
     rows = folder / "rows.jsonl"
     run = jaxgeom.collect(inputs.DECODER, folder / into, task="gsm8k", data=rows, **options)
     setup, ends = Setup.of(run), run_step_ends(run, "line")
@@ -90,7 +89,7 @@ def _case(size: Size, title: str, made: partial[None], **fields: Any) -> Case:
         saved,
         # Rounding decides between answers that nearly tie. In float32 the tests find all equal.
         in_bfloat16={"answers": 0.35, "gold_logprob": 0.03},
-        only=["first command", "command again"],
+        only=() if size == "small" else ["first command", "command again"],
         **fields,
     )
 
@@ -110,12 +109,5 @@ CASES = [
     *(
         _case("target", f"4 replies written {times}×", partial(repeated, count=4, times=times))
         for times in (1, 10)
-    ),
-    Case(
-        "Logit lens",
-        "12 of GSM8K, every layer",
-        "small",
-        partial(collected, count=12, layers="all"),
-        command=["lens", "{out}"],
     ),
 ]

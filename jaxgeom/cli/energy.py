@@ -70,7 +70,7 @@ def rank(
     print_rows(lines)
 
 
-@with_options(EnergyOptions, without=("variant", "pooling", "goal"))
+@with_options(EnergyOptions, without=("variant", "pooling", "goal", "dtype"))
 @with_options(Recipe, without=("weight_decay", "warmup", "clip_norm"), defaults=FINE_TUNING)
 def train_classifier(
     context: Context,

@@ -233,6 +233,8 @@ class Replayer:
             following = place(per_replica(self._mesh), tokens[rows])
             x = place(by_token, states[rows].T)
             scores.append(self._overlap.call(steps.score_tokens, outer, x, following, self._mesh))
+            # Several CPU devices deadlock when a long queue of programs must gather their results.
+            jax.block_until_ready(scores[-1 - self._overlap.depth :][0])
         return np.concatenate(scores, axis=1)[:, : len(tokens)]
 
 

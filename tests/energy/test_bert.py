@@ -3,6 +3,7 @@ import pytest
 from safetensors.numpy import load_file
 from scipy.special import erf, softmax
 
+import jaxgeom
 from jaxgeom.models import ModelError, TextEncoder
 from jaxgeom_models.bert.packing import Encoded, batches
 
@@ -52,6 +53,22 @@ def test_packed_texts_equal_each_text_alone(encoder, tiny_bert, pooling, pool):
     np.testing.assert_allclose(vectors, expected, atol=2e-5)
     assert np.flatnonzero(cut).tolist() == [5]
     assert (vectors[0] == vectors[3]).all()
+
+
+def test_bfloat16_is_near_the_reference_and_is_recorded(tiny_bert, tmp_path):
+    narrow = TextEncoder.load(tiny_bert, "bfloat16")
+    weights = load_file(tiny_bert / "model.safetensors")
+    ids = narrow.checkpoint.tokenizer()(TEXTS[:3]).input_ids
+    expected = np.array([reference_states(weights, each).mean(0) for each in ids])
+    error = np.linalg.norm(narrow.embed(TEXTS[:3]).vectors - expected) / np.linalg.norm(expected)
+    assert 1e-5 < error < 0.02
+    rows = [{"question": "ban", "steps": ["bel.", f"fan {n}."]} for n in range(3)]
+    by_name = jaxgeom.energy(rows, tmp_path, model=tiny_bert, dtype="bfloat16")
+    given = jaxgeom.measure_energy(rows, model=narrow)
+    assert by_name.options.dtype == given.options.dtype == "bfloat16"
+    np.testing.assert_array_equal(by_name["energy_published"], given["energy_published"])
+    with pytest.raises(jaxgeom.JaxgeomError, match=r"TextEncoder\.load"):
+        jaxgeom.measure_energy(rows, model=TextEncoder.load(tiny_bert), dtype="bfloat16")
 
 
 def test_googles_tensor_names_load(encoder, make_bert):

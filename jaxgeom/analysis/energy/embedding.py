@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxgeom.analysis.energy.options import EnergyOptions, Goal
 from jaxgeom.analysis.energy.result import Setup
 from jaxgeom.chains.text import TextChain, TextChains
-from jaxgeom.errors import JaxgeomError
+from jaxgeom.errors import JaxgeomError, require
 
 if TYPE_CHECKING:
     from jaxgeom.analysis.trajectories import Trajectories
@@ -186,7 +186,9 @@ def embed_chains(
         np.array([rows.get(text, ABSENT) for text in part], int) for part in parts
     )
     model = options.model or DEFAULT_ENCODER
-    encoder = model if isinstance(model, TextEncoder) else TextEncoder.load(model)
+    encoder = model if isinstance(model, TextEncoder) else TextEncoder.load(model, options.dtype)
+    remedy = "leave it out, and give the dtype to TextEncoder.load"
+    require(options.dtype in ("float32", encoder.dtype), "dtype", options.dtype, remedy)
     vectors, cut = encoder.embed(texts, pooling=options.pooling, on_batch=on_batch)
     counts = {
         "blank_rows": chains.blank_rows,
@@ -196,7 +198,9 @@ def embed_chains(
         "texts_cut": int(cut.sum()),
     }
     name, revision = encoder.checkpoint.name, encoder.checkpoint.revision
-    setup = Setup(chains.source, name, revision, options.pooling, goal, options.split)
+    setup = Setup(
+        chains.source, name, revision, options.pooling, goal, options.split, dtype=encoder.dtype
+    )
     offsets = np.cumsum([0, *map(len, written)])
     return EmbeddedChains(
         *(vectors, steps, offsets, questions, answers, goals),

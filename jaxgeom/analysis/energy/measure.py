@@ -54,7 +54,7 @@ def measure_energy(
         source = embed_chains(texts, options, on_batch=on_batch)
     elif options != EnergyOptions(variant=options.variant, split=options.split):
         raise JaxgeomError(
-            "These chains are already embedded; leave out model, pooling, goal and limit."
+            "These chains are already embedded; leave out model, pooling, goal, limit and dtype."
         )
     if not len(source.steps):
         raise JaxgeomError(f"None of the {len(source)} chains has a step; check the input.")
@@ -63,7 +63,7 @@ def measure_energy(
 
 
 def refuse_text_options(options: EnergyOptions, *more: str) -> None:
-    for name in "model", "pooling", "split", *more:
+    for name in "model", "pooling", "split", "dtype", *more:
         if getattr(options, name) != getattr(EnergyOptions, name):
             raise JaxgeomError(
                 f"{option(name)} is for chains of text, and these are a decoder's own states; "

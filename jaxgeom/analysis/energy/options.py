@@ -25,6 +25,7 @@ class EnergyOptions:
         BERT, and the question for a decoder's own states.
       split: How a chain written as one text is divided into steps.
       limit: Use only this many chains, from the first.
+      dtype: Of BERT's matrix products. bfloat16 is faster on most devices, and less exact.
     """
 
     model: "str | Path | TextEncoder | None" = None
@@ -33,9 +34,10 @@ class EnergyOptions:
     goal: Goal | None = None
     split: Split = "sentences"
     limit: int | None = None
+    dtype: Literal["float32", "bfloat16"] = "float32"
 
     def __post_init__(self) -> None:
-        for name in "variant", "pooling", "split":
+        for name in "variant", "pooling", "split", "dtype":
             value, choices = getattr(self, name), get_args(EnergyOptions.__annotations__[name])
             require(value in choices, name, repr(value), f"choose {' or '.join(choices)}")
         remedy = f"choose {' or '.join(get_args(Goal))}"

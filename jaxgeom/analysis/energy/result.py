@@ -22,6 +22,7 @@ class Setup:
     goal: str = "given"
     split: str = ""
     variant: str = "published"
+    dtype: str = "float32"
 
 
 @dataclass(frozen=True)

@@ -60,9 +60,10 @@ def energy(
         require(not published, "published", True, "leave it out, as the paper's values are BERT's")
         return _of_own_states(source, out, view, options)
     run, folder, chains, given = open_chains(source, out, options)
-    model = options.model
-    model = model.checkpoint.name if isinstance(model, TextEncoder) else model
-    origin = Origin((given,), plain(replace(options, model=model)))
+    named = options
+    if isinstance(encoder := options.model, TextEncoder):
+        named = replace(options, model=encoder.checkpoint.name, dtype=encoder.dtype)
+    origin = Origin((given,), plain(named))
     console = Console(stderr=True)
     progress = Progress(console=console, transient=True, disable=not console.is_terminal)
     bar = progress.add_task("Embedding", total=None)

@@ -159,6 +159,7 @@ def _what_ran(result: EnergyResult) -> Table:
     options, counts = result.options, result.counts
     classes = f"{counts['valid']:,} valid, {counts['invalid']:,} invalid"
     how = f"its own states: {result.view}" if result.view else f"{options.pooling} pooling"
+    how += f", in {options.dtype}" if options.dtype != "float32" else ""
     encoder = f"{options.model} ({options.revision[:10]}), {how}"
     shares = ", ".join(f"{x:.1%}" for x in np.nan_to_num(result.variance_shares))
     rows = [

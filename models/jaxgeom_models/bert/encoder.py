@@ -16,6 +16,7 @@ from jaxgeom_models.bert.packing import Encoded, Packed, batches, encode
 from jaxgeom_models.bert.weights import load_bert
 from jaxgeom_models.checkpoint import Checkpoint
 from jaxgeom_models.errors import ModelError
+from jaxgeom_models.overlap import ON_CPU, Overlap
 
 DEFAULT_ENCODER = "google-bert/bert-base-uncased"
 
@@ -46,17 +47,24 @@ class TextEncoder:
     bert: Bert = dataclasses.field(repr=False)
 
     @classmethod
-    def load(cls, model: str | Path = DEFAULT_ENCODER) -> Self:
+    def load(cls, model: str | Path = DEFAULT_ENCODER, dtype: str = "float32") -> Self:
         """Open a pretrained BERT.
 
         Args:
           model: its hub id or its folder.
+          dtype: of its matrix products: "float32", or the faster and less exact "bfloat16".
 
         Returns:
-          The encoder, in float32.
+          The encoder.
         """
+        if dtype not in ("float32", "bfloat16"):
+            raise ModelError(f"There is no dtype {dtype!r}; choose float32 or bfloat16.")
         checkpoint = Checkpoint.open(model)
-        return cls(checkpoint, load_bert(checkpoint))
+        return cls(checkpoint, load_bert(checkpoint, dtype))
+
+    @property
+    def dtype(self) -> Literal["float32", "bfloat16"]:
+        return "float32" if self.bert.layers[0].up.kernel.dtype == jnp.float32 else "bfloat16"
 
     def embed(
         self,
@@ -123,11 +131,11 @@ def map_sequences(
             on_batch(done, len(distinct))
 
     # A CPU is fastest while a batch's activations fit its cache; an accelerator wants far more.
-    batch_tokens = 1024 if jax.default_backend() == "cpu" else 16384
-    running = []
+    batch_tokens, depth = (1024, ON_CPU) if jax.default_backend() == "cpu" else (16384, 1)
+    overlap, running = Overlap(depth), []
     for batch in batches([sequences[i] for i in distinct], batch_tokens):
-        running.append((batch.owner, function(batch)))
-        if len(running) > 1:  # the device has the next batch while the host unpacks this one
+        running.append((batch.owner, overlap.call(function, batch)))
+        if len(running) > depth:  # the device has the next batch while the host unpacks this one
             fetch(*running.pop(0))
     for last in running:
         fetch(*last)

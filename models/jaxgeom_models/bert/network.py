@@ -65,6 +65,15 @@ def linear(inputs: int, outputs: int, rngs: nnx.Rngs) -> nnx.Linear:
     return nnx.Linear(inputs, outputs, precision=jax.lax.Precision.HIGHEST, rngs=rngs)
 
 
+def _through(layer: nnx.Linear, x: Array) -> Array:
+    """The operands are rounded to the weights' type. Their sums, and all else, stay in float32."""
+    assert layer.bias is not None
+    kernel = layer.kernel[...]
+    narrow = x.astype(kernel.dtype)
+    product = jnp.matmul(narrow, kernel, precision="highest", preferred_element_type=x.dtype)
+    return product + layer.bias[...][None]
+
+
 def dropout(x: Array, rate: float, key: Array | None) -> Array:
     """No key, no dropout."""
     if key is None:
@@ -117,7 +126,7 @@ class Layer(nnx.Module):
     ) -> Float[Array, "tokens d"]:
         config, keys = self.config, split_key(key, 3)
         query, attended, value = einops.rearrange(
-            self.query_key_value(x),
+            _through(self.query_key_value, x),
             "(rows width) (part heads d) -> part rows width heads d",
             rows=len(positions),
             part=3,
@@ -135,9 +144,9 @@ class Layer(nnx.Module):
             deterministic=key is None,
             precision=jax.lax.Precision.HIGHEST,
         )
-        update = self.attention_out(mixed.reshape(x.shape))
+        update = _through(self.attention_out, mixed.reshape(x.shape))
         x = self.attention_norm(x + dropout(update, config.hidden_dropout_prob, keys[1]))
-        update = self.down(gelu(self.up(x)))
+        update = _through(self.down, gelu(_through(self.up, x)))
         return self.norm(x + dropout(update, config.hidden_dropout_prob, keys[2]))
 
 

@@ -22,14 +22,14 @@ _READ = re.compile(
 class Weights:
     """A BERT checkpoint's tensors, saved with or without a task head."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, dtype: str = "float32") -> None:
         layers = BertConfig.from_dict(checkpoint.config).num_hidden_layers
         if checkpoint.config.get("quantization_config"):
             raise ModelError(
                 f"{checkpoint.name} has a quantization_config, which is not implemented; use the "
                 "model's unquantised weights."
             )
-        self._tensors = checkpoint.tensors()
+        self._tensors, self._dtype = checkpoint.tensors(), dtype
         self._tensors.require_understood(
             r"(?:bert\.)?encoder\.layer",
             layers,
@@ -47,7 +47,7 @@ class Weights:
         inputs, outputs = linear.in_features, linear.out_features // len(names)
         kernels = [self._read(f"{name}.weight", (inputs, outputs), True) for name in names]
         biases = [self._read(f"{name}.bias", (outputs,)) for name in names]
-        linear.kernel.set_value(jnp.concatenate(kernels, axis=1))
+        linear.kernel.set_value(jnp.concatenate(kernels, axis=1, dtype=self._dtype))
         linear.bias.set_value(jnp.concatenate(biases))
 
     def fill_norm(self, norm: nnx.LayerNorm, name: str) -> None:
@@ -66,10 +66,10 @@ def one_device() -> jax.sharding.Sharding:
     return jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
 
 
-def load_bert(checkpoint: Checkpoint) -> Bert:
-    """The pretrained encoder, in float32."""
+def load_bert(checkpoint: Checkpoint, dtype: str = "float32") -> Bert:
+    """The pretrained encoder, with its layers' matrices in `dtype`."""
     config = BertConfig.from_dict(checkpoint.config)
-    weights = Weights(checkpoint)
+    weights = Weights(checkpoint, dtype)
     # Copying a layer is much quicker than tracing its initialisers again.
     bert = nnx.eval_shape(lambda: Bert(replace(config, num_hidden_layers=1), nnx.Rngs(0)))
     (first,) = bert.layers
