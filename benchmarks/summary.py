@@ -4,36 +4,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from benchmarks.case import Case, Timed
-from benchmarks.features.geometry import BEST, USUAL
+from benchmarks.features.geometry import BEST
+
+_NARROW = "transformers, bfloat16"
 
 # A case's title, what is timed, and its peers if not all.
 ROWS: list[tuple[str, Sequence[Timed], Sequence[str]]] = [
-    (
-        "Collect in float32, 128 of GSM8K × 192 tokens",
-        ["first command"],
-        ["transformers, bfloat16"],
-    ),
     ("Collect in bfloat16, 128 of GSM8K × 192 tokens", ["first command"], []),
+    ("Collect in float32, 128 of GSM8K × 192 tokens", ["first command"], [_NARROW]),
     ("Collect in bfloat16, 16 of GSM8K × 128 tokens, batch 16", ["first command"], []),
-    ("Collect in bfloat16, 2 of GSM8K × 128 tokens, batch 1", ["first command"], []),
-    ("Collect in bfloat16, 16 of GSM8K × 32 tokens, 1.7B", ["first command"], []),
     ("Collect in bfloat16, 3 opinions of 3,000 tokens × 32", ["first command"], []),
     ("Replay in bfloat16, 512 solutions", ["first command"], []),
-    ("Replay in bfloat16, 20 solutions, 1.7B in 1.14 GB", ["first command"], []),
-    ("Fork at every line, 24 of GSM8K × 256 tokens", ["first command"], []),
-    ("Edits at generated positions, 128 of GSM8K × 96 tokens", ["new process"], []),
+    ("Fork at every line, 24 of GSM8K × 256 tokens", ["first command"], ["transformers, cached"]),
     ("Edits, 128 of GSM8K × 96 tokens", ["first command"], []),
-    ("Operators, one epoch, 1,000 chains × 576", ["warm"], []),
-    ("Energy, 140 chains", ["warm"], []),
-    ("Rips persistence, 30 layers × 256 tokens", ["warm"], []),
-    ("Compare, 2 × 560 chains ≤ 80 × 640", ["command again"], []),
+    ("Decoder's gradient in bfloat16, 1 × 40 tokens", ["warm"], []),
     ("Geometry with controls, 90 chains ≤ 110 × 960", ["first command", "command again"], []),
-    ("Energy, 14 chains", ["command again"], []),
-    ("Topology of a run, 2 chains", ["command again"], []),
-    ("Guided decoding, 1 × 24 tokens, one rewrite", ["command again"], []),
-    ("Geometry suite, 5,000 × 4,096 starts", ["warm", "new process"], [BEST, USUAL]),
-    ("Geometry suite, 5,000 × 4,096, flat", ["warm"], [BEST]),
-    ("Geometry suite, 500 chains ≤ 513 × 4,096", ["warm"], [BEST]),
+    ("Geometry with controls, 900 chains ≤ 110 × 960", ["warm"], []),
+    ("Geometry suite, 5,000 × 4,096 starts", ["warm"], [BEST]),
+    ("Compare, 2 × 560 chains ≤ 80 × 640", ["command again"], []),
+    ("Energy in bfloat16, 140 chains", ["warm"], []),
+    ("Energy in float32, 140 chains", ["warm"], []),
+    ("Operators, one epoch, 1,000 chains × 576", ["warm"], []),
+    ("Rips persistence, 30 layers × 256 tokens", ["warm"], ["GUDHI"]),
 ]
 
 

@@ -224,10 +224,8 @@ class Decoder(nnx.Module):
         rows = jnp.asarray(states, jnp.float32)
         if rows.shape[-1:] != (self.config.width,):
             raise ModelError(f"Give states [... {self.config.width}], not {list(rows.shape)}.")
-        # XLA would fold the transposes into the product, which a CPU then cannot run in bfloat16.
-        apart = jax.lax.optimization_barrier if self.activation_dtype.itemsize < 4 else jnp.asarray
-        result = apart(function(apart(rows.reshape(-1, rows.shape[-1]).T))).T
-        return result.reshape(*rows.shape[:-1], result.shape[-1])
+        columns = _transposed(rows.reshape(-1, rows.shape[-1]), (rows.shape[-1], -1))
+        return _transposed(function(columns), (*rows.shape[:-1], -1))
 
     def _checked(self, tokens: Any) -> Int[Array, "batch t"]:
         wanted = "Give tokens as integer ids [batch t], with shorter rows padded on the right"
@@ -261,6 +259,13 @@ def _run_layer(
     attend = partial(causal_attention, length=length, window=layer.config.window)
     x, given = taps.at(number, by_token(x, mesh))
     return layer(x, rotation(layer.config, positions), attend)[0], given
+
+
+@partial(jax.jit, static_argnames="shape")  # Outside `jit`, each step would copy all the logits.
+def _transposed(matrix: Array, shape: tuple[int, ...]) -> Array:
+    """Kept apart from the product beside it, which a CPU could then not run in bfloat16."""
+    apart = jax.lax.optimization_barrier
+    return apart(apart(matrix).T).reshape(shape)
 
 
 def _float_dtype(dtype: Any, *others: str) -> np.dtype:
