@@ -64,6 +64,19 @@ def test_the_accelerators_way_of_stepping_gives_the_same_tokens(decoder, greedy)
     assert tokens_of(completions) == tokens_of(greedy)
 
 
+def test_a_batch_in_overlapping_parts_equals_teacher_forcing(
+    decoder, greedy, assert_teacher_forced
+):
+    requests, tuning = [Request(prompt, 24) for prompt in PROMPTS], replace(CPU, fewest_to_part=3)
+    if decoder.mesh.size > 1:
+        pytest.skip("only one device overlaps its steps")
+    completions = generate(decoder, requests, batch_size=7, tuning=tuning, layers=[-1])
+    assert tokens_of(completions) == tokens_of(greedy)
+    for prompt, completion in zip(PROMPTS, completions, strict=True):
+        assert_teacher_forced(prompt, completion)
+        np.testing.assert_array_equal(completion.layers[:, 0], completion.states)
+
+
 def test_prompts_of_one_token_and_replies_of_none(decoder, assert_teacher_forced):
     requests = [Request([0], 3), Request([21], 1), Request(PROMPTS[7], 0), Request([5, 21], 2)]
     for request, completion in zip(requests, generate(decoder, requests), strict=True):

@@ -217,6 +217,16 @@ def test_constant_data_has_no_numbers(tmp_path):
     assert "not measurable" in jaxgeom.write_report(tmp_path).read_text()
 
 
+@pytest.mark.parametrize("states", [16, 48])
+def test_the_pass_makes_no_batched_call_of_lapack(states):
+    """Two of them at once can deadlock, which no test could wait for."""
+    batch = np.zeros((3, states, 64), np.float32), np.full(3, states, np.int32), None
+    program = chain_pass._measure_batch.lower(*batch, 0.95, 64, True).as_text()
+    calls = [line for line in program.splitlines() if "@lapack_" in line]
+    assert calls or not chain_pass.on_cpu()
+    assert not any("tensor<3x" in line for line in calls)
+
+
 def test_ragged_chains_compile_a_handful_of_shapes(monkeypatch):
     monkeypatch.setattr(chain_pass, "on_cpu", lambda: True)
     rng = np.random.default_rng(2)
