@@ -49,6 +49,7 @@ def crossed(make_run, tmp_path_factory):
     return runs, cross(cells, "sums", "small", "large")
 
 
+@pytest.mark.slow
 def test_each_part_is_found_where_it_was_put_and_they_add_up(crossed):
     runs, pair = crossed
     assert (pair.prompts, pair.left_out, list(pair.flags)) == (PROMPTS - 1, 1, ["W"])

@@ -9,6 +9,7 @@ from tests.contract.sources import MODULES, docstrings
 
 
 @pytest.mark.parametrize("name", [n for n, path in MODULES.items() if b">>> " in path.read_bytes()])
+@pytest.mark.slow
 def test_every_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = vars(importlib.import_module(name.removesuffix(".__init__")))

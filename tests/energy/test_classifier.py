@@ -31,6 +31,7 @@ def trained(tmp_path_factory, make_bert, planted_chains):
     return folder, train_classifier(chains, folder, model=model, recipe=RECIPE)
 
 
+@pytest.mark.slow
 def test_learns_a_planted_rule_and_scores_it_on_new_questions(trained, planted_chains):
     folder, score = trained
     rows = read_per_example(folder, "classifier")

@@ -68,9 +68,8 @@ def test_a_batch_in_overlapping_parts_equals_teacher_forcing(
     decoder, greedy, assert_teacher_forced
 ):
     requests, tuning = [Request(prompt, 24) for prompt in PROMPTS], replace(CPU, fewest_to_part=3)
-    if decoder.mesh.size > 1:
-        pytest.skip("only one device overlaps its steps")
-    completions = generate(decoder, requests, batch_size=7, tuning=tuning, layers=[-1])
+    last = decoder.config.layers
+    completions = generate(decoder, requests, batch_size=7, tuning=tuning, layers=[last])
     assert tokens_of(completions) == tokens_of(greedy)
     for prompt, completion in zip(PROMPTS, completions, strict=True):
         assert_teacher_forced(prompt, completion)
@@ -131,6 +130,7 @@ def test_a_sampled_chain_depends_only_on_its_seed_and_stream(decoder):
     ("vocab", "top_k", "top_p"),
     [(96, None, 1.0), (23, None, 0.8), (96, None, 0.3), (96, 7, 1.0), (96, 20, 0.6)],
 )
+@pytest.mark.slow
 def test_sampling_follows_the_truncated_softmax(vocab, top_k, top_p):
     draws, logits = 10_000, np.random.default_rng(1).normal(size=vocab).astype(np.float32)
 
@@ -193,6 +193,7 @@ def test_impossible_prompts_are_refused(decoder, prompt, message):
         generate(decoder, [Request(prompt, 8)])
 
 
+@pytest.mark.slow
 def test_a_mesh_gives_the_tokens_of_one_device(run_python, tiny_model, greedy):
     printed = run_python(f"""
 from jaxgeom import Engine, Request

@@ -29,6 +29,7 @@ def gigabytes_for(decoder, pages):
 
 
 @pytest.mark.parametrize("burst", [1, pytest.param(5, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_suspended_chains_go_on_with_the_same_tokens(decoder, monkeypatch, burst):
     suspended, suspend = [], Scheduler._suspend_latest
     monkeypatch.setattr(Scheduler, "_suspend_latest", lambda s: suspended.append(1) or suspend(s))

@@ -188,6 +188,7 @@ def padded(x, fill=np.nan):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_value_invariances_gradient_and_bad_data(name):
     case, rng = CASES[name], np.random.default_rng(5)
     # Multiples of 2⁻⁸ survive the offset exactly, so any change is the kernel's own error.

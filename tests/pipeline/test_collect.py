@@ -85,6 +85,7 @@ def test_a_config_that_asks_for_sampling_is_still_greedy(whole, tiny_model, tmp_
     assert_same_run(jaxgeom.collect(model, tmp_path / "run", **OPTIONS), whole)
 
 
+@pytest.mark.slow
 def test_kill_9_then_the_same_command_gives_the_uninterrupted_run(whole, tiny_model, tmp_path):
     # The third shard hangs half written, which is the worst moment to be killed at.
     script = f"""

@@ -10,6 +10,8 @@ from jaxgeom import JaxgeomError, Recipe, collect, load_operator, predict_answer
 from jaxgeom.cli.app import app
 from jaxgeom.training.splits import split_by_group
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tiny_model, tmp_path_factory):

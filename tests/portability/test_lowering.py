@@ -119,6 +119,7 @@ def test_every_public_kernel_has_a_case():
 
 @pytest.mark.parametrize("size", ["large", pytest.param("small", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_kernel_lowers_with_products_at_full_precision(name, size):
     rounded = rounded_products(lower(CALLS[name], getattr(kernels, name), *SIZES[size]))
     # A shortlist of neighbours takes three bfloat16 products, and is then measured by subtraction.

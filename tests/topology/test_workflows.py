@@ -120,6 +120,7 @@ def greedy(tiny_model):
     return [each.tokens.tolist() for each in sorted(done, key=lambda each: each.index)]
 
 
+@pytest.mark.slow
 def test_a_tau_of_zero_gives_the_greedy_text_and_a_huge_one_still_ends(tiny_model, greedy):
     watched = jaxgeom.guided_generate(tiny_model, QUESTIONS, tau=0, **SHORT)
     assert [each.tokens.tolist() for each in watched] == greedy
@@ -140,6 +141,7 @@ def evaluation(tiny_model, tmp_path_factory):
     return folder, options
 
 
+@pytest.mark.slow
 def test_the_evaluation_calibrates_apart_and_matches_its_controls(evaluation, tiny_model, greedy):
     folder, _ = evaluation
     result, rows = read_result(folder, "guided"), read_per_example(folder, "guided")

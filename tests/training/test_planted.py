@@ -43,6 +43,7 @@ def fit_all(starts, seconds, targets, answers=None, recipe=RECIPE):
 
 
 @pytest.mark.parametrize("name", PLANTED)
+@pytest.mark.slow
 def test_only_the_operators_that_can_learn_a_map_do(name):
     signal, able = PLANTED[name]
     _, comparison = fit_all(STARTS, SECONDS, 3 + signal + 0.05 * NOISE)
