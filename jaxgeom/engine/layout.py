@@ -42,15 +42,23 @@ def lay_out(
 
 def given_tokens(replicas: Sequence[Sequence[Span]], shape: StepShape, steps: int) -> np.ndarray:
     """What must follow each row in each step, or SAMPLED. If nothing must, one step serves all."""
-    replies = [span for spans in replicas for span in spans if len(span[0].request.reply)]
+    replies = [
+        (span, row)
+        for index, spans in enumerate(replicas)
+        for span, row in zip(spans, _first_rows(spans) + index * shape.tokens, strict=True)
+        if len(span[0].request.reply)
+    ]
     given = np.full((steps if replies else 1, len(replicas) * shape.tokens), SAMPLED, np.int32)
-    for chain, position, count in replies:
+    for (chain, position, count), row in replies:
         reply, first = np.asarray(chain.request.reply), position + 1 - len(chain.request.prompt)
         places = first + np.arange(steps)[:, None] + np.arange(count)
         inside = (places >= 0) & (places < len(reply))
-        rows = slice(chain.row, chain.row + count)
-        given[:, rows] = np.where(inside, reply.take(places, mode="clip"), SAMPLED)
+        given[:, row : row + count] = np.where(inside, reply.take(places, mode="clip"), SAMPLED)
     return given
+
+
+def _first_rows(spans: Sequence[Span]) -> np.ndarray:
+    return np.cumsum([0, *(count for *_, count in spans)])[:-1]
 
 
 def _pieces(slots: np.ndarray, tiles: np.ndarray, blocks: int, shape: StepShape) -> np.ndarray:
@@ -70,7 +78,7 @@ def _one_replica(
     blocks = -(-plan.table_pages // shape.block)
     own_pages = np.zeros((len(spans), blocks * shape.block), np.int32)
     positions, counts = (np.array([span[part] for span in spans], int) for part in (1, 2))
-    starts, span = counts.cumsum() - counts, np.repeat(np.arange(len(spans)), counts)
+    starts, span = _first_rows(spans), np.repeat(np.arange(len(spans)), counts)
     by_step = np.empty((3, steps, shape.tokens), np.int32)
     tokens, slots, pages = by_step
     tokens[:], slots[:], pages[:], tokens[:, : len(span)] = 0, -1, NOWHERE, SAMPLED

@@ -76,6 +76,14 @@ def test_a_batch_in_overlapping_parts_equals_teacher_forcing(
         np.testing.assert_array_equal(completion.layers[:, 0], completion.states)
 
 
+def test_a_large_batch_scores_every_given_reply(decoder, teacher_force, tiny_model):
+    requests = [Request([1, 30 + row], 2, reply=[7, 9]) for row in range(CPU.fewest_to_part)]
+    completions = generate(decoder, requests, batch_size=len(requests))
+    assert tokens_of(completions) == [[7, 9]] * len(requests)
+    logprobs = teacher_force(tiny_model, [*requests[-1].prompt, 7, 9])[1]
+    np.testing.assert_allclose(completions[-1].logprobs, logprobs[[1, 2], [7, 9]], atol=1e-4)
+
+
 def test_prompts_of_one_token_and_replies_of_none(decoder, assert_teacher_forced):
     requests = [Request([0], 3), Request([21], 1), Request(PROMPTS[7], 0), Request([5, 21], 2)]
     for request, completion in zip(requests, generate(decoder, requests), strict=True):

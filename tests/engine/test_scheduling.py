@@ -16,7 +16,7 @@ from jaxgeom.engine.batching import Batcher
 from jaxgeom.engine.beams import GuidedChain, beam_pages
 from jaxgeom.engine.edits import EditList
 from jaxgeom.engine.guide import Guide
-from jaxgeom.engine.layout import NOWHERE, SAMPLED, lay_out
+from jaxgeom.engine.layout import NOWHERE, SAMPLED, given_tokens, lay_out
 from jaxgeom.engine.memory import Plan
 from jaxgeom.engine.requests import LiveChain
 from jaxgeom.engine.runner import Runner
@@ -61,9 +61,11 @@ class FakeRunner(Runner):
         for row, spans in zip(streams, replicas, strict=True):
             own = [chain.request.stream[0] for chain, _, size in spans for _ in range(size)]
             row[: len(own)] = own
+        given = given_tokens(replicas, shape, count)
         for step in range(count):
             states = self.step(replicas, host, step, tokens)
-            tokens = choice(states, streams.ravel())
+            following = given[min(step, len(given) - 1)]
+            tokens = np.where(following == SAMPLED, choice(states, streams.ravel()), following)
             top = (tokens[:, None] + np.arange(3)) % 10, -(states[:, None] + np.arange(3)) % 7 - 9.0
             column = states[:, None].astype(np.float32)
             numbers = -np.ones(len(tokens)), column[:, 0]
@@ -101,7 +103,8 @@ def random_request(rng, index, prompt, guides):
     limit = int(rng.choice([0, 20, 250, 250, 250, 250]))
     if guides and rng.random() < 0.3:
         return Request(prompt, 50, (index, 0), then, 7, guide)
-    return Request(prompt, limit, (index, 0), then if rng.random() < 0.5 else None, 7)
+    reply = [2 + index % 7] * min(limit, 3 * (index % 3))
+    return Request(prompt, limit, (index, 0), then if rng.random() < 0.5 else None, 7, reply=reply)
 
 
 def check(done, request, edit_list):
@@ -113,7 +116,8 @@ def check(done, request, edit_list):
     assert STOP not in done.tokens[:-1]
     assert len(done.tokens) == request.max_new_tokens or done.tokens[-1] == STOP
     if not request.guide:
-        np.testing.assert_array_equal(done.tokens, choice(states[start:-1], request.stream[0]))
+        chosen = choice(states[start + len(request.reply) : -1], request.stream[0])
+        np.testing.assert_array_equal(done.tokens, [*request.reply, *chosen])
     if done.layers is not None:
         np.testing.assert_array_equal(done.layers[:, 0], -done.states)
     if request.then:

@@ -95,7 +95,7 @@ def assert_equal_to_transformers(run, table, folder, added=None):
 @pytest.mark.parity
 def test_forced_answers_equal_those_of_each_prefix_afresh(forked, counter):
     run, result = forked
-    assert_equal_to_transformers(run, result.table.query("example < 3"), counter)
+    assert_equal_to_transformers(run, result.table, counter)
 
 
 @pytest.mark.parity
