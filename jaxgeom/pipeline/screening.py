@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pandas as pd
@@ -89,16 +90,20 @@ def _controls(run: Run, held: Sequence[str]) -> dict[str, pd.DataFrame]:
 def _screened(run: Run, design: Design) -> Screening:
     use_compilation_cache()
     views, chosen = stored_views(run), run.select(design.rows.tolist())
+    stop = Event()
 
     def measure(view: View) -> dict[Candidate, np.ndarray]:
-        return measure_view(Trajectories.from_run(chosen, view.layer, view.unit), design)
+        return measure_view(Trajectories.from_run(chosen, view.layer, view.unit), design, stop)
 
     notices.info(f"Measuring {len(chosen):,} chains in {len(views)} views")
     scores: dict[Candidate, np.ndarray] = {}
     # The matrices are small, and BLAS's waiting threads would spin on the cores that XLA needs.
     with threadpool_limits(1, "blas"):
         with ThreadPoolExecutor(_VIEWS_AT_ONCE) as pool, Counting("views", len(views)) as progress:
-            for found in pool.map(measure, views):
-                scores |= found
-                progress.add()
+            try:
+                for found in pool.map(measure, views):
+                    scores |= found
+                    progress.add()
+            finally:  # Ctrl-C reaches only this thread, which then waits for the others.
+                stop.set()
         return screen_scores(design, scores, sum(each.correct is not None for each in run.records))

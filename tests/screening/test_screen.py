@@ -1,6 +1,9 @@
 import itertools
 import json
 import sys
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from threading import Event
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ from jaxgeom import JaxgeomError
 from jaxgeom.analysis.screening import probe
 from jaxgeom.analysis.screening.choose import screen_scores
 from jaxgeom.analysis.screening.design import Design
+from jaxgeom.analysis.screening.measures import measure_view
 from jaxgeom.analysis.screening.result import Candidate
 from jaxgeom.cli.app import run_app
 from jaxgeom.report.screening import SECTION
@@ -117,6 +121,21 @@ def test_too_few_prompts_and_too_many_classes_are_refused():
     _, correct, keys, controls = marked()
     with pytest.raises(JaxgeomError, match="different values"):
         Design.of(correct, keys, {"note": pd.DataFrame({0: keys.astype(str)})})
+
+
+def test_a_view_that_is_stopped_reads_no_further():
+    rng, correct, keys, controls = marked()
+    design, stop, seen = Design.of(correct, keys, controls), Event(), []
+    chains = jaxgeom.Trajectories.from_arrays(list(rng.normal(size=(len(design.rows), 5, 8))))
+
+    def read(index):
+        seen.append(index)
+        stop.set()
+        return chains[index]
+
+    with pytest.raises(CancelledError):
+        measure_view(replace(chains, read=read), design, stop)
+    assert seen == [0]
 
 
 def write_solutions(path, questions):

@@ -1,6 +1,8 @@
 """The candidates of one view: its per-chain measures, without their controls, and its probes."""
 
+from concurrent.futures import CancelledError
 from dataclasses import replace
+from threading import Event
 
 import numpy as np
 
@@ -21,17 +23,17 @@ from jaxgeom.store.view import View
 _PROBES = {"mean_state": "Probe of the mean state", "last_state": "Probe of the last state"}
 
 
-def measure_view(chains: Trajectories, design: Design) -> dict[Candidate, np.ndarray]:
-    """The scores of the design's chains, for `screen_scores`."""
+def measure_view(chains: Trajectories, design: Design, stop: Event) -> dict[Candidate, np.ndarray]:
+    """The scores of the design's chains, for `screen_scores`. `stop` ends it at its next read."""
     view = chains.view or View()
     # This reads the run once. Every further pass is over the one layer's rows that it keeps.
-    points = EmbeddedChains.from_trajectories(chains)
+    points = EmbeddedChains.from_trajectories(_until(stop, chains))
 
     def read(index: int) -> np.ndarray:
         steps = points.steps[points.offsets[index] : points.offsets[index + 1]]
         return points.vectors[np.append(points.question[index], steps) if len(steps) else steps]
 
-    kept = replace(chains, read=read, lengths=points.lengths + (points.lengths > 0))
+    kept = _until(stop, replace(chains, read=read, lengths=points.lengths + (points.lengths > 0)))
     kinds = {
         "geometry": (_geometry(kept), {name: row.title for name, row in MEASURES.items()}),
         "energy": (_energy(points, view), TITLES),
@@ -42,6 +44,15 @@ def measure_view(chains: Trajectories, design: Design) -> dict[Candidate, np.nda
         for kind, (columns, titles) in kinds.items()
         for name, values in columns.items()
     }
+
+
+def _until(stop: Event, chains: Trajectories) -> Trajectories:
+    def read(index: int) -> np.ndarray:
+        if stop.is_set():
+            raise CancelledError
+        return chains.read(index)
+
+    return replace(chains, read=read)
 
 
 def _geometry(chains: Trajectories) -> dict[str, np.ndarray]:
