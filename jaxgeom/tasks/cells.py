@@ -24,6 +24,10 @@ class Unreadable:
     cause: str
 
 
+class AmongSemicolons(str):
+    """A number such as 1,250 in a table that may be from where the comma is the decimal mark."""
+
+
 @dataclass(frozen=True)
 class Row:
     """The cells of one row that hold a value, under the names that the caller asked for.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jaxgeom.errors import JaxgeomError
-from jaxgeom.tasks.cells import Record, Row, Table, Unreadable
+from jaxgeom.tasks.cells import AmongSemicolons, Record, Row, Table, Unreadable
 from jaxgeom.tasks.numerals import DECIMAL_COMMA, GROUPED_OR_DECIMAL
 
 HEADER_WITHIN_ROWS = 20
@@ -79,11 +79,14 @@ def column_key(column: str) -> str:
 
 def unless_local(name: str, value: Any, semicolons: bool = False) -> tuple[str, Any]:
     """A spreadsheet's cell. It writes semicolons where the comma is the decimal mark."""
-    if not isinstance(value, str) or column_key(name) != "answer":
+    if not isinstance(value, str):
         return name, value
+    is_unclear = semicolons and GROUPED_OR_DECIMAL.fullmatch(value.strip())
+    if column_key(name) != "answer":
+        return name, AmongSemicolons(value) if is_unclear else value
     if DECIMAL_COMMA.fullmatch(value.strip()):
         remedy = "write a number as 1.5, and a list as '1, 5'"
-    elif semicolons and GROUPED_OR_DECIMAL.fullmatch(value.strip()):
+    elif is_unclear:
         remedy = "write a number as 1500 or 1.5, or save the file with commas between its columns"
     else:
         return name, value
@@ -94,7 +97,8 @@ def _label_text(value: Any) -> str | None:
     """A column that nobody asked for is never an error, so what is no plain value is left out."""
     if isinstance(value, list | dict | bytes | Unreadable):
         return None
-    return str(value).encode(errors="replace").decode().strip()
+    text = str(value).encode(errors="replace").decode().strip()
+    return AmongSemicolons(text) if isinstance(value, AmongSemicolons) else text
 
 
 def _is_empty(value: Any) -> bool:

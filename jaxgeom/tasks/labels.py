@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from jaxgeom.errors import notices
-from jaxgeom.tasks.cells import Row
+from jaxgeom.tasks.cells import AmongSemicolons, Row
 from jaxgeom.tasks.numerals import DECIMAL_COMMA, GROUPED_OR_DECIMAL, without_separators
 from jaxgeom.tasks.task import Label
 
 # No leading zero, and no more digits than a float holds exactly: those are names.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d{1,2})?", re.ASCII)
+_DECIMAL_POINT = re.compile(r"[-−]?(?![1-9]\d{0,2}\.\d{3}$)\d+\.\d+")
 _ACCOUNTANTS_MINUS = re.compile(r"\(\d[\d.,]*\)|\d[\d.,]*-")
 # How pandas, R and spreadsheets write a gap. Among words, "NA" may be a word.
 _GAP = re.compile(r"nan|n/?a|null|none|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
@@ -22,15 +23,21 @@ def read_labels(rows: Sequence[Row]) -> list[dict[str, Label]]:
     written = defaultdict[str, set[str]](set)
     for row in rows:
         for name, text in row.others.items():
-            written[name].add(text)
+            written[name].add(str(text))
     doubts = [DECIMAL_COMMA, _ACCOUNTANTS_MINUS]
-    if any(DECIMAL_COMMA.fullmatch(text) for texts in written.values() for text in texts):
+    if _comma_may_be_decimal({text for row in rows for text in row.others.values()}):
         doubts.append(GROUPED_OR_DECIMAL)
     values = {name: _values(name, texts, doubts) for name, texts in written.items()}
     return [
         {name: values[name][text] for name, text in row.others.items() if text in values[name]}
         for row in rows
     ]
+
+
+def _comma_may_be_decimal(texts: Collection[str]) -> bool:
+    is_local = any(isinstance(text, AmongSemicolons) for text in texts)
+    has_point = any(map(_DECIMAL_POINT.fullmatch, texts))
+    return any(map(DECIMAL_COMMA.fullmatch, texts)) or (is_local and not has_point)
 
 
 def _values(name: str, texts: Collection[str], doubts: list[re.Pattern[str]]) -> dict[str, Label]:

@@ -219,6 +219,17 @@ def test_labels_that_may_be_other_numbers_stay_text_and_are_named(columns, caplo
         assert f"{name!r} is kept as text, since {unclear!r}" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [(["1,250", "3"], None), (["1.200", "950"], None), (["1.125", "0.125"], [1.125, 0.125])],
+)
+def test_among_semicolons_a_label_needs_a_sign_of_its_decimal_mark(cells, labels, tmp_path, caplog):
+    (tmp_path / "a.csv").write_text(f"prompt;size\nOne?;{cells[0]}\nTwo?;{cells[1]}\n")
+    examples = load_examples("prompts", tmp_path / "a.csv").examples
+    assert [each.labels["size"] for each in examples] == (labels or cells)
+    assert ("'size' is kept as text" in caplog.text) == (not labels)
+
+
 def test_a_workbooks_answer_with_a_decimal_comma_is_refused(tmp_path):
     pd.DataFrame({"prompt": "?", "answer": ["1,250", "1250,5"]}).to_excel(tmp_path / "a.xlsx")
     with pytest.raises(JaxgeomError, match="row 3: 'answer' is '1250,5', which can be read in two"):
