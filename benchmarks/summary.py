@@ -6,7 +6,7 @@ from dataclasses import replace
 from benchmarks.case import Case, Timed
 from benchmarks.features.geometry import BEST
 
-_NARROW = "transformers, bfloat16"
+_NARROW, _CACHED = "transformers, bfloat16", "transformers, cached"
 
 # A case's title, what is timed, and its peers if not all.
 ROWS: list[tuple[str, Sequence[Timed], Sequence[str]]] = [
@@ -15,8 +15,11 @@ ROWS: list[tuple[str, Sequence[Timed], Sequence[str]]] = [
     ("Collect in bfloat16, 16 of GSM8K × 128 tokens, batch 16", ["first command"], []),
     ("Collect in bfloat16, 3 opinions of 3,000 tokens × 32", ["first command"], []),
     ("Replay in bfloat16, 512 solutions", ["first command"], []),
-    ("Fork at every line, 24 of GSM8K × 256 tokens", ["first command"], ["transformers, cached"]),
+    ("Replay in bfloat16, 20 solutions, 1.7B in 1.14 GB", ["first command"], []),
+    ("Fork at every line, 24 of GSM8K × 256 tokens", ["first command"], [_CACHED]),
+    ("Fork at every line, 2 of GSM8K × 256 tokens", ["first command"], [_CACHED]),
     ("Edits, 128 of GSM8K × 96 tokens", ["first command"], []),
+    ("Decoder's reading in bfloat16, 6 × 200 tokens", ["warm"], []),
     ("Decoder's gradient in bfloat16, 1 × 40 tokens", ["warm"], []),
     ("Geometry with controls, 90 chains ≤ 110 × 960", ["first command", "command again"], []),
     ("Geometry with controls, 900 chains ≤ 110 × 960", ["warm"], []),
