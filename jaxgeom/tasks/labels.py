@@ -20,28 +20,25 @@ _GAP = re.compile(r"nan|n/?a|null|none|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 
 def read_labels(rows: Sequence[Row]) -> list[dict[str, Label]]:
     """Each row's labels. A column is of numbers, or of true and false, if all of its cells are."""
-    written = defaultdict[str, set[str]](set)
+    written, local = defaultdict[str, set[str]](set), set[str]()
     for row in rows:
         for name, text in row.others.items():
             written[name].add(str(text))
-    doubts = [DECIMAL_COMMA, _ACCOUNTANTS_MINUS]
-    if _comma_may_be_decimal({text for row in rows for text in row.others.values()}):
-        doubts.append(GROUPED_OR_DECIMAL)
-    values = {name: _values(name, texts, doubts) for name, texts in written.items()}
+            if isinstance(text, AmongSemicolons):
+                local.add(name)
+    local = {name for name in local if not any(map(_DECIMAL_POINT.fullmatch, written[name]))}
+    if any(DECIMAL_COMMA.fullmatch(text) for texts in written.values() for text in texts):
+        local = set(written)
+    values = {name: _values(name, texts, name in local) for name, texts in written.items()}
     return [
         {name: values[name][text] for name, text in row.others.items() if text in values[name]}
         for row in rows
     ]
 
 
-def _comma_may_be_decimal(texts: Collection[str]) -> bool:
-    is_local = any(isinstance(text, AmongSemicolons) for text in texts)
-    has_point = any(map(_DECIMAL_POINT.fullmatch, texts))
-    return any(map(DECIMAL_COMMA.fullmatch, texts)) or (is_local and not has_point)
-
-
-def _values(name: str, texts: Collection[str], doubts: list[re.Pattern[str]]) -> dict[str, Label]:
-    """`doubts` are the spellings that may mean another number, or none."""
+def _values(name: str, texts: Collection[str], is_local: bool) -> dict[str, Label]:
+    """`is_local` says that the column's decimal mark may be the comma."""
+    doubts = [DECIMAL_COMMA, _ACCOUNTANTS_MINUS, *[GROUPED_OR_DECIMAL] * is_local]
     as_text: dict[str, Label] = {text: text for text in texts}
     filled = [text for text in texts if not _GAP.fullmatch(text)]
     if filled and all(text.lower() in ("true", "false") for text in filled):

@@ -89,9 +89,12 @@ def test_a_rewound_cache_equals_a_fresh_one(rewritten, teacher_force, tiny_model
         np.testing.assert_allclose(np.asarray(done.attention), np.mean(by_head, 1), atol=1e-5)
 
 
-def test_bursts_and_order_change_no_token(decoder, rewritten):
-    backwards = generate(decoder, GUIDE, PROMPTS[::-1], tuning=replace(CPU, burst=5))
+@pytest.mark.parametrize("change", [{"burst": 5}, {"fewest_to_part": 2}])
+def test_bursts_parts_and_order_change_no_token_or_attention(decoder, rewritten, change):
+    backwards = generate(decoder, GUIDE, PROMPTS[::-1], tuning=replace(CPU, **change))
     assert tokens_of(backwards)[::-1] == tokens_of(rewritten)
+    for done, expected in zip(backwards[::-1], rewritten, strict=True):
+        np.testing.assert_allclose(done.attention, expected.attention, atol=1e-5)
 
 
 def test_a_beam_of_one_gives_the_greedy_text_and_counts_what_it_discards(decoder):

@@ -217,6 +217,18 @@ def test_constant_data_has_no_numbers(tmp_path):
     assert "not measurable" in jaxgeom.write_report(tmp_path).read_text()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [250, 576])
+def test_chains_of_real_sizes_equal_the_reference(width):
+    rng = np.random.default_rng(0)
+    chains = [rng.normal(size=(n, width)).cumsum(0).astype("f2") for n in (400, 301, 270, 250, 120)]
+    frame = measure_geometry(Trajectories.from_arrays(chains), controls=False).to_frame()
+    steps = [np.diff(x.astype(float), axis=0) for x in chains]
+    assert frame.d95_local.tolist() == [d95(x.astype(float)) for x in chains]
+    expected = [cosines(v[1:], v[:-1]).mean() for v in steps]
+    np.testing.assert_allclose(frame.coherence, expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("states", [16, 48])
 def test_the_pass_makes_no_batched_call_of_lapack(states):
     """Two of them at once can deadlock, which no test could wait for."""

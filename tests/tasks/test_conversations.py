@@ -224,7 +224,7 @@ def test_labels_that_may_be_other_numbers_stay_text_and_are_named(columns, caplo
     [(["1,250", "3"], None), (["1.200", "950"], None), (["1.125", "0.125"], [1.125, 0.125])],
 )
 def test_among_semicolons_a_label_needs_a_sign_of_its_decimal_mark(cells, labels, tmp_path, caplog):
-    (tmp_path / "a.csv").write_text(f"prompt;size\nOne?;{cells[0]}\nTwo?;{cells[1]}\n")
+    (tmp_path / "a.csv").write_text(f"prompt;size;day\nA?;{cells[0]};24.12\nB?;{cells[1]};25.12\n")
     examples = load_examples("prompts", tmp_path / "a.csv").examples
     assert [each.labels["size"] for each in examples] == (labels or cells)
     assert ("'size' is kept as text" in caplog.text) == (not labels)
