@@ -14,6 +14,8 @@ from jaxgeom.pipeline.comparison.study import run_study
 from jaxgeom.pipeline.replay.job import prepare_replay
 from jaxgeom.report.crossing import SECTION
 
+pytestmark = pytest.mark.slow
+
 PROMPTS, STATES = 16, 12
 
 
@@ -49,7 +51,6 @@ def crossed(make_run, tmp_path_factory):
     return runs, cross(cells, "sums", "small", "large")
 
 
-@pytest.mark.slow
 def test_each_part_is_found_where_it_was_put_and_they_add_up(crossed):
     runs, pair = crossed
     assert (pair.prompts, pair.left_out, list(pair.flags)) == (PROMPTS - 1, 1, ["W"])
@@ -98,7 +99,6 @@ def test_truncated_sampling_is_another_way_of_decoding(make_run, tmp_path):
     assert found.decoding == "1 sample(s) at temperature 0.7, top-p 0.9"
 
 
-@pytest.mark.slow
 def test_a_study_crosses_models_whose_tokenizers_differ(make_model, tmp_path):
     small, large = make_model(0), make_model(1)
     tokenizer = json.loads((large / "tokenizer.json").read_text())

@@ -20,6 +20,8 @@ from jaxgeom.store.results import read_per_example, read_result, write_result
 from jaxgeom.training import loop
 from jaxgeom.training.classifier import ChainClassifier, split_chains
 
+pytestmark = pytest.mark.slow
+
 RECIPE = Recipe(learning_rate=5e-3, batch_size=16, epochs=6, warmup=0.1, clip_norm=1.0)
 
 
@@ -31,7 +33,6 @@ def trained(tmp_path_factory, make_bert, planted_chains):
     return folder, train_classifier(chains, folder, model=model, recipe=RECIPE)
 
 
-@pytest.mark.slow
 def test_learns_a_planted_rule_and_scores_it_on_new_questions(trained, planted_chains):
     folder, score = trained
     rows = read_per_example(folder, "classifier")

@@ -32,6 +32,8 @@ from jaxgeom.store.writer import sole_writer
 from tests.energy.conftest import WORDS, make_bert, planted_chains, tiny_bert  # noqa: F401
 from tests.sections import sections_of
 
+pytestmark = pytest.mark.slow
+
 STATES = np.random.default_rng(0).normal(size=(48, 16, 24)).cumsum(1)
 CORRECT = np.arange(48) % 2 == 0
 MINE = '{"mine": true}'
@@ -249,7 +251,6 @@ def test_leaving_out_the_controls_loses_nothing(collect, monkeypatch):
     assert list(sections_of(kept, page.STAGES)[0]) == ["geometry", "correctness"]
 
 
-@pytest.mark.slow
 def test_a_study_may_gain_runs_but_not_lose_them(collect, tmp_path):
     a, b, c = (collect(name=str(n), states=STATES**n).path for n in (1, 2, 3))
     out = tmp_path / "study"
@@ -282,7 +283,6 @@ def test_results_from_before_a_run_grew_are_named_and_left_out(collect, tmp_path
     assert scored_stages(out) == {"baseline", "geometry", "energy"}
 
 
-@pytest.mark.slow
 def test_the_page_the_browser_and_compare_leave_stale_results_out(collect):
     part = collect(range(40))
     jaxgeom.analyze(part.path, controls=False)
@@ -314,7 +314,6 @@ def test_other_grades_or_other_chains_make_results_stale(collect):
     assert set(Standing(anew.path, anew).stale.values()) == {"on other chains"}
 
 
-@pytest.mark.slow
 def test_energy_enters_the_verdict_whatever_the_ids(collect, tiny_bert):  # noqa: F811
     run = collect(id=["same"] * 48)
     jaxgeom.energy(run.path, model=tiny_bert)
@@ -323,7 +322,6 @@ def test_energy_enters_the_verdict_whatever_the_ids(collect, tiny_bert):  # noqa
     assert found["n"] == 48 and found["estimate"] == pytest.approx(roc_auc_score(CORRECT, values))
 
 
-@pytest.mark.slow
 def test_weights_of_other_options_or_fewer_chains_are_kept(collect, tiny_bert):  # noqa: F811
     run, recipe = collect(range(40)), jaxgeom.Recipe(epochs=1)
     for seed in 0, 0, 1:

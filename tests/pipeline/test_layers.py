@@ -7,6 +7,8 @@ from jaxgeom import JaxgeomError
 from jaxgeom.models import Decoder
 from jaxgeom.store.results import read_per_example, read_result
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = {"task": "synthetic", "limit": 12, "max_new_tokens": 20, "batch_size": 4}
 
 

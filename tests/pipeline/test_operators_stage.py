@@ -17,6 +17,8 @@ from jaxgeom.training import checkpoints, fitting, loop
 from jaxgeom.training.splits import split_by_group
 from jaxgeom_models.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.slow
+
 PROMPTS, WIDTH = 60, 64
 RECIPE = Recipe(learning_rate=1e-2, batch_size=32, epochs=12)
 OPTIONS = {"kinds": ["turbo"], "targets": ["before_answer"], "recipe": RECIPE, "seeds": 2}

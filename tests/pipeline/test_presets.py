@@ -12,6 +12,8 @@ from experiments.run import app, default_folder
 from jaxgeom import Run
 from jaxgeom.cli.app import run_app
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def experiment(monkeypatch):

@@ -18,6 +18,8 @@ from jaxgeom.store.records import plain
 from jaxgeom.store.results import read_per_example, read_result
 from jaxgeom.tasks import Example, encode_prompts
 
+pytestmark = pytest.mark.slow
+
 QUESTIONS = [f"What is {n} and {n * n}?" for n in range(8)]
 SHORT = {"max_new_tokens": 20, "interval": 6, "window": 6, "beam_width": 2, "threshold": 0.15}
 
@@ -120,7 +122,6 @@ def greedy(tiny_model):
     return [each.tokens.tolist() for each in sorted(done, key=lambda each: each.index)]
 
 
-@pytest.mark.slow
 def test_a_tau_of_zero_gives_the_greedy_text_and_a_huge_one_still_ends(tiny_model, greedy):
     watched = jaxgeom.guided_generate(tiny_model, QUESTIONS, tau=0, **SHORT)
     assert [each.tokens.tolist() for each in watched] == greedy
@@ -141,7 +142,6 @@ def evaluation(tiny_model, tmp_path_factory):
     return folder, options
 
 
-@pytest.mark.slow
 def test_the_evaluation_calibrates_apart_and_matches_its_controls(evaluation, tiny_model, greedy):
     folder, _ = evaluation
     result, rows = read_result(folder, "guided"), read_per_example(folder, "guided")

@@ -15,6 +15,8 @@ from jaxgeom.training.ridge import fit_ridge
 from jaxgeom.training.splits import split_by_group
 from jaxgeom_models.sharding import make_mesh
 
+pytestmark = pytest.mark.slow
+
 ROWS, WIDTH = 1000, 12
 RECIPE = Recipe(learning_rate=3e-3, epochs=40)
 rng = np.random.default_rng(0)
@@ -43,7 +45,6 @@ def fit_all(starts, seconds, targets, answers=None, recipe=RECIPE):
 
 
 @pytest.mark.parametrize("name", PLANTED)
-@pytest.mark.slow
 def test_only_the_operators_that_can_learn_a_map_do(name):
     signal, able = PLANTED[name]
     _, comparison = fit_all(STARTS, SECONDS, 3 + signal + 0.05 * NOISE)
