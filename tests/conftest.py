@@ -42,6 +42,12 @@ CHAT_TEMPLATE = (
 )
 
 
+def pytest_configure(config):
+    # The quick tests mostly wait for the compiler, which is faster without its last optimisations.
+    if "not slow" in config.option.markexpr and os.environ["JAX_PLATFORMS"] == "cpu":
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Reference data kept beside the checkout; tests that need it are skipped without it."""
