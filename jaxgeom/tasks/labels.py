@@ -20,26 +20,25 @@ _GAP = re.compile(r"nan|n/?a|null|none|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 
 def read_labels(rows: Sequence[Row]) -> list[dict[str, Label]]:
     """Each row's labels. A column is of numbers, or of true and false, if all of its cells are."""
-    written, local = defaultdict[str, set[str]](set), set[str]()
+    written = defaultdict[str, set[str]](set)
     for row in rows:
         for name, text in row.others.items():
-            written[name].add(str(text))
-            if isinstance(text, AmongSemicolons):
-                local.add(name)
-    local = {name for name in local if not any(map(_DECIMAL_POINT.fullmatch, written[name]))}
-    if any(DECIMAL_COMMA.fullmatch(text) for texts in written.values() for text in texts):
-        local = set(written)
-    values = {name: _values(name, texts, name in local) for name, texts in written.items()}
+            written[name].add(text)
+    has_comma = any(DECIMAL_COMMA.fullmatch(text) for texts in written.values() for text in texts)
+    values = {name: _values(name, texts, has_comma) for name, texts in written.items()}
     return [
         {name: values[name][text] for name, text in row.others.items() if text in values[name]}
         for row in rows
     ]
 
 
-def _values(name: str, texts: Collection[str], is_local: bool) -> dict[str, Label]:
-    """`is_local` says that the column's decimal mark may be the comma."""
-    doubts = [DECIMAL_COMMA, _ACCOUNTANTS_MINUS, *[GROUPED_OR_DECIMAL] * is_local]
-    as_text: dict[str, Label] = {text: text for text in texts}
+def _values(name: str, texts: Collection[str], has_comma: bool) -> dict[str, Label]:
+    """`has_comma` says that some label of the table has a decimal comma."""
+    doubts = [DECIMAL_COMMA, _ACCOUNTANTS_MINUS]
+    among_semicolons = any(isinstance(text, AmongSemicolons) for text in texts)
+    if has_comma or (among_semicolons and not any(map(_DECIMAL_POINT.fullmatch, texts))):
+        doubts.append(GROUPED_OR_DECIMAL)
+    as_text: dict[str, Label] = {text: str(text) for text in texts}
     filled = [text for text in texts if not _GAP.fullmatch(text)]
     if filled and all(text.lower() in ("true", "false") for text in filled):
         return {text: text.lower() == "true" for text in filled}
